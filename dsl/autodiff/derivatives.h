@@ -1,0 +1,25 @@
+#pragma once
+
+#include "halograd/ir/expr_node.h"
+
+namespace halograd::ir {
+
+/// A gradient that is `value` where `guard` holds and exactly zero elsewhere. Keeping the two apart stops a
+/// branch that was not taken from leaking a NaN through `0 * x`.
+struct Adjoint {
+  Expr guard;
+  Expr value;
+
+  Expr masked() const;
+};
+
+/// Whether a change in argument `arg` of `e` can reach a gradient.
+bool carries_gradient(const Expr& e, std::size_t arg);
+
+/// The share of `adjoint`, the gradient at `e`, that goes to its argument `arg`. `result` is an expression
+/// for e's value, such as a read of where it is already stored. Throws if the operation has no derivative.
+Adjoint pull_back(const Expr& e, std::size_t arg, const Expr& result, const Adjoint& adjoint);
+
+Adjoint add(const Adjoint& a, const Adjoint& b);
+
+} // namespace halograd::ir

@@ -1,0 +1,229 @@
+#include "halograd/grad.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include <fmt/core.h>
+
+#include "dsl/autodiff/transpose_read.h"
+#include "dsl/ir/traverse.h"
+#include "halograd/ops.h"
+
+namespace halograd {
+namespace {
+
+using ir::Adjoint;
+using ir::Node;
+using ir::NodePtr;
+using ir::Op;
+
+/// All reads of one variable are one source of gradient, whenever they were made.
+const void* identity_of(const Node& node) {
+  return node.kind == Node::Kind::Variable ? static_cast<const void*>(node.variable.get()) : &node;
+}
+
+std::vector<NodePtr> differentiation_order(const NodePtr& y) {
+  return ir::children_first(std::vector{y}, [](const NodePtr& node) {
+    std::vector<NodePtr> children = ir::operands(*node);
+    if (const auto& custom = node->custom_gradient)
+      children.insert(children.end(), custom->inputs.begin(), custom->inputs.end());
+    return children;
+  });
+}
+
+/// The custom gradients for this cotangent.
+std::vector<NodePtr> instantiate(const ir::CustomGradient& custom, const NodePtr& cotangent) {
+  ir::NodeMap<NodePtr> changed{{custom.cotangent.get(), cotangent}};
+  const auto current = [&](const NodePtr& node) {
+    return changed.contains(node.get()) ? changed.at(node.get()) : node;
+  };
+  for (const NodePtr& node : ir::topological_order(custom.gradients)) {
+    const std::vector<NodePtr> used = ir::operands(*node);
+    if (std::all_of(used.begin(), used.end(), [&](const NodePtr& operand) { return current(operand) == operand; }))
+      continue;
+    Node rebuilt = ir::with_operands(*node, current);
+    rebuilt.checks = node->checks;
+    changed[node.get()] = ir::share(std::move(rebuilt));
+  }
+  std::vector<NodePtr> gradients = custom.gradients;
+  std::transform(gradients.begin(), gradients.end(), gradients.begin(), current);
+  return gradients;
+}
+
+NodePtr filled(const Shape& shape, double value) {
+  return ir::share(ir::compute_node(ir::bound_indices(shape), value));
+}
+
+class Backward {
+public:
+  Backward(const NodePtr& y, const std::vector<NodePtr>& xs) : order_(differentiation_order(y)) {
+    for (const NodePtr& x : xs) active_.insert(identity_of(*x));
+    for (const NodePtr& node : order_) {
+      if (!node->is_leaf() && depends_on_active(*node)) active_.insert(node.get());
+    }
+    shares_[identity_of(*y)].push_back(filled(y->shape, 1));
+    for (auto it = order_.rbegin(); it != order_.rend(); ++it) {
+      if ((*it)->is_leaf() || !active_.contains(it->get())) continue;
+      if (const NodePtr cotangent = gradient(**it)) propagate(*it, cotangent);
+    }
+  }
+
+  /// The sum of what has reached `node`, or null.
+  NodePtr gradient(const Node& node) {
+    std::vector<NodePtr>& shares = shares_[identity_of(node)];
+    if (shares.size() > 1) {
+      const Indices at = ir::bound_indices(node.shape);
+      Expr total = 0.0;
+      for (const NodePtr& part : shares) total = total + ir::make_read(part, at);
+      shares = {ir::share(ir::compute_node(at, total))};
+    }
+    return shares.empty() ? nullptr : shares.front();
+  }
+
+  /// The forward pass's checks, which must hold even where only the gradient is used.
+  std::vector<ir::Check> checks() const {
+    std::vector<ir::Check> all;
+    for (const NodePtr& node : order_) all.insert(all.end(), node->checks.begin(), node->checks.end());
+    return all;
+  }
+
+private:
+  bool depends_on_active(const Node& node) const {
+    if (!node.custom_gradient) return active_parts(ir::postorder({node.body})).contains(node.body.get());
+    const std::vector<NodePtr>& inputs = node.custom_gradient->inputs;
+    return std::any_of(inputs.begin(), inputs.end(),
+                       [&](const NodePtr& x) { return active_.contains(identity_of(*x)); });
+  }
+
+  std::unordered_set<const ir::ExprNode*> active_parts(const std::vector<Expr>& parts) const {
+    std::unordered_set<const ir::ExprNode*> active;
+    for (const Expr& e : parts) {
+      bool reached = e->op == Op::Read && active_.contains(identity_of(*e->tensor));
+      for (std::size_t i = 0; i < e->args.size(); ++i) {
+        reached = reached || (active.contains(e->args[i].get()) && ir::carries_gradient(e, i));
+      }
+      if (reached) active.insert(e.get());
+    }
+    return active;
+  }
+
+  /// The gradient at the node's body, at each point of its domain.
+  static Adjoint seed(const NodePtr& node, const NodePtr& cotangent, const Indices& domain) {
+    if (node->kind == Node::Kind::Scatter) return {true, ir::make_read(cotangent, node->targets)};
+    const Indices axes(domain.begin(), domain.begin() + std::ssize(node->shape));
+    if (node->reducer == ir::Reducer::None || node->reducer == ir::Reducer::Sum) {
+      return {true, ir::make_read(cotangent, axes)};
+    }
+    const Expr wins = node->body == ir::make_read(node, axes);
+    const Indices reduced(domain.begin() + std::ssize(axes), domain.end());
+    const NodePtr ties = ir::share(ir::compute_node(axes, cast(wins, f32), ir::Reducer::Sum, reduced));
+    const NodePtr each = ir::share(ir::compute_node(axes, ir::make_read(cotangent, axes) / ir::make_read(ties, axes)));
+    return {wins, ir::make_read(each, axes)};
+  }
+
+  void propagate(const NodePtr& node, const NodePtr& cotangent) {
+    if (const auto& custom = node->custom_gradient) {
+      const std::vector<NodePtr> gradients = instantiate(*custom, cotangent);
+      for (std::size_t i = 0; i < gradients.size(); ++i)
+        shares_[identity_of(*custom->inputs[i])].push_back(gradients[i]);
+      return;
+    }
+    const Indices domain = ir::bound_indices(node->domain);
+    const std::vector<Expr> parts = ir::postorder({node->body});
+    const auto active = active_parts(parts);
+    const Adjoint start = seed(node, cotangent, domain);
+    ir::ExprMap<Adjoint> adjoints{{node->body.get(), start}};
+    for (auto it = parts.rbegin(); it != parts.rend(); ++it) {
+      const Expr& e = *it;
+      if (!active.contains(e.get()) || !adjoints.contains(e.get())) continue;
+      const Adjoint adjoint = adjoints.at(e.get());
+      if (e->op == Op::Read) {
+        shares_[identity_of(*e->tensor)].push_back(ir::transpose_read(domain, e, adjoint, start.value));
+        continue;
+      }
+      // A map's own value is stored anyway, so its derivative reads that and frees the argument.
+      const Expr result = node->is_map() && ir::same(e, node->body) ? ir::make_read(node, domain) : e;
+      for (std::size_t i = 0; i < e->args.size(); ++i) {
+        if (!active.contains(e->args[i].get()) || !ir::carries_gradient(e, i)) continue;
+        const Adjoint share = pull_back_or_fail(*node, e, i, result, adjoint);
+        const auto [known, is_new] = adjoints.emplace(e->args[i].get(), share);
+        if (!is_new) known->second = ir::add(known->second, share);
+      }
+    }
+  }
+
+  static Adjoint pull_back_or_fail(const Node& node, const Expr& e, std::size_t arg, const Expr& result,
+                                   const Adjoint& adjoint) {
+    try {
+      return ir::pull_back(e, arg, result, adjoint);
+    } catch (const Error& error) {
+      fail(fmt::format("{}, and the gradient passes through it (at {}); wrap it in stop_gradient", error.what(),
+                       node.name));
+    }
+  }
+
+  std::vector<NodePtr> order_;
+  std::unordered_set<const void*> active_;
+  std::unordered_map<const void*, std::vector<NodePtr>> shares_;
+};
+
+} // namespace
+
+std::vector<Tensor> grad_if_used(const Tensor& y, const std::vector<Tensor>& xs, Location where) {
+  const OperatorScope scope("grad", where);
+  if (y.type() != f32) fail(fmt::format("only f32 has a gradient, and the result is {}", to_string(y.type())));
+  std::vector<NodePtr> sources;
+  for (const Tensor& x : xs) {
+    if (x.type() != f32) fail(fmt::format("only f32 has a gradient, and the argument is {}", to_string(x.type())));
+    sources.push_back(x.node());
+  }
+  Backward backward(y.node(), sources);
+  const std::vector<ir::Check> checks = backward.checks();
+  std::vector<Tensor> gradients;
+  for (const NodePtr& source : sources) {
+    NodePtr gradient = backward.gradient(*source);
+    if (gradient && !checks.empty()) {
+      Node checked = *ir::make_copy(gradient);
+      checked.checks = checks;
+      gradient = ir::share(std::move(checked));
+    }
+    gradients.emplace_back(gradient);
+  }
+  return gradients;
+}
+
+std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, Location where) {
+  std::vector<Tensor> gradients = grad_if_used(y, xs, where);
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    if (!gradients[i].defined()) gradients[i] = Tensor(filled(xs[i].shape(), 0));
+  }
+  return gradients;
+}
+
+Tensor custom_gradient(const Tensor& value, const std::vector<Tensor>& inputs, const GradientRule& rule,
+                       Location where) {
+  const OperatorScope scope("custom_gradient", where);
+  if (value.type() != f32) fail(fmt::format("only f32 has a gradient, and the value is {}", to_string(value.type())));
+  ir::CustomGradient custom{.cotangent = ir::make_input("", f32, value.shape())};
+  const std::vector<Tensor> gradients = rule(Tensor(custom.cotangent));
+  if (gradients.size() != inputs.size()) {
+    fail(fmt::format("the rule gave {} gradients for {} inputs", gradients.size(), inputs.size()));
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& x = inputs[i];
+    if (x.type() != f32 || capacities(gradients[i].shape()) != capacities(x.shape())) {
+      fail(fmt::format("input {} is {} {}, and its gradient has shape {}", i, to_string(x.type()), to_string(x.shape()),
+                       to_string(gradients[i].shape())));
+    }
+    custom.inputs.push_back(x.node());
+    custom.gradients.push_back(
+        compute(x.shape(), [&](const Indices& at) { return cast(gradients[i](at), f32); }).node());
+  }
+  Node node = *ir::make_copy(value.node());
+  node.custom_gradient = std::move(custom);
+  return Tensor(ir::share(std::move(node)));
+}
+
+Tensor grad(const Tensor& y, const Tensor& x, Location where) { return grad(y, std::vector{x}, where).front(); }
+
+} // namespace halograd

@@ -1,0 +1,174 @@
+#include "dsl/autodiff/transpose_read.h"
+
+#include <algorithm>
+
+#include "halograd/elementwise.h"
+#include "halograd/ir/affine.h"
+
+namespace halograd::ir {
+namespace {
+
+/// Solves `index == target`, one axis at a time, for the indices of a domain.
+class Solver {
+public:
+  /// `tracked` are expressions over `domain`, kept up to date as its indices are solved.
+  Solver(Indices domain, std::vector<Expr> tracked) : free_(std::move(domain)), tracked_(std::move(tracked)) {
+    split_axes({&free_}, tracked_);
+  }
+
+  /// Makes tracked expression `which` equal to `target`. False if a free index is inside a non-linear term.
+  bool solve(std::size_t which, const Expr& target) {
+    if (tracked_[which].type() != i32) {
+      if (has_free(tracked_[which])) return false;
+      require(tracked_[which] == target);
+      return true;
+    }
+    Affine unknown;
+    Affine known(target);
+    const Affine form(tracked_[which]);
+    known.constant -= form.constant;
+    for (const auto& [term, coefficient] : form.terms) {
+      if (term->op != Op::Index && has_free(term)) return false;
+      has_free(term) ? unknown.add(Affine(term), coefficient) : known.add(Affine(term), -coefficient);
+    }
+    if (unknown.terms.empty()) {
+      require(tracked_[which] == target);
+    } else {
+      solve_linear(unknown, known.expr());
+    }
+    return true;
+  }
+
+  const Indices& free() const { return free_; }
+  const std::vector<Expr>& tracked() const { return tracked_; }
+  /// What must hold for the solution to be a point of the domain.
+  const std::vector<Expr>& conditions() const { return conditions_; }
+
+private:
+  bool has_free(const Expr& e) const {
+    const Indices used = indices_in({e});
+    return std::any_of(used.begin(), used.end(), [&](const Expr& index) { return contains(free_, index); });
+  }
+
+  void require(const Expr& condition) { conditions_.push_back(normalize(condition)); }
+
+  void bind(const Expr& index, const Expr& value) {
+    std::erase_if(free_, [&](const Expr& e) { return same(e, index); });
+    tracked_ = normalize(substitute(tracked_, {index}, {value}));
+    conditions_ = normalize(substitute(conditions_, {index}, {value}));
+    require(in_range(value, index->dim));
+  }
+
+  void solve_linear(Affine unknown, Expr total) {
+    // Digits, as in a reshape or in pooling: the largest step is beyond the reach of all the others together.
+    while (!unknown.terms.empty()) {
+      const Affine::Term top = largest(unknown, [](const Affine::Term& t) { return std::abs(t.coefficient); });
+      Affine rest = unknown;
+      rest.add(Affine(top.expr), -top.coefficient);
+      const Range span = rest.range();
+      const std::int64_t step = std::abs(top.coefficient);
+      if (span.high - span.low >= step) return solve_overlapping(unknown, total);
+      const Expr steps = (total - span.low) / step;
+      bind(top.expr, top.coefficient > 0 ? steps : -steps);
+      total = (total - span.low) % step + span.low;
+      unknown = rest;
+    }
+    require(total == 0);
+  }
+
+  /// As in a convolution: solves for the longest index, and leaves the short ones to be summed over.
+  void solve_overlapping(Affine unknown, const Expr& total) {
+    const Affine::Term pivot = largest(unknown, [](const Affine::Term& t) { return t.expr->dim.capacity(); });
+    unknown.add(Affine(pivot.expr), -pivot.coefficient);
+    const std::int64_t step = std::abs(pivot.coefficient);
+    const std::int64_t sign = pivot.coefficient > 0 ? 1 : -1;
+    const auto tap = std::find_if(unknown.terms.begin(), unknown.terms.end(),
+                                  [](const Affine::Term& t) { return t.coefficient == 1; });
+    if (step == 1 || tap == unknown.terms.end()) {
+      const Expr left = total - unknown.expr();
+      require(left % step == 0);
+      return bind(pivot.expr, left / step * sign);
+    }
+    // With a stride, only the taps of one phase reach each position, so only those are summed over.
+    const Expr tap_index = tap->expr;
+    unknown.add(Affine(tap_index), -1);
+    const Expr left = total - unknown.expr();
+    const Expr period = open_index(ceil_div(tap_index->dim.capacity(), step));
+    free_.push_back(period);
+    bind(tap_index, period * step + left % step);
+    bind(pivot.expr, (left / step - period) * sign);
+  }
+
+  template <class Key> static Affine::Term largest(const Affine& form, const Key& key) {
+    return *std::max_element(form.terms.begin(), form.terms.end(),
+                             [&](const Affine::Term& a, const Affine::Term& b) { return key(a) < key(b); });
+  }
+
+  Indices free_;
+  std::vector<Expr> tracked_;
+  std::vector<Expr> conditions_;
+};
+
+/// `read` from a copy of its tensor that has a border of zeros on the axes in `padded`.
+Expr read_padded(const Expr& read, const std::vector<bool>& padded) {
+  Indices axes;
+  Indices source;
+  Indices at = read->args;
+  Expr inside = true;
+  for (std::size_t i = 0; i < at.size(); ++i) {
+    const Dim& dim = read->tensor->shape[i];
+    const Range reach = at[i]->range;
+    axes.push_back(open_index(padded[i] ? Dim(reach.high - reach.low + 1) : dim));
+    source.push_back(padded[i] ? axes[i] + reach.low : axes[i]);
+    if (padded[i]) at[i] = normalize(at[i] - reach.low);
+    inside = inside && in_range(source[i], dim);
+  }
+  return make_read(share(compute_node(axes, select(inside, make_read(read->tensor, source), 0.0))), at);
+}
+
+/// Moves range conditions out of a sum and into a zero border around the seed, so that the sum stays a plain
+/// contraction. That is right when the rest of `value` is finite there, that is, does not use those indices.
+void pad_seed(Expr& value, std::vector<Expr>& conditions, const Expr& seed) {
+  const Expr factor = substitute(value, {seed}, {make_number(f32, 1)});
+  if (factor->op != Op::Read) return;
+  for (std::size_t i = 0; i < factor->args.size(); ++i) {
+    const bool matches_seed = contains(seed->args, factor->args[i]);
+    if (matches_seed && !is_const(in_range(factor->args[i], factor->tensor->shape[i]), 1)) return;
+  }
+  std::vector<bool> padded;
+  for (std::size_t i = 0; i < seed->args.size(); ++i) {
+    const Dim& dim = seed->tensor->shape[i];
+    const Expr inside = in_range(seed->args[i], dim);
+    padded.push_back(!dim.is_counted() && !seed->args[i]->has_read && !is_const(inside, 1) &&
+                     std::erase_if(conditions, [&](const Expr& c) { return same(c, inside); }) > 0);
+  }
+  if (std::count(padded.begin(), padded.end(), true) > 0)
+    value = substitute(value, {seed}, {read_padded(seed, padded)});
+}
+
+} // namespace
+
+NodePtr transpose_read(const Indices& domain, const Expr& read, const Adjoint& adjoint, const Expr& seed) {
+  const Shape& shape = read->tensor->shape;
+  std::vector<Expr> tracked = read->args;
+  tracked.insert(tracked.end(), {adjoint.guard, adjoint.value, seed.defined() ? seed : Expr(0.0)});
+  Solver solver(domain, tracked);
+  const Indices axes = open_indices(shape);
+
+  // An index such as label(i) can be matched only after another axis has fixed i, hence the second round.
+  std::vector<bool> solved(shape.size(), false);
+  for (int round = 0; round < 2; ++round) {
+    for (std::size_t i = 0; i < shape.size(); ++i) solved[i] = solved[i] || solver.solve(i, axes[i]);
+  }
+  if (std::count(solved.begin(), solved.end(), false) > 0) {
+    return share(scatter_node(shape, domain, read->args, adjoint.masked()));
+  }
+
+  Adjoint result{solver.tracked()[shape.size()], solver.tracked()[shape.size() + 1]};
+  std::vector<Expr> conditions = solver.conditions();
+  if (seed.defined() && !solver.free().empty()) pad_seed(result.value, conditions, solver.tracked().back());
+  for (const Expr& condition : conditions) result.guard = condition && result.guard;
+  return share(compute_node(axes, result.masked(), Reducer::Sum, solver.free()));
+}
+
+} // namespace halograd::ir

@@ -1,0 +1,10 @@
+#pragma once
+
+// The whole language. docs/language.md is its reference.
+
+#include "halograd/grad.h"
+#include "halograd/losses.h"
+#include "halograd/nn.h"
+#include "halograd/ops.h"
+#include "halograd/step.h"
+#include "halograd/step_file.h"

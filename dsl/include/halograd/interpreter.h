@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "halograd/ir/program.h"
+
+namespace halograd {
+
+/// A tensor's elements, row-major.
+struct Array {
+  DType type = f32;
+  std::vector<ir::Scalar> elements;
+
+  static Array of(DType type, const std::vector<double>& values);
+  static Array from_bytes(DType type, std::span<const std::byte> bytes);
+  std::vector<double> values() const;
+  std::vector<std::byte> bytes() const;
+};
+
+using Arrays = std::map<std::string, Array>;
+
+/// Runs a program element by element in float64, with no simplification. Compiled code is tested against it.
+class Interpreter {
+public:
+  explicit Interpreter(ir::Program program, std::int64_t seed = 0);
+
+  /// Runs an entry point and returns its outputs. The number of examples follows from the inputs' sizes.
+  /// A failed check throws an Error and changes nothing; a skipped batch returns no outputs.
+  Arrays run(std::string_view entry, const Arrays& inputs = {});
+
+  /// The variables, by name.
+  Arrays variables;
+
+private:
+  ir::Program program_;
+};
+
+} // namespace halograd

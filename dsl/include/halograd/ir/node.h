@@ -1,0 +1,106 @@
+#pragma once
+
+// The graph of tensors. A node is a leaf, an indexed computation with an optional reduction, or a scatter-add.
+
+#include <cstddef>
+#include <string>
+#include <unordered_map>
+
+#include "halograd/ir/expr_node.h"
+
+namespace halograd::ir {
+
+/// Memory that lasts from one call to the next.
+struct Variable {
+  /// Progress is what a checkpoint holds and a weights file need not: optimizer state, counters, metrics.
+  enum class Role : std::uint8_t { Parameter, State, Progress, Scalar, Constant, Literal };
+
+  std::string name; ///< a Literal, which is a constant without a name, has a digest of its content here
+  Role role = Role::State;
+  DType type = f32;
+  Shape shape;
+  std::vector<std::byte> data; ///< the first value: all elements row-major, one for all, or none for zeros
+  double rate_multiplier = 1;
+  bool frozen = false;
+  /// Counts its step's assignments, so that a read knows which of them came before it.
+  std::shared_ptr<const std::int64_t> clock;
+};
+using VariablePtr = std::shared_ptr<const Variable>;
+
+std::string_view to_string(Variable::Role role);
+Variable::Role parse_role(std::string_view name);
+
+/// A condition on data. When one fails, the call stops before it has changed any variable.
+struct Check {
+  std::string subject; ///< what the message calls the value
+  /// With a `position`, an index check: the first row-major position of an index outside [0, limit), or
+  /// INT32_MAX if there is none, and that index as an i64. Without, `value` is an f32 that must be finite.
+  NodePtr position;
+  NodePtr value;
+  NodePtr limit;
+  std::vector<std::int64_t> inner_extents; ///< of all axes but the first, to turn `position` into coordinates
+  bool skips = false;                      ///< a failure skips this batch, and is no error
+};
+
+/// Stands in for the derivative of a node. `gradients` are those of `inputs`, as functions of `cotangent`.
+struct CustomGradient {
+  NodePtr cotangent;
+  std::vector<NodePtr> inputs;
+  std::vector<NodePtr> gradients;
+};
+
+struct Node {
+  /// Training is a bool that each entry point replaces with a constant. It is false if its `variable` is frozen.
+  enum class Kind : std::uint8_t { Input, BatchCount, Training, Variable, Compute, Scatter };
+
+  Kind kind = Kind::Compute;
+  DType type = f32;
+  Shape shape;
+
+  std::string name;      ///< of an Input. For others, the operator and source line that made it, if known
+  VariablePtr variable;  ///< what a Variable node reads...
+  std::int64_t time = 0; ///< ...and its clock at that moment
+
+  /// What the indices in `body` range over. For Compute that is `shape`, then the reduced axes.
+  Shape domain;
+  Reducer reducer = Reducer::None;
+  Expr body;
+  Indices targets; ///< where a Scatter adds `body`; the rest of it is zero
+
+  /// Hold wherever this node is used.
+  std::vector<Check> checks;
+  std::optional<CustomGradient> custom_gradient;
+
+  bool is_leaf() const { return kind < Kind::Compute; }
+  bool is_map() const { return kind == Kind::Compute && reducer == Reducer::None; }
+  /// `body`, then `targets`.
+  std::vector<Expr> expressions() const;
+};
+
+template <class T> using NodeMap = std::unordered_map<const Node*, T>;
+
+NodePtr share(Node node);
+NodePtr make_input(std::string name, DType type, Shape shape);
+NodePtr make_batch_count();
+NodePtr make_variable_read(VariablePtr variable, std::int64_t time = 0);
+/// Binds the indices `axes` and `reduced`, which must be all that occur in `body`.
+Node compute_node(const Indices& axes, const Expr& body, Reducer reducer = Reducer::None, const Indices& reduced = {});
+Node scatter_node(Shape shape, const Indices& domain, const Indices& targets, const Expr& body);
+/// A new node with the same elements.
+NodePtr make_copy(const NodePtr& node);
+/// The element of a map at `at`, as its formula.
+Expr inline_at(const Node& node, const Indices& at);
+
+/// The nodes whose values `node` needs: those it reads, and its axes' counts.
+std::vector<NodePtr> operands(const Node& node);
+/// Everything that `roots` depend on, operands first.
+std::vector<NodePtr> topological_order(const std::vector<NodePtr>& roots);
+/// The same, also following checks and custom gradients, but not into the nodes that are `done`.
+std::vector<NodePtr> everything_under(std::vector<NodePtr> roots, const std::function<bool(const NodePtr&)>& done);
+/// The nodes that a check consists of.
+std::vector<NodePtr> nodes_of(const Check& check);
+Check with_nodes(Check check, const std::function<NodePtr(const NodePtr&)>& replacement);
+/// `node` over other operands, without its checks and custom gradient.
+Node with_operands(const Node& node, const std::function<NodePtr(const NodePtr&)>& replacement);
+
+} // namespace halograd::ir

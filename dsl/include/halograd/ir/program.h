@@ -1,0 +1,54 @@
+#pragma once
+
+#include "halograd/ir/node.h"
+
+namespace halograd::ir {
+
+inline constexpr std::string_view initialize_entry = "initialize";
+inline constexpr std::string_view train_entry = "train";
+inline constexpr std::string_view evaluate_entry = "evaluate";
+inline constexpr std::string_view predict_entry = "predict";
+/// The entry point that returns and resets the metrics of `entry`.
+inline std::string metrics_entry(std::string_view entry) { return std::string(entry) + "_metrics"; }
+
+/// One entry point as a pure function of its inputs and of the variables as the call finds them.
+struct EntryPoint {
+  struct Output {
+    std::string name;
+    NodePtr value;
+  };
+  struct Update {
+    VariablePtr variable;
+    NodePtr value;
+  };
+
+  std::string name;
+  std::vector<NodePtr> inputs;
+  NodePtr batch_count;    ///< null when no input has a batch axis
+  std::int64_t batch = 0; ///< the capacity of that axis
+  std::vector<Output> outputs;
+  std::vector<Update> updates;
+  std::vector<Check> checks;
+
+  /// The values of checks, outputs and updates.
+  std::vector<NodePtr> roots() const;
+  void replace_roots(const std::function<NodePtr(const NodePtr&)>& replacement);
+  /// Whether axis 0 of `node` runs over the examples.
+  bool is_batched(const Node& node) const;
+};
+
+/// What the interpreter runs and the back ends compile.
+struct Program {
+  std::string name;
+  std::vector<VariablePtr> variables;
+  std::vector<EntryPoint> entries;
+
+  /// Throws an Error that lists the entry points if there is none of that name.
+  const EntryPoint& entry(std::string_view entry_name) const;
+};
+
+/// Folds constants, looks through views, merges equal computations, and gives what depends only on scalars
+/// a scalar node of its own. What no root needs is dropped.
+EntryPoint simplify(const EntryPoint& entry);
+
+} // namespace halograd::ir

@@ -1,0 +1,149 @@
+#pragma once
+
+// Optimizers with PyTorch's formulas, defaults and state names.
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "halograd/tensor.h"
+
+namespace halograd {
+
+/// What an optimizer sees of one parameter.
+class Update {
+public:
+  Tensor parameter;
+  Tensor gradient;
+  Tensor rate; ///< the run-time rate, times the schedule and the parameter's multiplier
+  Tensor step; ///< 1 at the first update, as f32
+
+  Update() = default;
+  Update(const Update&) = delete;
+  Update& operator=(const Update&) = delete;
+  virtual ~Update() = default;
+
+  /// State saved as "PARAMETER.name", shaped like the parameter unless a shape is given.
+  Tensor state(std::string_view name, double initial = 0) { return state(name, parameter.shape(), initial); }
+  virtual Tensor state(std::string_view name, const Shape& shape, double initial) = 0;
+  /// Sets the parameter or a state tensor. Operators applied to it afterwards see the new value.
+  virtual void assign(const Tensor& variable, const Tensor& value) = 0;
+};
+
+// `fields` lists the settings, which a step file stores by name.
+
+struct Sgd {
+  double learning_rate = 1e-3;
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+
+  void operator()(Update& update) const;
+  static constexpr std::string_view name = "sgd";
+  void fields(auto visit) {
+    visit("momentum", momentum), visit("dampening", dampening), visit("weight_decay", weight_decay);
+    visit("nesterov", nesterov);
+  }
+};
+
+struct Adam {
+  double learning_rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0; ///< added to the gradient
+
+  void operator()(Update& update) const;
+  static constexpr std::string_view name = "adam";
+  void fields(auto visit) {
+    visit("beta1", beta1), visit("beta2", beta2), visit("epsilon", epsilon), visit("weight_decay", weight_decay);
+  }
+};
+
+struct AdamW {
+  double learning_rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0.01; ///< shrinks the weights directly
+
+  void operator()(Update& update) const;
+  static constexpr std::string_view name = "adamw";
+  void fields(auto visit) {
+    visit("beta1", beta1), visit("beta2", beta2), visit("epsilon", epsilon), visit("weight_decay", weight_decay);
+  }
+};
+
+struct Adagrad {
+  double learning_rate = 1e-2;
+  double rate_decay = 0;
+  double weight_decay = 0;
+  double initial_accumulator = 0;
+  double epsilon = 1e-10;
+
+  void operator()(Update& update) const;
+  static constexpr std::string_view name = "adagrad";
+  void fields(auto visit) {
+    visit("rate_decay", rate_decay), visit("weight_decay", weight_decay);
+    visit("initial_accumulator", initial_accumulator), visit("epsilon", epsilon);
+  }
+};
+
+struct RmsProp {
+  double learning_rate = 1e-2;
+  double alpha = 0.99;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  double momentum = 0;
+  bool centered = false;
+
+  void operator()(Update& update) const;
+  static constexpr std::string_view name = "rmsprop";
+  void fields(auto visit) {
+    visit("alpha", alpha), visit("epsilon", epsilon), visit("weight_decay", weight_decay);
+    visit("momentum", momentum), visit("centered", centered);
+  }
+};
+
+/// A built-in optimizer as data.
+struct OptimizerSettings {
+  std::string name;
+  std::map<std::string, double> values;
+};
+
+template <class Rule, class... Known>
+concept one_of = (std::same_as<Rule, Known> || ...);
+
+/// Any type with a `learning_rate` and a `void operator()(Update&) const`.
+struct Optimizer {
+  template <std::invocable<Update&> Rule> Optimizer(Rule rule) : learning_rate(rule.learning_rate), apply(rule) {
+    if constexpr (one_of<Rule, Sgd, Adam, AdamW, Adagrad, RmsProp>) {
+      OptimizerSettings described{std::string(Rule::name), {{"learning_rate", rule.learning_rate}}};
+      rule.fields([&](const char* field, auto value) { described.values[field] = static_cast<double>(value); });
+      settings = std::move(described);
+    }
+  }
+
+  double learning_rate;
+  std::function<void(Update&)> apply;
+  std::optional<OptimizerSettings> settings; ///< of a built-in one
+};
+
+/// Settings that are left out keep their defaults. Unknown ones are an error.
+Optimizer make_optimizer(const OptimizerSettings& settings);
+
+/// A factor on the rate, from the number of updates made so far (f32, 0 at the first).
+using RateSchedule = std::function<Tensor(const Tensor& updates)>;
+
+namespace schedule {
+
+/// Rises in equal steps, to reach 1 at update number `steps`. `then` starts after that.
+RateSchedule warmup(std::int64_t steps, RateSchedule then = {});
+/// Half a cosine from 1 down to `final_factor` over `steps` updates, then level.
+RateSchedule cosine(std::int64_t steps, double final_factor = 0);
+/// Multiplies by `factor` after every `period` updates.
+RateSchedule step(std::int64_t period, double factor = 0.1);
+
+} // namespace schedule
+} // namespace halograd

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <filesystem>
+
+#include "halograd/elementwise.h"
+#include "halograd/metrics.h"
+#include "halograd/optimizers.h"
+#include "halograd/random.h"
+
+namespace halograd {
+
+namespace ir {
+struct Program;
+}
+namespace detail {
+struct StepData;
+}
+
+/// Parameters that have an optimizer of their own. Its rate is kept as a ratio to the main optimizer's, so
+/// that setting the rate at run time scales all groups.
+struct ParameterGroup {
+  std::vector<Tensor> parameters;
+  Optimizer optimizer;
+};
+
+struct MinimizeOptions {
+  /// Names the loss's output and metric. Any name but "loss" also prefixes "learning_rate" and "step".
+  std::string name = "loss";
+  /// What to train besides the groups. Left out, every parameter that is not frozen.
+  std::optional<std::vector<Tensor>> parameters;
+  std::vector<ParameterGroup> groups;
+  RateSchedule schedule;
+  double clip_norm = 0;         ///< scales gradients down to this global L2 norm; 0 is off
+  int accumulate = 1;           ///< updates once in this many calls, with the mean of their gradients
+  bool skip_non_finite = false; ///< skips a batch whose loss or gradients are not finite
+};
+
+/// One function of the compiled library. Its inputs are those that its results depend on.
+class Entry {
+public:
+  void output(std::string_view name, const Tensor& value, Location where = Location::here());
+  /// Adds a figure that the entry point "ENTRY_metrics" returns, and resets.
+  void metric(std::string_view name, const Metric& metric, Location where = Location::here());
+  void metric(std::string_view name, const Tensor& values, Location where = Location::here());
+  /// Sets a parameter, state or scalar. Operators applied to it afterwards see the new value in this entry point.
+  void assign(const Tensor& variable, const Operand& value);
+  /// Adds one optimizer step on a scalar loss. The loss, from before the update, becomes an output and a metric.
+  void minimize(const Tensor& loss, const Optimizer& optimizer, const MinimizeOptions& options = {},
+                Location where = Location::here());
+
+private:
+  friend class Step;
+  Entry(std::shared_ptr<detail::StepData> step, std::string name) : step_(std::move(step)), name_(std::move(name)) {}
+
+  std::shared_ptr<detail::StepData> step_;
+  std::string name_;
+};
+
+/// While it lives, new variables are named "SCOPE.name".
+class [[nodiscard]] Scope {
+public:
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope();
+
+private:
+  friend class Step;
+  explicit Scope(std::shared_ptr<detail::StepData> step) : step_(std::move(step)) {}
+
+  std::shared_ptr<detail::StepData> step_;
+};
+
+/// A program: entry points over shared variables. Copies refer to the same program.
+class Step {
+public:
+  explicit Step(std::string_view name, Location where = Location::here());
+  explicit Step(std::shared_ptr<detail::StepData> data) : data_(std::move(data)) {}
+
+  const std::string& name() const;
+
+  /// Axis 0 is the batch: `shape[0]` is the most examples a call may bring.
+  Tensor input(std::string_view name, const Shape& shape, DType type = f32, Location where = Location::here());
+  /// An input with no batch axis.
+  Tensor fixed_input(std::string_view name, const Shape& shape, DType type = f32, Location where = Location::here());
+
+  // Variables. A name that is taken gets the suffix _2, _3, ..., except under `share`.
+
+  Tensor parameter(std::string_view name, const Shape& shape, const Initializer& initializer,
+                   Location where = Location::here());
+  /// Kept between calls and saved with the weights, but not trained. Without an initializer it starts at zero.
+  Tensor state(std::string_view name, const Shape& shape, DType type = f32, const Initializer& initializer = {},
+               Location where = Location::here());
+  /// Like `state`, but a weights file need not hold it.
+  Tensor counter(std::string_view name, Location where = Location::here());
+  /// An f32 that the app can set between calls.
+  Tensor scalar(std::string_view name, double value, Location where = Location::here());
+  /// Never assigned, but loaded and saved under its name.
+  Tensor constant(std::string_view name, const Tensor& value, Location where = Location::here());
+
+  /// An empty name adds nothing, so a layer named "" declares "weight" in the current scope.
+  Scope scope(std::string_view name, Location where = Location::here());
+  /// Enters an earlier scope again. Variables declared inside are the ones declared there before.
+  Scope share(std::string_view name, Location where = Location::here());
+
+  /// A variable by its full name.
+  Tensor tensor(std::string_view name, Location where = Location::here()) const;
+  /// The parameters named `scope` or "scope.*", in order of declaration. An empty scope means all.
+  std::vector<Tensor> parameters(std::string_view scope = {}, Location where = Location::here()) const;
+  /// Frozen parameters get no gradient and no optimizer state. Call these two before `minimize`.
+  void freeze(std::string_view scope, Location where = Location::here());
+  void set_rate_multiplier(std::string_view scope, double multiplier, Location where = Location::here());
+
+  /// A bool scalar that is true in "train" and in other entry points that minimize. Given a parameter, it is
+  /// also false when that is frozen. `select` on it costs nothing.
+  Tensor training(const Tensor& parameter = {}) const;
+  /// A key for one draw. It differs from all other keys, and from call to call.
+  Tensor random_key();
+  /// Assigns in every entry point whose results depend on `trigger`, as batch norm does with its statistics.
+  void assign_on_use(const Tensor& trigger, const Tensor& variable, const Operand& value);
+
+  /// The entry point of this name, added if it is new.
+  Entry entry(std::string_view name, Location where = Location::here());
+  /// An output of "predict".
+  void output(std::string_view name, const Tensor& value, Location where = Location::here());
+  /// A metric of both "train" and "evaluate".
+  void metric(std::string_view name, const Metric& metric, Location where = Location::here());
+  void metric(std::string_view name, const Tensor& values, Location where = Location::here());
+  /// An assignment in "train".
+  void assign(const Tensor& variable, const Operand& value);
+  /// An optimizer step in "train". "evaluate" reports the same loss and changes no weight.
+  void minimize(const Tensor& loss, const Optimizer& optimizer, const MinimizeOptions& options = {},
+                Location where = Location::here());
+
+  ir::Program program() const;
+  const detail::StepData& data() const { return *data_; }
+
+private:
+  std::shared_ptr<detail::StepData> data_;
+};
+
+/// Fails unless every parameter, state and constant of `model` is in `trained` with the same type and shape.
+/// The error lists all that are not.
+void check_subset(const Step& model, const Step& trained, Location where = Location::here());
+
+} // namespace halograd

@@ -1,0 +1,30 @@
+#pragma once
+
+// The .step file. docs/formats.md describes it.
+
+#include <filesystem>
+
+#include "halograd/step.h"
+
+namespace halograd {
+
+/// Training settings to use in place of those that a step file holds.
+struct StepOverrides {
+  std::optional<std::int64_t> batch; ///< of the entry points that share the batch size of "train"
+  std::optional<Optimizer> optimizer;
+  std::vector<std::string> freeze; ///< scopes
+};
+
+/// The same step always gives the same bytes.
+std::string serialize(const Step& step);
+Step deserialize(std::string_view bytes, const StepOverrides& overrides = {});
+
+/// Errors name the file.
+void save_step(const Step& step, const std::filesystem::path& path);
+Step load_step(const std::filesystem::path& path, const StepOverrides& overrides = {});
+
+/// A `main` for a program that defines a step: saves what `build` returns to the file named by the one
+/// argument, or prints why it could not.
+int step_main(int argc, const char* const* argv, const std::function<Step()>& build);
+
+} // namespace halograd

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace halograd {
+
+/// Element types, in order of promotion.
+enum class DType : std::uint8_t { Bool, U8, I32, U32, I64, F32 };
+
+inline constexpr DType boolean = DType::Bool;
+inline constexpr DType u8 = DType::U8;
+inline constexpr DType i32 = DType::I32;
+inline constexpr DType u32 = DType::U32;
+inline constexpr DType i64 = DType::I64;
+inline constexpr DType f32 = DType::F32;
+
+std::string_view to_string(DType type);
+DType parse_dtype(std::string_view name);
+std::int64_t size_of(DType type);
+
+namespace ir {
+struct Node;
+using NodePtr = std::shared_ptr<const Node>;
+} // namespace ir
+
+/// Indices are i32, which bounds an axis.
+inline constexpr std::int64_t max_extent = INT32_MAX;
+inline constexpr std::int64_t max_elements = std::int64_t{1} << 40;
+inline constexpr std::size_t max_rank = 12;
+
+/// The length of an axis. Memory is laid out for `capacity()`. A counted axis, such as the batch, has
+/// `count * scale` live elements, where `count` is known only at run time.
+class Dim {
+public:
+  template <std::integral T> Dim(T extent) : capacity_(static_cast<std::int64_t>(extent)) {}
+
+  /// `count` is an i32 scalar from 0 to `capacity / scale`. Users call `counted` in tensor.h instead.
+  static Dim with_count(ir::NodePtr count, std::int64_t capacity, std::int64_t scale = 1);
+
+  std::int64_t capacity() const { return capacity_; }
+  bool is_counted() const { return count_ != nullptr; }
+  const ir::NodePtr& count() const { return count_; }
+  std::int64_t scale() const { return scale_; }
+
+  /// This axis merged with a fixed inner one.
+  Dim times(std::int64_t factor) const;
+  bool divisible_by(std::int64_t factor) const { return (count_ ? scale_ : capacity_) % factor == 0; }
+  /// The outer part of this axis, once a fixed inner one is split off. Needs `divisible_by(factor)`.
+  Dim over(std::int64_t factor) const;
+
+  bool operator==(const Dim&) const = default;
+
+private:
+  std::int64_t capacity_;
+  ir::NodePtr count_;
+  std::int64_t scale_ = 1;
+};
+
+using Shape = std::vector<Dim>;
+
+/// Such as "[64, 784]".
+std::string to_string(const Shape& shape);
+std::vector<std::int64_t> capacities(const Shape& shape);
+/// The product of the capacities, saturating at INT64_MAX.
+std::int64_t element_count(const Shape& shape);
+/// Fails unless every extent is positive and the shape is within the limits above.
+void check_shape(const Shape& shape);
+
+} // namespace halograd

@@ -1,0 +1,147 @@
+#include "halograd/ir/node.h"
+
+#include <array>
+
+#include "dsl/ir/names.h"
+#include "dsl/ir/traverse.h"
+
+namespace halograd::ir {
+namespace {
+
+constexpr std::array<std::string_view, 6> role_names = {"parameter", "state",    "progress",
+                                                        "scalar",    "constant", "literal"};
+
+/// Sets the node's domain and expressions, numbering `indices` from 0.
+void bind_indices(Node& node, const Indices& indices, const std::vector<Expr>& expressions) {
+  for (const Expr& index : indices_in(expressions)) {
+    if (!contains(indices, index)) fail("an Index is used outside the compute or reduction that it belongs to");
+  }
+  node.domain = domain_of(indices);
+  const std::vector<Expr> bound = substitute(expressions, indices, bound_indices(node.domain));
+  node.body = bound.front();
+  node.targets.assign(bound.begin() + 1, bound.end());
+  node.type = node.body.type();
+  node.name = OperatorScope::current();
+}
+
+} // namespace
+
+std::string_view to_string(Variable::Role role) { return role_names.at(static_cast<std::size_t>(role)); }
+
+Variable::Role parse_role(std::string_view name) { return parse_enum<Variable::Role>(role_names, name, "role"); }
+
+std::vector<Expr> Node::expressions() const {
+  if (is_leaf()) return {};
+  std::vector<Expr> all{body};
+  all.insert(all.end(), targets.begin(), targets.end());
+  return all;
+}
+
+NodePtr share(Node node) { return std::make_shared<const Node>(std::move(node)); }
+
+NodePtr make_input(std::string name, DType type, Shape shape) {
+  return share({.kind = Node::Kind::Input, .type = type, .shape = std::move(shape), .name = std::move(name)});
+}
+
+NodePtr make_batch_count() { return share({.kind = Node::Kind::BatchCount, .type = i32}); }
+
+NodePtr make_variable_read(VariablePtr variable, std::int64_t time) {
+  Node node{.kind = Node::Kind::Variable, .type = variable->type, .shape = variable->shape, .time = time};
+  node.variable = std::move(variable);
+  return share(std::move(node));
+}
+
+Node compute_node(const Indices& axes, const Expr& body, Reducer reducer, const Indices& reduced) {
+  Node node{.shape = domain_of(axes), .reducer = reduced.empty() ? Reducer::None : reducer};
+  Indices all = axes;
+  all.insert(all.end(), reduced.begin(), reduced.end());
+  bind_indices(node, all, {body});
+  return node;
+}
+
+Node scatter_node(Shape shape, const Indices& domain, const Indices& targets, const Expr& body) {
+  Node node{.kind = Node::Kind::Scatter, .shape = std::move(shape), .reducer = Reducer::Sum};
+  std::vector<Expr> expressions{body};
+  expressions.insert(expressions.end(), targets.begin(), targets.end());
+  bind_indices(node, domain, expressions);
+  return node;
+}
+
+NodePtr make_copy(const NodePtr& node) {
+  const Indices at = bound_indices(node->shape);
+  return share(compute_node(at, make_read(node, at)));
+}
+
+Expr inline_at(const Node& node, const Indices& at) {
+  Indices narrow;
+  for (const Expr& index : at) narrow.push_back(cast(index, i32));
+  return substitute(node.body, bound_indices(node.domain), narrow);
+}
+
+std::vector<NodePtr> operands(const Node& node) {
+  std::vector<NodePtr> found;
+  std::unordered_set<const Node*> seen;
+  const auto add = [&](const NodePtr& operand) {
+    if (operand && seen.insert(operand.get()).second) found.push_back(operand);
+  };
+  for (const Dim& dim : node.shape) add(dim.count());
+  for (const Dim& dim : node.domain) add(dim.count());
+  for (const Expr& e : postorder(node.expressions())) add(e->tensor);
+  return found;
+}
+
+std::vector<NodePtr> nodes_of(const Check& check) {
+  if (!check.position) return {check.value};
+  return {check.position, check.value, check.limit};
+}
+
+Check with_nodes(Check check, const std::function<NodePtr(const NodePtr&)>& replacement) {
+  for (NodePtr* part : {&check.position, &check.value, &check.limit}) {
+    if (*part) *part = replacement(*part);
+  }
+  return check;
+}
+
+std::vector<NodePtr> topological_order(const std::vector<NodePtr>& roots) {
+  return children_first(roots, [](const NodePtr& node) { return operands(*node); });
+}
+
+std::vector<NodePtr> everything_under(std::vector<NodePtr> roots, const std::function<bool(const NodePtr&)>& done) {
+  std::erase_if(roots, done);
+  return children_first(roots, [&](const NodePtr& node) {
+    std::vector<NodePtr> children = operands(*node);
+    const auto add = [&](const std::vector<NodePtr>& more) {
+      children.insert(children.end(), more.begin(), more.end());
+    };
+    for (const Check& check : node->checks) add(nodes_of(check));
+    if (const auto& custom = node->custom_gradient) {
+      add({custom->cotangent});
+      add(custom->inputs);
+      add(custom->gradients);
+    }
+    std::erase_if(children, done);
+    return children;
+  });
+}
+
+Node with_operands(const Node& node, const std::function<NodePtr(const NodePtr&)>& replacement) {
+  Node result = node;
+  result.checks.clear();
+  result.custom_gradient.reset();
+  for (Shape* shape : {&result.shape, &result.domain}) {
+    for (Dim& dim : *shape) {
+      if (dim.is_counted()) dim = Dim::with_count(replacement(dim.count()), dim.capacity(), dim.scale());
+    }
+  }
+  if (node.is_leaf()) return result;
+  const std::vector<Expr> rewritten = rewrite(node.expressions(), [&](const Expr& old, std::vector<Expr> args) {
+    if (old->op == Op::Index) return make_index(old->value.integer, result.domain.at(old->value.integer));
+    if (old->op == Op::Read) return make_read(replacement(old->tensor), std::move(args));
+    return with_args(old, std::move(args));
+  });
+  result.body = rewritten.front();
+  result.targets.assign(rewritten.begin() + 1, rewritten.end());
+  return result;
+}
+
+} // namespace halograd::ir

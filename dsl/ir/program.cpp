@@ -1,0 +1,38 @@
+#include "halograd/ir/program.h"
+
+#include <fmt/format.h>
+
+#include "halograd/error.h"
+
+namespace halograd::ir {
+
+std::vector<NodePtr> EntryPoint::roots() const {
+  std::vector<NodePtr> all;
+  for (const Check& check : checks) {
+    for (NodePtr& part : nodes_of(check)) all.push_back(std::move(part));
+  }
+  for (const Output& output : outputs) all.push_back(output.value);
+  for (const Update& update : updates) all.push_back(update.value);
+  return all;
+}
+
+void EntryPoint::replace_roots(const std::function<NodePtr(const NodePtr&)>& replacement) {
+  for (Check& check : checks) check = with_nodes(check, replacement);
+  for (Output& output : outputs) output.value = replacement(output.value);
+  for (Update& update : updates) update.value = replacement(update.value);
+}
+
+bool EntryPoint::is_batched(const Node& node) const {
+  return batch_count && !node.shape.empty() && node.shape.front().count() == batch_count;
+}
+
+const EntryPoint& Program::entry(std::string_view entry_name) const {
+  std::vector<std::string> names;
+  for (const EntryPoint& candidate : entries) {
+    if (candidate.name == entry_name) return candidate;
+    names.push_back(candidate.name);
+  }
+  throw Error(fmt::format("step '{}' has no entry point '{}'; it has {}", name, entry_name, fmt::join(names, ", ")));
+}
+
+} // namespace halograd::ir

@@ -1,0 +1,52 @@
+#pragma once
+
+// Helpers that the library's operators share.
+
+#include <fmt/format.h>
+
+#include "halograd/ops.h"
+
+namespace halograd {
+
+template <class T> std::vector<T> joined(std::vector<T> first, const std::vector<T>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+/// Items `begin` up to `end`. An `end` of zero or less counts from the back.
+template <class T> std::vector<T> part(const std::vector<T>& all, std::ptrdiff_t begin, std::ptrdiff_t end = 0) {
+  return {all.begin() + begin, end > 0 ? all.begin() + end : all.end() + end};
+}
+
+template <class T> std::vector<T> first(const std::vector<T>& all, std::ptrdiff_t count) {
+  return {all.begin(), all.begin() + count};
+}
+
+template <class T> std::vector<T> with(std::vector<T> all, int position, std::type_identity_t<T> item) {
+  all.at(position) = std::move(item);
+  return all;
+}
+
+template <class T> std::vector<T> inserted(std::vector<T> all, int position, std::type_identity_t<T> item) {
+  all.insert(all.begin() + position, std::move(item));
+  return all;
+}
+
+template <class T> std::vector<T> without(std::vector<T> all, int position) {
+  all.erase(all.begin() + position);
+  return all;
+}
+
+/// The error for two operands whose shapes do not go together.
+[[noreturn]] inline void fail_shapes(const Tensor& a, const Tensor& b, std::string_view need) {
+  fail(fmt::format("shapes {} and {} do not match: {}", to_string(a.shape()), to_string(b.shape()), need));
+}
+
+inline void require_integers(const Tensor& x, std::string_view what) {
+  if (x.type() == f32) fail(fmt::format("{} must be integers, not f32", what));
+}
+
+/// Of two axes of equal capacity, the counted one.
+inline Dim shared_dim(const Dim& a, const Dim& b) { return a.is_counted() ? a : b; }
+
+} // namespace halograd

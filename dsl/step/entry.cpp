@@ -1,0 +1,100 @@
+// What an entry point does: outputs, metrics and assignments.
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "dsl/step/step_data.h"
+#include "halograd/ops.h"
+
+namespace halograd {
+namespace {
+
+detail::Write user_write(detail::StepData& step, const Tensor& variable, const Operand& value) {
+  const ir::VariablePtr target = step.variable_of(variable);
+  if (target->role == ir::Variable::Role::Constant) fail(fmt::format("'{}' is a constant", target->name));
+  return step.write(variable, value);
+}
+
+} // namespace
+
+void Entry::output(std::string_view name, const Tensor& value, Location where) {
+  const OperatorScope scope("output", where);
+  detail::check_name("an output", name);
+  std::vector<ir::EntryPoint::Output>& outputs = step_->entry(name_).outputs;
+  if (std::any_of(outputs.begin(), outputs.end(), [&](const auto& other) { return other.name == name; })) {
+    fail(fmt::format("'{}' already has an output '{}'", name_, name));
+  }
+  // The caller knows only the batch's length, so any other counted axis is filled up with zeros.
+  Shape shape = value.shape();
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    const bool is_batch = i == 0 && shape[i].is_counted() && shape[i].count()->kind == ir::Node::Kind::BatchCount;
+    if (!is_batch) shape[i] = shape[i].capacity();
+  }
+  outputs.push_back({std::string(name), compute(shape, [&](const Indices& at) { return value(at); }).node()});
+}
+
+void Entry::metric(std::string_view name, const Metric& metric, Location where) {
+  const OperatorScope scope("metric", where);
+  if (metric.terms.empty() || !metric.finish) fail("a metric needs terms and a way to finish");
+  std::vector<Tensor> totals;
+  for (const Tensor& term : metric.terms) {
+    totals.push_back(step_->declare({.name = step_->unused_name(fmt::format("{}.{}.total", name_, name)),
+                                     .role = ir::Variable::Role::Progress,
+                                     .shape = term.shape()}));
+    assign(totals.back(), totals.back() + stop_gradient(term));
+  }
+  const Tensor result = metric.finish(totals);
+  if (result.rank() != 0)
+    fail(fmt::format("'{}' finishes with shape {}, not a scalar", name, to_string(result.shape())));
+  Entry reader(step_, ir::metrics_entry(name_));
+  reader.output(name, cast(result, f32));
+  for (const Tensor& total : totals) reader.assign(total, 0);
+}
+
+void Entry::metric(std::string_view name, const Tensor& values, Location where) {
+  metric(name, mean_metric(values, where), where);
+}
+
+void Entry::assign(const Tensor& variable, const Operand& value) {
+  const OperatorScope scope("assign", value.where);
+  detail::Write write = user_write(*step_, variable, value);
+  step_->entry(name_).writes.push_back(std::move(write));
+}
+
+void Step::assign_on_use(const Tensor& trigger, const Tensor& variable, const Operand& value) {
+  const OperatorScope scope("assign_on_use", value.where);
+  data_->writes_on_use.push_back(user_write(*data_, variable, value));
+  data_->writes_on_use.back().trigger = trigger.node();
+}
+
+Entry Step::entry(std::string_view name, Location where) {
+  const OperatorScope scope("entry", where);
+  detail::check_name("an entry point", name);
+  if (name == ir::initialize_entry) fail("'initialize' is reserved; give the variable an initializer instead");
+  return {data_, std::string(name)};
+}
+
+void Step::output(std::string_view name, const Tensor& value, Location where) {
+  entry(ir::predict_entry).output(name, value, where);
+}
+
+void Step::metric(std::string_view name, const Metric& metric, Location where) {
+  entry(ir::train_entry).metric(name, metric, where);
+  entry(ir::evaluate_entry).metric(name, metric, where);
+}
+
+void Step::metric(std::string_view name, const Tensor& values, Location where) {
+  metric(name, mean_metric(values, where), where);
+}
+
+void Step::assign(const Tensor& variable, const Operand& value) { entry(ir::train_entry).assign(variable, value); }
+
+void Step::minimize(const Tensor& loss, const Optimizer& optimizer, const MinimizeOptions& options, Location where) {
+  entry(ir::train_entry).minimize(loss, optimizer, options, where);
+  const std::string name = data_->entry(ir::train_entry).objectives.back().name;
+  entry(ir::evaluate_entry).output(name, loss, where);
+  entry(ir::evaluate_entry).metric(name, loss, where);
+}
+
+} // namespace halograd

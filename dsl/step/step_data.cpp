@@ -1,0 +1,88 @@
+#include "dsl/step/step_data.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "halograd/ops.h"
+
+namespace halograd::detail {
+
+using Role = ir::Variable::Role;
+
+void check_name(std::string_view what, std::string_view name) {
+  constexpr std::size_t longest = 1000;
+  const bool has_control = std::any_of(name.begin(), name.end(), [](unsigned char c) { return c < ' '; });
+  if (name.empty() || name.size() > longest || has_control || name == "__metadata__") {
+    fail(fmt::format("the name of {} must have 1 to {} characters, and no control characters", what, longest));
+  }
+  try {
+    nlohmann::json(name).dump();
+  } catch (const nlohmann::json::exception&) {
+    fail(fmt::format("the name of {} is not UTF-8", what));
+  }
+}
+
+bool in_scope(std::string_view name, std::string_view scope) {
+  return scope.empty() || name == scope || (name.starts_with(scope) && name[scope.size()] == '.');
+}
+
+EntryData& StepData::entry(std::string_view entry_name) {
+  for (EntryData& existing : entries) {
+    if (existing.name == entry_name) return existing;
+  }
+  return entries.emplace_back(EntryData{.name = std::string(entry_name), .training = entry_name == ir::train_entry});
+}
+
+Tensor StepData::declare(ir::Variable variable) {
+  check_name("a variable", variable.name);
+  check_shape(variable.shape);
+  for (Dim& dim : variable.shape) dim = dim.capacity();
+  variable.clock = clock;
+  const auto shared = std::make_shared<ir::Variable>(std::move(variable));
+  if (!by_name.emplace(shared->name, shared).second) fail(fmt::format("two variables are named '{}'", shared->name));
+  variables.push_back(shared);
+  return Tensor(ir::make_variable_read(shared, *clock));
+}
+
+std::string StepData::unused_name(const std::string& wanted) const {
+  std::string candidate = wanted;
+  for (int n = 2; by_name.contains(candidate); ++n) candidate = fmt::format("{}_{}", wanted, n);
+  return candidate;
+}
+
+std::shared_ptr<ir::Variable> StepData::variable_of(const Tensor& tensor) const {
+  const ir::NodePtr node = tensor.node();
+  if (node->kind != ir::Node::Kind::Variable || node->variable->role == Role::Literal) {
+    fail(fmt::format("this tensor of shape {} is not a parameter, state or scalar", to_string(tensor.shape())));
+  }
+  if (node->variable->clock != clock) fail(fmt::format("'{}' belongs to another step", node->variable->name));
+  return by_name.at(node->variable->name);
+}
+
+Write StepData::write(const Tensor& variable, const Operand& value) {
+  const ir::VariablePtr target = variable_of(variable);
+  const Tensor source = value.literal.defined() ? full({}, value.literal) : value.tensor;
+  if (source.type() == f32 && target->type != f32) {
+    fail(fmt::format("'{}' is {}, and the value is f32; cast it", target->name, to_string(target->type)));
+  }
+  const Tensor wide = cast(broadcast_to(source, target->shape), target->type);
+  const Tensor whole = compute(target->shape, [&](const Indices& at) { return wide(at); });
+  return {.time = (*clock)++, .variable = target, .value = whole.node()};
+}
+
+void StepData::initialize(const Tensor& variable, const Tensor& value) {
+  const std::shared_ptr<ir::Variable> target = variable_of(variable);
+  const ir::NodePtr node = value.node();
+  const bool alike = value.type() == target->type && capacities(value.shape()) == capacities(target->shape);
+  if (alike && node->kind == ir::Node::Kind::Variable && node->variable->role == Role::Literal) {
+    target->data = node->variable->data;
+  } else if (!node->is_map() || !ir::is_const(node->body, 0)) {
+    Write first = write(variable, value);
+    entry(ir::initialize_entry).writes.push_back(std::move(first));
+  }
+}
+
+} // namespace halograd::detail

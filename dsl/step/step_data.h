@@ -1,0 +1,99 @@
+#pragma once
+
+// A step as its author wrote it.
+
+#include <map>
+#include <set>
+
+#include "halograd/ir/program.h"
+#include "halograd/step.h"
+
+namespace halograd::detail {
+
+struct Write {
+  std::int64_t time; ///< reads made at a later time see it
+  ir::VariablePtr variable;
+  ir::NodePtr value;
+  ir::NodePtr trigger; ///< for a write that belongs to no one entry point
+};
+
+/// A call of `minimize`: its settings, and the writes and checks that they expand to.
+struct Objective {
+  struct Group {
+    std::vector<ir::VariablePtr> parameters;
+    Optimizer optimizer;
+  };
+
+  std::string name;
+  std::int64_t time = 0;
+  ir::NodePtr loss;
+  ir::VariablePtr rate;
+  ir::NodePtr rate_factor;
+  ir::NodePtr update_number;
+  ir::NodePtr is_update;     ///< false on the calls that only accumulate
+  std::vector<Group> groups; ///< the main optimizer's is first
+  double clip_norm = 0;
+  int accumulate = 1;
+  bool skip_non_finite = false;
+
+  std::vector<ir::VariablePtr> state;
+  std::vector<Write> writes;
+  std::vector<ir::Check> checks;
+};
+
+struct EntryData {
+  std::string name;
+  bool training = false;
+  std::vector<ir::EntryPoint::Output> outputs;
+  std::vector<Write> writes;
+  std::vector<ir::Check> checks;
+  std::vector<Objective> objectives;
+};
+
+struct StepData {
+  struct Frame {
+    std::string prefix;
+    bool shared = false;
+    std::set<std::string> taken; ///< under `share`, the names met so far in this visit
+  };
+
+  std::string name;
+  std::shared_ptr<std::int64_t> clock = std::make_shared<std::int64_t>(0);
+  std::vector<std::shared_ptr<ir::Variable>> variables;
+  std::map<std::string, std::shared_ptr<ir::Variable>, std::less<>> by_name;
+  std::vector<ir::NodePtr> inputs;
+  std::multimap<std::int64_t, ir::NodePtr> batch_counts; ///< by capacity
+  std::vector<EntryData> entries;
+  std::vector<Write> writes_on_use;
+  Tensor seed; ///< the input of "initialize"
+
+  std::vector<Frame> frames{1};
+  std::set<std::string> scopes;
+  Tensor call_key; ///< what this call's random keys derive from
+  std::int64_t draws = 0;
+
+  EntryData& entry(std::string_view entry_name);
+  /// Adds a variable under its exact name.
+  Tensor declare(ir::Variable variable);
+  /// `name`, with a suffix if a variable has it.
+  std::string unused_name(const std::string& wanted) const;
+  /// Checks an assignment and stamps it with the time.
+  Write write(const Tensor& variable, const Operand& value);
+  std::shared_ptr<ir::Variable> variable_of(const Tensor& tensor) const;
+  /// Gives a new variable its first value, as data if that is known now and else in "initialize".
+  void initialize(const Tensor& variable, const Tensor& value);
+};
+
+/// An objective's expansion takes its times from a range of this length, so that the reads after it need
+/// not know how many writes it made.
+inline constexpr std::int64_t objective_ticks = std::int64_t{1} << 24;
+
+/// Fills in the objective's state, writes and checks from its settings.
+void expand(StepData& step, Objective& objective);
+/// Turns reads of variables into the values that they see, which makes each entry point a pure function.
+ir::Program resolve(const StepData& step);
+void check_name(std::string_view what, std::string_view name);
+/// Whether `name` is `scope` or lies under it.
+bool in_scope(std::string_view name, std::string_view scope);
+
+} // namespace halograd::detail

@@ -1,0 +1,355 @@
+#include <algorithm>
+#include <bit>
+#include <sstream>
+
+#include <nlohmann/json.hpp>
+
+#include "dsl/ir/names.h"
+#include "dsl/step/step_data.h"
+#include "dsl/step/step_format.h"
+#include "halograd/digest.h"
+#include "halograd/ir/affine.h"
+#include "halograd/step_file.h"
+
+namespace halograd {
+namespace {
+
+using detail::Objective;
+using detail::Write;
+using ir::Node;
+using ir::NodePtr;
+using nlohmann::json;
+
+void require(bool holds, std::string_view what) {
+  if (!holds) fail(fmt::format("the step is malformed: {}", what));
+}
+
+std::string text(const json& item, const char* key) { return item.at(key).get<std::string>(); }
+
+/// Whether a read would mean the same with another batch size: the batch axis, and no other, is indexed by it.
+bool follows_batch(const Expr& read, const NodePtr& count) {
+  for (std::size_t axis = 0; axis < read->args.size(); ++axis) {
+    const Dim& dim = read->tensor->shape[axis];
+    const Expr& index = read->args[axis];
+    if (index->has_read) continue;
+    const Indices used = ir::indices_in({index});
+    const bool by_batch = std::any_of(used.begin(), used.end(), [&](const Expr& i) { return i->dim.count() == count; });
+    const bool on_batch = dim.count() == count;
+    if (on_batch ? !by_batch : by_batch && !ir::always_below(ir::normalize(index), dim)) return false;
+  }
+  return true;
+}
+
+class Reader {
+public:
+  Reader(std::string_view blob, const StepOverrides& overrides, std::int64_t old_batch)
+      : blob_(blob), overrides_(overrides), old_batch_(old_batch) {}
+
+  Step read(const json& document) {
+    step_->name = text(document, "name");
+    detail::check_name("a step", step_->name);
+    for (const json& item : document.at("variables")) add_variable(item);
+    for (const json& item : document.at("nodes")) nodes_.push_back(read_node(item));
+    step_->inputs = nodes(document.at("inputs"));
+    for (const NodePtr& input : step_->inputs) require(input->kind == Node::Kind::Input, "an input is computed");
+    require(!step_->inputs.empty() && step_->inputs[0]->type == i64 && step_->inputs[0]->shape.empty(), "no seed");
+    step_->seed = Tensor(step_->inputs[0]);
+    step_->writes_on_use = writes(document.at("writes_on_use"));
+    step_->entry(ir::initialize_entry);
+
+    Step step(step_);
+    for (const std::string& scope : overrides_.freeze) freeze(scope);
+    for (const json& item : document.at("entries")) add_entry(item);
+    if (overrides_.optimizer && !replaced_optimizer_) {
+      fail("its optimizer cannot be replaced: \"train\" has none, or one of the user's own");
+    }
+    *step_->clock = document.at("time").get<std::int64_t>();
+    return step;
+  }
+
+private:
+  const NodePtr& node(const json& id) const { return nodes_.at(id.get<std::size_t>()); }
+  const ir::VariablePtr& variable(const json& id) const { return variables_.at(id.get<std::size_t>()); }
+
+  std::vector<NodePtr> nodes(const json& ids) const {
+    std::vector<NodePtr> list;
+    for (const json& id : ids) list.push_back(node(id));
+    return list;
+  }
+
+  NodePtr scalar(const json& id, DType type) const {
+    require(node(id)->shape.empty() && node(id)->type == type, "a scalar has the wrong shape or type");
+    return node(id);
+  }
+
+  Dim counted_dim(const json& item) const {
+    const NodePtr count = scalar(item.at(1), i32);
+    const auto capacity = item.at(0).get<std::int64_t>();
+    const auto scale = item.at(2).get<std::int64_t>();
+    require(scale > 0 && scale <= max_extent && capacity % scale == 0, "an axis's scale");
+    if (count->kind == Node::Kind::BatchCount) return Dim::with_count(count, batch_of_.at(count.get()) * scale, scale);
+    return Dim::with_count(count, capacity, scale);
+  }
+
+  Shape shape(const json& list) const {
+    Shape dims;
+    for (const json& item : list) dims.push_back(item.is_array() ? counted_dim(item) : Dim(item.get<std::int64_t>()));
+    for (const Dim& dim : dims) check_shape({dim});
+    return dims;
+  }
+
+  void add_variable(const json& item) {
+    ir::Variable v{.name = text(item, "name"),
+                   .role = ir::parse_role(text(item, "role")),
+                   .type = parse_dtype(text(item, "type")),
+                   .shape = shape(item.at("shape")),
+                   .rate_multiplier = item.value("rate_multiplier", 1.0),
+                   .frozen = item.value("frozen", false)};
+    check_shape(v.shape);
+    if (item.contains("data")) {
+      const auto data = std::as_bytes(std::span(blob_.substr(item["data"].at(0), item["data"].at(1))));
+      require(std::ssize(data) == size_of(v.type) || std::ssize(data) == element_count(v.shape) * size_of(v.type),
+              "a constant's length");
+      v.data.assign(data.begin(), data.end());
+    }
+    variables_.push_back(v.role == ir::Variable::Role::Literal ? std::make_shared<const ir::Variable>(std::move(v))
+                                                               : step_->declare(std::move(v)).node()->variable);
+  }
+
+  std::vector<Expr> expressions(const json& item, const Shape& domain) const {
+    std::vector<Expr> rows;
+    const auto rows_at = [&](const json& ids) {
+      std::vector<Expr> list;
+      for (const json& id : ids) list.push_back(rows.at(id.get<std::size_t>()));
+      return list;
+    };
+    for (const json& row : item.at("expressions")) {
+      const ir::Op op = ir::parse_op(row.at(0).get<std::string>());
+      const DType type = parse_dtype(row.at(1).get<std::string>());
+      const std::int64_t value = row.size() > 3 ? row[3].get<std::int64_t>() : 0;
+      if (op == ir::Op::Const) {
+        require(ir::Range{value, value}.within(ir::range_of(type)), "a constant's range");
+        rows.push_back(type == f32 ? ir::make_const(f32, {.real = std::bit_cast<double>(value)})
+                                   : ir::make_number(type, value));
+      } else if (op == ir::Op::Index) {
+        rows.push_back(ir::make_index(value, domain.at(value)));
+      } else if (op == ir::Op::Read) {
+        rows.push_back(ir::make_read(nodes_.at(value), rows_at(row.at(2))));
+        if (rebatched_ && !follows_batch(rows.back(), rebatched_)) {
+          fail("its batch size cannot be changed, because its source uses that size as a plain number");
+        }
+      } else {
+        rows.push_back(ir::make_op(op, type, rows_at(row.at(2))));
+      }
+    }
+    return rows_at(item.at("results"));
+  }
+
+  NodePtr read_computed(const json& item, Node::Kind kind) const {
+    Node n{.kind = kind,
+           .shape = shape(item.at("shape")),
+           .domain = shape(item.at("domain")),
+           .reducer = ir::parse_reducer(text(item, "reducer"))};
+    check_shape(n.shape);
+    const std::vector<Expr> results = expressions(item, n.domain);
+    n.body = results.at(0);
+    n.type = n.body.type();
+    n.targets.assign(results.begin() + 1, results.end());
+    if (kind == Node::Kind::Scatter) {
+      const bool integers =
+          std::none_of(n.targets.begin(), n.targets.end(), [](const Expr& e) { return e.type() == f32; });
+      require(integers && n.targets.size() == n.shape.size() && n.reducer == ir::Reducer::Sum, "a scatter's targets");
+    } else {
+      require(n.targets.empty() && n.domain.size() >= n.shape.size() &&
+                  std::equal(n.shape.begin(), n.shape.end(), n.domain.begin()) &&
+                  (n.reducer == ir::Reducer::None) == (n.domain.size() == n.shape.size()),
+              "a computation's axes");
+    }
+    n.checks = checks(item.value("checks", json::array()));
+    if (const auto custom = item.find("custom_gradient"); custom != item.end()) {
+      const ir::CustomGradient rule{node(custom->at("cotangent")), nodes(custom->at("inputs")),
+                                    nodes(custom->at("gradients"))};
+      require(rule.inputs.size() == rule.gradients.size(), "a custom gradient");
+      n.custom_gradient = rule;
+    }
+    return ir::share(std::move(n));
+  }
+
+  NodePtr read_batch_count(const json& item) {
+    NodePtr count = ir::make_batch_count();
+    auto capacity = item.at("capacity").get<std::int64_t>();
+    if (capacity == old_batch_) {
+      capacity = overrides_.batch.value_or(capacity);
+      rebatched_ = count;
+    }
+    check_shape({capacity});
+    batch_of_[count.get()] = capacity;
+    step_->batch_counts.emplace(capacity, count);
+    return count;
+  }
+
+  NodePtr read_node(const json& item) {
+    const auto kind = ir::parse_enum<Node::Kind>(detail::node_kind_names, text(item, "kind"), "kind of node");
+    switch (kind) {
+    case Node::Kind::Input: {
+      NodePtr input = ir::make_input(text(item, "name"), parse_dtype(text(item, "type")), shape(item.at("shape")));
+      check_shape(input->shape);
+      return input;
+    }
+    case Node::Kind::BatchCount: return read_batch_count(item);
+    case Node::Kind::Training:
+      return ir::share({.kind = kind,
+                        .type = boolean,
+                        .variable = item.contains("variable") ? variable(item["variable"]) : nullptr});
+    case Node::Kind::Variable: return ir::make_variable_read(variable(item.at("variable")), item.at("time"));
+    default: return read_computed(item, kind);
+    }
+  }
+
+  std::vector<ir::Check> checks(const json& items) const {
+    std::vector<ir::Check> list;
+    for (const json& item : items) {
+      ir::Check check{
+          .subject = text(item, "subject"), .inner_extents = item.at("inner_extents"), .skips = item.at("skips")};
+      check_shape(Shape(check.inner_extents.begin(), check.inner_extents.end()));
+      const json& parts = item.at("nodes");
+      if (parts.size() == 1) {
+        check.value = scalar(parts[0], f32);
+      } else {
+        check.position = scalar(parts.at(0), i32);
+        check.value = scalar(parts.at(1), i64);
+        check.limit = scalar(parts.at(2), i32);
+      }
+      list.push_back(std::move(check));
+    }
+    return list;
+  }
+
+  std::vector<Write> writes(const json& items) const {
+    std::vector<Write> list;
+    for (const json& item : items) {
+      const Write write{item.at("time"), variable(item.at("variable")), node(item.at("value")),
+                        item.contains("trigger") ? node(item["trigger"]) : nullptr};
+      require(write.variable->clock && write.variable->shape == write.value->shape &&
+                  write.variable->type == write.value->type,
+              "an assignment's shape or type");
+      list.push_back(write);
+    }
+    return list;
+  }
+
+  void freeze(const std::string& scope) {
+    bool found = false;
+    for (const auto& v : step_->variables) {
+      if (v->role == ir::Variable::Role::Parameter && detail::in_scope(v->name, scope)) found = v->frozen = true;
+    }
+    if (!found) fail(fmt::format("it has no parameter under '{}' to freeze", scope));
+  }
+
+  Objective objective(const json& item, bool overridable) {
+    Objective o{.name = text(item, "name"),
+                .time = item.at("time"),
+                .loss = scalar(item.at("loss"), f32),
+                .rate = variable(item.at("rate")),
+                .rate_factor = node(item.at("rate_factor")),
+                .update_number = scalar(item.at("update_number"), f32),
+                .is_update = scalar(item.at("is_update"), boolean),
+                .clip_norm = item.at("clip_norm"),
+                .accumulate = item.at("accumulate"),
+                .skip_non_finite = item.at("skip_non_finite")};
+    for (const json& group : item.at("groups")) {
+      o.groups.push_back({{}, make_optimizer({text(group, "optimizer"), group.at("settings")})});
+      for (const json& id : group.at("parameters")) o.groups.back().parameters.push_back(variable(id));
+    }
+    if (overridable && overrides_.optimizer) {
+      for (Objective::Group& group : o.groups) group.optimizer = *overrides_.optimizer;
+      step_->initialize(Tensor(ir::make_variable_read(o.rate)),
+                        constant({}, {static_cast<float>(overrides_.optimizer->learning_rate)}));
+      replaced_optimizer_ = true;
+    }
+    detail::expand(*step_, o);
+    return o;
+  }
+
+  void add_entry(const json& item) {
+    detail::EntryData entry{.name = text(item, "name"),
+                            .training = item.at("training"),
+                            .writes = writes(item.at("writes")),
+                            .checks = checks(item.at("checks"))};
+    detail::check_name("an entry point", entry.name);
+    for (const json& output : item.at("outputs"))
+      entry.outputs.push_back({text(output, "name"), node(output.at("value"))});
+    for (const json& o : item.at("objectives")) entry.objectives.push_back(objective(o, entry.name == ir::train_entry));
+    for (const Write& write : entry.writes) {
+      const bool newly_frozen =
+          std::any_of(overrides_.freeze.begin(), overrides_.freeze.end(), [&](const std::string& scope) {
+            return write.variable->frozen && detail::in_scope(write.variable->name, scope);
+          });
+      if (newly_frozen && entry.name != ir::initialize_entry) {
+        fail(fmt::format("'{}' cannot be frozen, because the step's own code assigns to it", write.variable->name));
+      }
+    }
+    detail::EntryData& slot = step_->entry(entry.name);
+    slot = std::move(entry);
+  }
+
+  std::string_view blob_;
+  const StepOverrides& overrides_;
+  std::int64_t old_batch_; ///< the batch size to replace, or 0
+  std::shared_ptr<detail::StepData> step_ = std::make_shared<detail::StepData>();
+  std::vector<ir::VariablePtr> variables_;
+  std::vector<NodePtr> nodes_;
+  ir::NodeMap<std::int64_t> batch_of_;
+  NodePtr rebatched_;
+  bool replaced_optimizer_ = false;
+};
+
+/// The JSON and the constants, once the first line has vouched for them.
+std::pair<std::string_view, std::string_view> split_parts(std::string_view bytes) {
+  const std::size_t line_end = bytes.substr(0, 200).find('\n');
+  std::istringstream line{std::string(bytes.substr(0, std::min<std::size_t>(line_end, 200)))};
+  std::string magic;
+  int version = 0;
+  std::size_t text_size = 0;
+  std::size_t blob_size = 0;
+  std::string expected;
+  line >> magic >> version;
+  if (bytes.empty()) fail("the file is empty");
+  if (magic != detail::step_magic) fail("this is not a step file");
+  if (version > detail::step_version) {
+    fail(fmt::format("it has format version {}, and this halograd reads up to {}", version, detail::step_version));
+  }
+  if (!(line >> text_size >> blob_size >> expected) || line_end == std::string_view::npos)
+    fail("the file is truncated");
+  const std::string_view body = bytes.substr(line_end + 1);
+  if (body.size() < text_size || body.size() - text_size < blob_size) {
+    fail(fmt::format("the file is truncated: it has {} of {} bytes", bytes.size(),
+                     line_end + 1 + text_size + blob_size));
+  }
+  if (digest(body) != expected) fail("the file is damaged: its checksum does not match");
+  return {body.substr(0, text_size), body.substr(text_size)};
+}
+
+} // namespace
+
+Step deserialize(std::string_view bytes, const StepOverrides& overrides) {
+  const auto [text, blob] = split_parts(bytes);
+  try {
+    const json document = json::parse(text);
+    std::int64_t old_batch = 0;
+    if (overrides.batch) {
+      const ir::Program stored = Reader(blob, {}, 0).read(document).program();
+      const bool trains = std::any_of(stored.entries.begin(), stored.entries.end(),
+                                      [](const ir::EntryPoint& entry) { return entry.name == ir::train_entry; });
+      old_batch = stored.entry(trains ? ir::train_entry : ir::predict_entry).batch;
+      if (old_batch == 0) fail("it has no batch axis to resize");
+    }
+    return Reader(blob, overrides, old_batch == overrides.batch ? 0 : old_batch).read(document);
+  } catch (const json::exception& error) {
+    fail(fmt::format("the step is malformed: {}", error.what()));
+  } catch (const std::out_of_range&) {
+    fail("the step is malformed: it refers to something that it does not hold");
+  }
+}
+
+} // namespace halograd
