@@ -1,0 +1,22 @@
+#pragma once
+
+// The IR's operations as Halide expressions, under the floating-point policy of docs/architecture.md: IEEE
+// arithmetic in the order written, except that a product may fuse with one addition.
+
+#include "backends/cpu/halide_ir.h"
+
+namespace halograd::backend::cpu {
+
+/// A u32 variable that is 0, which the optimiser does not know. Fused operations carry LLVM's promise that no
+/// value is infinite or NaN, so infinite constants and tests for them are hidden behind this.
+inline constexpr const char* opaque_zero = "zero";
+
+HExpr constant(DType type, ir::Scalar value);
+/// Arguments have equal lanes, and should be variables, as they may be used several times.
+HExpr operation(ir::Op op, DType result, const std::vector<HExpr>& args);
+/// a * b + c, rounded once where the target can.
+HExpr multiply_add(const HExpr& a, const HExpr& b, const HExpr& c);
+/// Folds a vector's lanes with `op`, in a fixed order.
+HExpr fold_lanes(ir::Op op, DType type, const HExpr& vector);
+
+} // namespace halograd::backend::cpu

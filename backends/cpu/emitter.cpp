@@ -1,0 +1,131 @@
+#include "backends/cpu/emitter.h"
+
+#include "backends/cpu/arithmetic.h"
+
+namespace halograd::backend::cpu {
+
+using ir::Op;
+
+Point Point::seen_by(AxisSet axes) const {
+  Point seen = *this;
+  for (int axis = 0; axis < std::ssize(offsets); ++axis) {
+    if ((axes & only(axis)) == 0) seen.offsets[axis] = 0;
+  }
+  if ((axes & only(vector_axis)) == 0 || lanes == 1) std::tie(seen.vector_axis, seen.lanes) = std::pair(-1, 1);
+  return seen;
+}
+
+HExpr Emitter::bind(const HExpr& e) {
+  if (hl::is_const(e) || e.as<hl::Variable>() != nullptr) return e;
+  lines_.push_back({names_.fresh("t"), e, {}});
+  return hl::Variable::make(e.type(), lines_.back().name);
+}
+
+Stmt Emitter::finish() const {
+  Stmt result = nothing();
+  for (auto line = lines_.rbegin(); line != lines_.rend(); ++line) {
+    result = line->value.defined() ? hl::LetStmt::make(line->name, line->value, result)
+                                   : sequence({line->statement, result});
+  }
+  return result;
+}
+
+HExpr Emitter::value(int id, const Point& point) {
+  const Kernel::Value& wanted = kernel_.values[id];
+  const std::pair key(id, point.seen_by(wanted.axes));
+  if (const auto found = known_.find(key); found != known_.end()) return found->second;
+  const HExpr supplied = source_ ? source_(id, key.second) : HExpr();
+  const HExpr result = bind(supplied.defined() ? supplied : compute(wanted, key.second));
+  return known_[key] = result;
+}
+
+HExpr Emitter::index(const Kernel::Access& access, const Point& point) {
+  HExpr start = int64(0);
+  std::int64_t offset = access.offset;
+  for (int axis = 0; axis < kernel_.rank(); ++axis) {
+    if (access.strides[axis] == 0) continue;
+    start = start + wide(position_[axis]) * int64(access.strides[axis]);
+    offset += access.strides[axis] * point.offsets[axis];
+  }
+  HExpr scattered;
+  for (const auto& term : access.indirect) {
+    const HExpr at = wide(value(term.value, point));
+    const HExpr part = at * hl::make_const(at.type(), term.stride);
+    if (at.type().is_scalar())
+      start = start + part;
+    else
+      scattered = scattered.defined() ? scattered + part : part;
+  }
+  // The constant comes last, where it folds into the instruction's address.
+  const HExpr along = ramp(start + int64(offset), point.lanes, point.lanes > 1 ? access.strides[point.vector_axis] : 0);
+  return scattered.defined() ? along + scattered : along;
+}
+
+HExpr Emitter::read(const Kernel::Value& value, const Point& point) {
+  const Kernel::Access& access = kernel_.accesses[value.access];
+  return load(value.type, buffer_name(access.buffer), index(access, point));
+}
+
+int Emitter::fusable_product(const Kernel::Value& value) const {
+  const auto product_in = [&](const Kernel::Value& sum) {
+    if (sum.type != f32 || (sum.op != Op::Add && sum.op != Op::Sub)) return -1;
+    return kernel_.values[sum.args[1]].op == Op::Mul ? 1 : kernel_.values[sum.args[0]].op == Op::Mul ? 0 : -1;
+  };
+  const int product = product_in(value);
+  if (product < 0) return -1;
+  // LLVM may reorder fused operations that feed one another, which could lose an epsilon.
+  const std::vector<int>& factors = kernel_.values[value.args[product]].args;
+  for (const int operand : {factors[0], factors[1], value.args[1 - product]}) {
+    if (product_in(kernel_.values[operand]) >= 0) return -1;
+  }
+  return product;
+}
+
+HExpr Emitter::compute(const Kernel::Value& value, const Point& point) {
+  if (value.op == Op::Const) return constant(value.type, value.constant);
+  if (value.op == Op::Index) return ramp(position_[value.axis] + int32(point.offsets[value.axis]), point.lanes);
+  if (value.op == Op::Read) return read(value, point);
+  if (const int product = fusable_product(value); product >= 0) {
+    const std::vector<int>& factors = kernel_.values[value.args[product]].args;
+    const HExpr a = vector(factors[0], point);
+    const HExpr b = vector(factors[1], point);
+    const HExpr c = vector(value.args[1 - product], point);
+    if (value.op == Op::Add) return multiply_add(a, b, c);
+    return product == 0 ? multiply_add(a, b, operation(Op::Neg, f32, {c}))
+                        : multiply_add(operation(Op::Neg, f32, {a}), b, c);
+  }
+  std::vector<HExpr> args;
+  args.reserve(value.args.size());
+  for (const int arg : value.args) args.push_back(vector(arg, point));
+  return operation(value.op, value.type, args);
+}
+
+// Within groups of four lanes, two rounds of interleaving; across groups, exchanges of whole groups. Each of
+// these shuffles is one instruction on x86 and on Arm.
+void transpose(std::vector<HExpr>& rows, Emitter& emitter) {
+  const int n = static_cast<int>(rows.size());
+  const auto exchange = [&](int distance, const auto& source_of) {
+    for (int i = 0; i < n; ++i) {
+      if ((i & distance) != 0) continue;
+      const std::vector<HExpr> pair{rows[i], rows[i + distance]};
+      for (const int half : {0, 1}) {
+        std::vector<int> lanes(n);
+        for (int lane = 0; lane < n; ++lane) lanes[lane] = source_of(lane, half);
+        rows[i + half * distance] = emitter.bind(hl::Shuffle::make(pair, lanes));
+      }
+    }
+  };
+  const int group = std::min(n, 4);
+  for (int distance = group / 2; distance >= 1; distance /= 2) {
+    exchange(distance, [&](int lane, int half) {
+      return lane % 2 * n + lane / group * group + half * group / 2 + lane % group / 2;
+    });
+  }
+  for (int distance = group; distance < n; distance *= 2) {
+    exchange(distance, [&](int lane, int half) {
+      return (lane & distance) != 0 ? n + lane - distance + half * distance : lane + half * distance;
+    });
+  }
+}
+
+} // namespace halograd::backend::cpu

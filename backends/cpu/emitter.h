@@ -1,0 +1,78 @@
+#pragma once
+
+#include <map>
+
+#include "backends/cpu/halide_ir.h"
+#include "backends/kernel.h"
+
+namespace halograd::backend::cpu {
+
+/// The current value of each of a kernel's axes, as an i32.
+using Position = std::vector<HExpr>;
+
+/// One vector of a register tile: `lanes` elements along `vector_axis`, this far from the position.
+struct Point {
+  std::vector<std::int64_t> offsets;
+  int vector_axis = -1;
+  int lanes = 1;
+
+  /// What matters of this point to a value that varies with `axes`.
+  Point seen_by(AxisSet axes) const;
+  auto operator<=>(const Point&) const = default;
+};
+
+/// Gives out names that are the same in every run, so that equal kernels have equal text. The underscore keeps
+/// them apart from Halide's own temporaries, which are a letter and a number.
+class Names {
+public:
+  std::string fresh(const char* prefix) { return prefix + ("_" + std::to_string(next_++)); }
+
+private:
+  int next_ = 0;
+};
+
+inline std::string buffer_name(int buffer) { return "buffer_" + std::to_string(buffer); }
+
+/// Straight-line code at one position. Each value is computed once for all the points that share it, which is
+/// what makes a register tile pay.
+class Emitter {
+public:
+  /// Supplies the values that do not come from the kernel's own formulas, and is undefined for the others.
+  using Source = std::function<HExpr(int value, const Point& point)>;
+
+  Emitter(const Kernel& kernel, Position position, Names& names, Source source = {})
+      : kernel_(kernel), position_(std::move(position)), names_(names), source_(std::move(source)) {}
+
+  /// A vector of the point's lanes, or a scalar if the value is the same in all.
+  HExpr value(int id, const Point& point);
+  HExpr vector(int id, const Point& point) { return spread(value(id, point), point.lanes); }
+  HExpr index(const Kernel::Access& access, const Point& point);
+  /// Evaluates `e` here, and returns a variable for it.
+  HExpr bind(const HExpr& e);
+  void add(const Stmt& statement) { lines_.push_back({"", {}, statement}); }
+  Stmt finish() const;
+
+private:
+  struct Line {
+    std::string name;
+    HExpr value;
+    Stmt statement;
+  };
+
+  HExpr compute(const Kernel::Value& value, const Point& point);
+  HExpr read(const Kernel::Value& value, const Point& point);
+  /// Which argument of an addition or subtraction is a product that may fuse with it, or -1.
+  int fusable_product(const Kernel::Value& value) const;
+
+  const Kernel& kernel_;
+  Position position_;
+  Names& names_;
+  Source source_;
+  std::vector<Line> lines_;
+  std::map<std::pair<int, Point>, HExpr> known_;
+};
+
+/// Transposes a square of vectors whose number is a power of two.
+void transpose(std::vector<HExpr>& rows, Emitter& emitter);
+
+} // namespace halograd::backend::cpu

@@ -1,0 +1,56 @@
+#pragma once
+
+// Short ways to build Halide's statement IR. Only files in this folder, and target.cpp, include Halide.h.
+
+#include <Halide.h>
+
+#include "halograd/ir/op.h"
+
+namespace halograd::backend::cpu {
+
+namespace hl = Halide::Internal;
+using HExpr = Halide::Expr;
+using hl::Stmt;
+
+inline Halide::Type halide_type(DType type, int lanes = 1) {
+  switch (type) {
+  case DType::Bool: return Halide::Bool(lanes);
+  case DType::U8: return Halide::UInt(8, lanes);
+  case DType::I32: return Halide::Int(32, lanes);
+  case DType::U32: return Halide::UInt(32, lanes);
+  case DType::I64: return Halide::Int(64, lanes);
+  default: return Halide::Float(32, lanes);
+  }
+}
+
+inline HExpr int32(std::int64_t value) { return hl::make_const(Halide::Int(32), value); }
+inline HExpr int64(std::int64_t value) { return hl::make_const(Halide::Int(64), value); }
+inline HExpr wide(const HExpr& x) { return Halide::cast(Halide::Int(64, x.type().lanes()), x); }
+inline HExpr spread(const HExpr& x, int lanes) { return x.type().lanes() == lanes ? x : hl::Broadcast::make(x, lanes); }
+/// `first`, `first + stride`, ... as a vector; a scalar for one lane.
+inline HExpr ramp(const HExpr& first, int lanes, std::int64_t stride = 1) {
+  return lanes == 1 ? first : hl::Ramp::make(first, hl::make_const(first.type(), stride), lanes);
+}
+
+/// A bool takes a byte in memory.
+inline HExpr load(DType type, const std::string& buffer, const HExpr& index) {
+  const int lanes = index.type().lanes();
+  const HExpr stored =
+      hl::Load::make(halide_type(type == boolean ? u8 : type, lanes), buffer, index, {}, {}, hl::const_true(lanes), {});
+  return type == boolean ? stored != 0 : stored;
+}
+
+inline Stmt store(const std::string& buffer, const HExpr& index, const HExpr& value) {
+  const int lanes = index.type().lanes();
+  const HExpr stored = value.type().is_bool() ? Halide::cast(Halide::UInt(8, value.type().lanes()), value) : value;
+  return hl::Store::make(buffer, spread(stored, lanes), index, {}, hl::const_true(lanes), {});
+}
+
+inline Stmt nothing() { return hl::Evaluate::make(0); }
+
+inline Stmt sequence(std::vector<Stmt> statements) {
+  std::erase_if(statements, [](const Stmt& s) { return hl::is_no_op(s); });
+  return statements.empty() ? nothing() : hl::Block::make(statements);
+}
+
+} // namespace halograd::backend::cpu

@@ -1,0 +1,230 @@
+// The loops around register tiles: tasks, chunks and tiles.
+
+#include "backends/cpu/lower.h"
+
+#include <numeric>
+#include <sstream>
+
+#include <fmt/core.h>
+
+#include "backends/cpu/arithmetic.h"
+#include "backends/cpu/space.h"
+#include "backends/cpu/tile.h"
+#include "halograd/digest.h"
+#include "halograd/error.h"
+
+namespace halograd::backend::cpu {
+namespace {
+
+HExpr argument(const char* name) { return hl::Variable::make(Halide::Int(32), name); }
+
+/// The start of part `part` when `total` is cut into `parts` nearly equal ones.
+HExpr boundary(const HExpr& total, const HExpr& part, std::int64_t parts) {
+  const auto known = hl::as_const_int(hl::simplify(total));
+  if (known && *known % parts == 0) return part * int32(*known / parts);
+  return Halide::cast<std::int32_t>(wide(total) * wide(part) / int64(parts));
+}
+
+class StageBuilder {
+public:
+  StageBuilder(const Kernel& kernel, const Tiling& tiling)
+      : kernel_(kernel), tiling_(tiling), loops_(names_), tile_(kernel, tiling, names_) {}
+
+  std::int64_t part_count() const {
+    return std::accumulate(tiling_.parts.begin(), tiling_.parts.end(), std::int64_t{1}, std::multiplies());
+  }
+
+  /// The first stage has a task for each split and part. The second, for a split reduction, one for each part.
+  Stmt stage(bool second) {
+    Stmt body = loops_.over({argument("begin"), argument("end")}, [&](const HExpr& task) {
+      Place place{Position(kernel_.rank()), std::vector<std::int64_t>(kernel_.spatial),
+                  std::vector<Interval>(kernel_.rank())};
+      place.split = tiling_.split > 1 ? task / int32(part_count()) : 0;
+      return with_part(task, [&] {
+        const Stmt reduce = second ? nothing() : chunk_loops(place, kernel_.spatial);
+        const bool finishes = tiling_.split > 1 ? second : tiling_.has_partials();
+        return sequence({reduce, finishes ? tile_loops(place, spatial_order(false), 0, true) : nothing()});
+      });
+    });
+    for (int axis = 0; axis < kernel_.rank(); ++axis) {
+      const Kernel::Axis& a = kernel_.axes[axis];
+      if (a.count >= 0)
+        body = hl::LetStmt::make(live_name(axis), load(i32, buffer_name(a.count), 0) * int32(a.scale), body);
+    }
+    const std::size_t buffers = kernel_.buffers.size() + (tiling_.has_partials() ? kernel_.reductions.size() : 0);
+    for (int i = 0; i < static_cast<int>(buffers); ++i) {
+      body = hl::LetStmt::make(buffer_name(i), Halide::reinterpret(Halide::Handle(), load(i64, "buffers", i)), body);
+    }
+    return hl::LetStmt::make(opaque_zero, Halide::reinterpret<std::uint32_t>(argument("begin") >> 31), body);
+  }
+
+private:
+  static std::string live_name(int axis) { return fmt::format("live{}", axis); }
+
+  HExpr live_extent(int axis) const {
+    return kernel_.axes[axis].count >= 0 ? argument(live_name(axis).c_str()) : int32(kernel_.axes[axis].extent);
+  }
+
+  std::vector<int> spatial_order(bool panel_first) const {
+    std::vector<int> order(kernel_.spatial);
+    std::iota(order.begin(), order.end(), 0);
+    if (panel_first) std::stable_partition(order.begin(), order.end(), [&](int axis) { return in_panel(axis); });
+    return order;
+  }
+
+  bool in_panel(int axis) const { return (kernel_.values[tiling_.panel].axes & only(axis)) != 0; }
+
+  /// Works out this task's range of tiles on each spatial axis. A counted axis stops at its last live tile.
+  Stmt with_part(const HExpr& task, const std::function<Stmt()>& body) {
+    tiles_.assign(kernel_.spatial, {});
+    Emitter emitter(kernel_, {}, names_);
+    HExpr rest = task;
+    const std::vector<int> order = spatial_order(tiling_.tasks_panel_major);
+    for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+      const std::int64_t parts = tiling_.parts[*axis];
+      const HExpr size = int32(tiling_.tile_extent(*axis));
+      const HExpr total = emitter.bind(hl::simplify((live_extent(*axis) - 1) / size + 1));
+      const HExpr part = emitter.bind(hl::simplify(rest % int32(parts)));
+      const auto edge = [&](const HExpr& p) { return emitter.bind(hl::simplify(boundary(total, p, parts))); };
+      tiles_[*axis] = {edge(part), edge(part + 1)};
+      rest = rest / int32(parts);
+    }
+    emitter.add(body());
+    return emitter.finish();
+  }
+
+  /// Fixes the range of each reduced axis from `axis` on, with a loop for those that are cut into chunks.
+  Stmt chunk_loops(Place place, int axis) {
+    if (axis == kernel_.rank()) return tile_loops(place, spatial_order(tiling_.panel_major), 0, false);
+    const auto next = [&](const Interval& range) {
+      return loops_.with(range.begin, [&](const HExpr& begin) {
+        return loops_.with(range.end - range.begin, [&](const HExpr& length) {
+          place.ranges[axis] = {begin, begin + length};
+          return chunk_loops(place, axis + 1);
+        });
+      });
+    };
+    const HExpr extent = live_extent(axis);
+    const bool is_split = axis == kernel_.spatial && tiling_.split > 1;
+    const Interval whole = is_split ? Interval{boundary(extent, place.split, tiling_.split),
+                                               boundary(extent, place.split + 1, tiling_.split)}
+                                    : Interval{0, extent};
+    if (axis > tiling_.chunk_axis) return next(whole);
+    const std::int64_t size = tiling_.chunk_extent(kernel_, axis);
+    const HExpr length = hl::simplify(whole.end - whole.begin);
+    const bool even = hl::can_prove(length > 0 && length % int32(size) == 0);
+    // An empty range still has one chunk, which writes the partial results.
+    return loops_.over({0, Halide::max((length - 1) / int32(size), 0) + 1}, [&](const HExpr& chunk) {
+      place.is_first_chunk = place.is_first_chunk && chunk == 0;
+      const HExpr begin = whole.begin + chunk * int32(size);
+      return next({begin, begin + (even ? int32(size) : Halide::min(int32(size), whole.end - begin))});
+    });
+  }
+
+  /// Loops over full tiles, then has separate code for the ragged one, so that nothing is written twice.
+  Stmt tile_loops(const Place& place, const std::vector<int>& order, std::size_t depth, bool finishing) {
+    const bool packs = tiling_.pack && !finishing && depth > 0 && in_panel(order[depth - 1]) &&
+                       (depth == order.size() || !in_panel(order[depth]));
+    const Stmt packing = packs ? tile_.pack(place) : nothing();
+    if (depth == order.size()) return sequence({packing, finishing ? tile_.finish(place) : tile_.compute(place)});
+    const int axis = order[depth];
+    const std::int64_t size = tiling_.tile_extent(axis);
+    const std::int64_t ragged = kernel_.axes[axis].extent % size;
+    const HExpr full = int32(kernel_.axes[axis].extent / size);
+    const auto one_tile = [&](const HExpr& tile, std::int64_t elements) {
+      return loops_.with(tile * int32(size), [&](const HExpr& at) {
+        Place inner = place;
+        inner.position[axis] = at;
+        inner.tile_size[axis] = elements;
+        return tile_loops(inner, order, depth + 1, finishing);
+      });
+    };
+    const Interval& own = tiles_[axis];
+    const Stmt whole = hl::is_const_zero(full)
+                           ? nothing()
+                           : loops_.over({own.begin, ragged == 0 ? own.end : Halide::min(own.end, full)},
+                                         [&](const HExpr& tile) { return one_tile(tile, size); });
+    if (ragged == 0) return sequence({packing, whole});
+    return sequence(
+        {packing, whole, Loops::when(own.begin <= full && full < own.end, [&] { return one_tile(full, ragged); })});
+  }
+
+  const Kernel& kernel_;
+  const Tiling& tiling_;
+  Names names_;
+  Loops loops_;
+  TileCode tile_;
+  std::vector<Interval> tiles_;
+};
+
+std::vector<Halide::Argument> stage_arguments() {
+  const auto scalar = [](const char* name, Halide::Type type) {
+    return Halide::Argument(name, Halide::Argument::InputScalar, type, 0, {});
+  };
+  return {scalar("buffers", Halide::Handle()), scalar(scratch_name, Halide::Handle()), scalar("begin", Halide::Int(32)),
+          scalar("end", Halide::Int(32))};
+}
+
+} // namespace
+
+struct Lowered::Module {
+  Halide::Module halide;
+
+  void write(Halide::OutputFileType type, const std::filesystem::path& path) const {
+    try {
+      halide.compile({{type, path.string()}});
+    } catch (const Halide::Error& error) {
+      throw Error(fmt::format("Halide could not write {}: {}", path.string(), error.what()));
+    }
+  }
+};
+
+Lowered::Lowered(const Kernel& kernel, const Schedule& schedule, const Target& target) try {
+  const Tiling tiling = tiling_of(kernel, target, schedule);
+  StageBuilder builder(kernel, tiling);
+  std::vector<Stmt> stages{builder.stage(false)};
+  if (tiling.split > 1) stages.push_back(builder.stage(true));
+  std::ostringstream printed;
+  for (const Stmt& stage : stages) printed << stage;
+  text_ = printed.str();
+  // Halide prints floats rounded, so the kernel's own text is part of the digest.
+  code_.digest = digest(fmt::format("{}.{}.{} {}\n{}{}", HALIDE_VERSION_MAJOR, HALIDE_VERSION_MINOR,
+                                    HALIDE_VERSION_PATCH, target.halide, kernel.text(), text_));
+
+  // The code calls nothing of Halide's runtime, so none is linked and libraries cannot clash over it.
+  Halide::Target halide(target.halide);
+  halide.set_features({Halide::Target::NoRuntime, Halide::Target::NoAsserts, Halide::Target::NoBoundsQuery,
+                       Halide::Target::LargeBuffers});
+  module_ = std::make_unique<Module>(Module{Halide::Module("kernel", halide)});
+  module_->halide.set_any_strict_float(true);
+  const double outputs = kernel.points(kernel.spatial_axes());
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const auto tasks = static_cast<std::int32_t>(builder.part_count() * (i == 0 ? tiling.split : 1));
+    const bool parallel = tiling.parallel && tasks > 1 && (i == 0 || outputs * tiling.split > 20e3);
+    code_.stages.push_back({fmt::format("halograd_kernel_{}_{}", code_.digest, i), tasks, parallel});
+    module_->halide.append(hl::LoweredFunc(code_.stages.back().symbol, stage_arguments(), stages[i],
+                                           Halide::LinkageType::External, Halide::NameMangling::C));
+  }
+  for (std::size_t r = 0; tiling.has_partials() && r < kernel.reductions.size(); ++r) {
+    code_.partial_bytes.push_back(static_cast<std::int64_t>(outputs) * tiling.split *
+                                  size_of(kernel.values[kernel.reductions[r].value].type));
+  }
+  if (tiling.pack) {
+    code_.scratch_bytes = static_cast<std::int64_t>(tiling.chunk_points(kernel)) * tiling.panel_width(kernel) *
+                          size_of(kernel.values[tiling.panel].type);
+  }
+} catch (const Halide::Error& error) {
+  throw InternalError(fmt::format("lowering '{}' failed: {}\n{}", to_string(schedule), error.what(), kernel.text()));
+}
+
+Lowered::~Lowered() = default;
+
+void Lowered::write_object(const std::filesystem::path& path) const {
+  module_->write(Halide::OutputFileType::object, path);
+}
+
+void Lowered::write_assembly(const std::filesystem::path& path) const {
+  module_->write(Halide::OutputFileType::assembly, path);
+}
+
+} // namespace halograd::backend::cpu

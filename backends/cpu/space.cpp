@@ -1,0 +1,225 @@
+#include "backends/cpu/space.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "backends/cpu/estimate.h"
+#include "halograd/error.h"
+
+namespace halograd::backend::cpu {
+namespace {
+
+using Values = std::vector<std::int64_t>;
+
+constexpr double worth_threads = 20e3;       // cycles; below this, moving data between cores costs more
+constexpr double long_reduction = 2048;      // points
+constexpr double preferred_chunk = 256;      // points, which keeps a panel in the first-level cache
+constexpr double largest_scratch = 64 << 20; // bytes of one packed panel, or of partial results
+constexpr std::int64_t most_tasks = 1 << 20;
+
+/// 1, 2, 3, 4, 6, 8, 12, ... up to `limit`.
+Values ladder(std::int64_t limit) {
+  Values values;
+  for (std::int64_t power = 1; power <= limit; power *= 2) {
+    values.push_back(power);
+    if (power > 1 && power + power / 2 <= limit) values.push_back(power + power / 2);
+  }
+  return values;
+}
+
+class Decider {
+public:
+  Decider(const Kernel& kernel, const Target& target, const Chooser& choose)
+      : kernel_(kernel), target_(target), choose_(choose) {}
+
+  Tiling run() {
+    choose_vector();
+    choose_tile();
+    if (!kernel_.reductions.empty() && kernel_.rank() > kernel_.spatial) {
+      choose_unroll();
+      choose_chunk();
+      choose_split();
+    }
+    if (t_.panel >= 0) choose_panel();
+    choose_tasks();
+    return t_;
+  }
+
+private:
+  std::int64_t ask(const std::string& name, Values values, std::int64_t preferred) {
+    values.push_back(preferred);
+    std::sort(values.begin(), values.end());
+    values.erase(std::unique(values.begin(), values.end()), values.end());
+    return choose_({name, std::move(values), preferred});
+  }
+
+  bool ask_flag(const std::string& name, bool allowed, bool preferred) {
+    return ask(name, allowed ? Values{0, 1} : Values{0}, allowed && preferred ? 1 : 0) != 0;
+  }
+
+  double tiles(AxisSet axes) const {
+    double count = 1;
+    for (int axis = 0; axis < kernel_.spatial; ++axis)
+      count *= (axes & only(axis)) != 0 ? static_cast<double>(t_.tile_count(kernel_, axis)) : 1;
+    return count;
+  }
+
+  double partial_bytes() const {
+    return 8 * kernel_.points(kernel_.spatial_axes()) * static_cast<double>(kernel_.reductions.size());
+  }
+
+  void choose_vector() {
+    std::vector<std::pair<double, int>> options;
+    for (int axis = 0; axis < kernel_.rank(); ++axis) {
+      const bool allowed = axis < kernel_.spatial || (axis == kernel_.rank() - 1 && !kernel_.scatters);
+      if (allowed) options.emplace_back(cycles_with_vector_axis(kernel_, target_, axis), -axis);
+    }
+    if (options.empty()) options.emplace_back(cycles_with_vector_axis(kernel_, target_, -1), 1);
+    std::sort(options.begin(), options.end());
+    cycles_ = options.front().first;
+    Values axes;
+    for (const auto& [cycles, negated] : options) {
+      if (cycles <= 4 * cycles_) axes.push_back(-negated);
+    }
+    t_.vector_axis = static_cast<int>(ask("vector", axes, -options.front().second));
+    t_.panel = panel_factor(kernel_, t_.vector_axis);
+    if (t_.vector_axis < 0) return;
+    const std::int64_t extent = kernel_.axes[t_.vector_axis].extent;
+    const std::int64_t widest = std::min<std::int64_t>(target_.lanes, extent);
+    // On a short axis, half a vector may waste less.
+    const bool offer_half = target_.lanes >= 8 && extent < 4 * std::int64_t{target_.lanes} &&
+                            extent > target_.lanes / 2 && extent % target_.lanes != 0;
+    t_.lanes = static_cast<int>(ask("lanes", offer_half ? Values{target_.lanes / 2} : Values{}, widest));
+  }
+
+  void choose_tile() {
+    std::vector<std::vector<int>> candidates = register_tiles(kernel_, target_, t_);
+    for (int axis = kernel_.spatial - 1; axis >= 0; --axis) {
+      Values values;
+      for (const std::vector<int>& tile : candidates) values.push_back(tile[axis]);
+      const std::int64_t chosen = ask(fmt::format("tile{}", axis), values, values.front());
+      std::erase_if(candidates, [&](const std::vector<int>& tile) { return tile[axis] != chosen; });
+    }
+    t_.tile = candidates.front();
+  }
+
+  void choose_unroll() {
+    const bool along_vector = t_.vector_axis >= kernel_.spatial;
+    const std::int64_t steps = kernel_.axes.back().extent / (along_vector ? t_.lanes : 1);
+    std::int64_t points = 1;
+    for (const int extent : t_.tile) points *= extent;
+    const std::int64_t accumulators = points * std::ssize(kernel_.reductions);
+    Values values{1};
+    for (const std::int64_t factor : {2, 3, 4}) {
+      const bool fits = along_vector ? accumulators * factor < target_.registers
+                                     : points * factor * std::ssize(kernel_.inner_values()) <= 400;
+      if (factor <= steps && fits && (factor != 3 || steps % 3 == 0)) values.push_back(factor);
+    }
+    // Along the vector, copies have accumulators of their own and hide latency. Otherwise they only shorten the loop.
+    std::int64_t preferred =
+        along_vector     ? (accumulators < 4 && steps >= 8 && kernel_.inner_values().size() <= 6 ? values.back() : 1)
+        : steps % 2 == 0 ? 2
+        : steps == 3     ? 3
+                         : 1;
+    if (std::count(values.begin(), values.end(), preferred) == 0) preferred = 1;
+    t_.unroll = static_cast<int>(ask("unroll", values, preferred));
+  }
+
+  void choose_chunk() {
+    Values axes{-1};
+    int preferred = -1;
+    const bool is_long = kernel_.points(kernel_.reduced_axes()) >= long_reduction;
+    const auto inside = [&](int axis) { return kernel_.points(kernel_.reduced_axes() & ~(only(axis + 1) - 1)); };
+    for (int axis = kernel_.spatial; axis < kernel_.rank() && partial_bytes() <= largest_scratch; ++axis) {
+      if (kernel_.axes[axis].extent > 1 && inside(axis - 1) >= 16) axes.push_back(axis);
+      if (is_long && preferred < 0 && inside(axis) <= chunk_target() && inside(axis - 1) > chunk_target())
+        preferred = axis;
+    }
+    t_.chunk_axis = static_cast<int>(ask("chunk_axis", axes, preferred));
+    if (t_.chunk_axis < 0) return;
+    Values sizes = ladder(kernel_.axes[t_.chunk_axis].extent - 1);
+    std::erase_if(sizes, [&](std::int64_t size) { return static_cast<double>(size) * inside(t_.chunk_axis) < 8; });
+    const auto wanted = static_cast<std::int64_t>(chunk_target() / inside(t_.chunk_axis));
+    t_.chunk = ask("chunk", sizes, std::clamp<std::int64_t>(wanted, 1, kernel_.axes[t_.chunk_axis].extent));
+  }
+
+  double chunk_target() const { return preferred_chunk * (t_.vector_axis >= kernel_.spatial ? 4 : 1); }
+
+  // Nothing that orders a sum looks at the number of threads, so that results do not depend on it.
+  void choose_split() {
+    const std::int64_t extent = kernel_.axes[kernel_.spatial].extent;
+    Values values = ladder(std::min<std::int64_t>(extent, 64));
+    std::erase_if(values,
+                  [&](std::int64_t n) { return n > 1 && static_cast<double>(n) * partial_bytes() > largest_scratch; });
+    const double reduced = kernel_.points(kernel_.reduced_axes());
+    const bool few_outputs = tiles(kernel_.spatial_axes()) < 8 ||
+                             (reduced >= long_reduction && kernel_.points(kernel_.spatial_axes()) <= 16 * reduced);
+    const std::int64_t wanted = cycles_ > worth_threads && few_outputs && reduced >= 256 ? 8 : 1;
+    t_.split =
+        static_cast<int>(ask("split", values, *std::prev(std::upper_bound(values.begin(), values.end(), wanted))));
+  }
+
+  void choose_panel() {
+    const Kernel::Value& panel = kernel_.values[t_.panel];
+    const double bytes = 4 * t_.chunk_points(kernel_) * static_cast<double>(t_.panel_width(kernel_));
+    const double reuse = tiles(~panel.axes);
+    const Kernel::Access* access = panel.access >= 0 ? &kernel_.accesses[panel.access] : nullptr;
+    const bool contiguous = access != nullptr && kernel_.is_contiguous(*access, t_.vector_axis);
+    // Rows a large power of two apart fall into the same few sets of the cache.
+    const std::int64_t row_bytes = access != nullptr ? 4 * std::abs(access->strides.back()) : 0;
+    const bool conflicts = row_bytes % 256 == 0 &&
+                           t_.chunk_points(kernel_) * static_cast<double>(std::min<std::int64_t>(row_bytes, 4096)) >=
+                               static_cast<double>(target_.l1_bytes);
+    const bool worth_it =
+        contiguous ? conflicts && reuse >= 4 : reuse >= 2 || transposable_axis(kernel_, t_.panel) >= 0;
+    t_.pack = ask_flag("pack", bytes <= largest_scratch, worth_it);
+    const bool stays_near = bytes <= 0.75 * static_cast<double>(target_.l1_bytes);
+    const bool too_many = 4 * kernel_.points(panel.axes) > 0.25 * static_cast<double>(target_.l2_bytes);
+    t_.panel_major = t_.pack || ask_flag("panel_major", true, stays_near || too_many);
+  }
+
+  void choose_tasks() {
+    const bool divisible = tiles(kernel_.spatial_axes()) * t_.split > 1;
+    t_.parallel = ask_flag("parallel", target_.threads > 1 && divisible, cycles_ > worth_threads);
+    const std::int64_t per_thread = t_.pack ? 2 : 8;
+    const Values preferred =
+        cache_parts(kernel_, target_, t_, t_.parallel ? ir::ceil_div(per_thread * target_.threads, t_.split) : 1);
+    std::int64_t room = most_tasks;
+    for (int axis = 0; axis < kernel_.spatial; ++axis) {
+      const std::int64_t limit = std::min(t_.tile_count(kernel_, axis), room);
+      Values values = ladder(limit);
+      values.push_back(limit);
+      const bool matters = t_.parallel || !kernel_.reductions.empty();
+      t_.parts.push_back(
+          ask(fmt::format("parts{}", axis), matters ? values : Values{1}, std::min(preferred[axis], limit)));
+      room /= t_.parts.back();
+    }
+    const bool several = std::count_if(t_.parts.begin(), t_.parts.end(), [](std::int64_t n) { return n > 1; }) > 1;
+    if (t_.panel >= 0) t_.tasks_panel_major = ask_flag("tasks_panel_major", several, false);
+  }
+
+  const Kernel& kernel_;
+  const Target& target_;
+  const Chooser& choose_;
+  Tiling t_;
+  double cycles_ = 0;
+};
+
+} // namespace
+
+Tiling decide(const Kernel& kernel, const Target& target, const Chooser& choose) {
+  return Decider(kernel, target, choose).run();
+}
+
+Tiling tiling_of(const Kernel& kernel, const Target& target, const Schedule& schedule) {
+  auto next = schedule.begin();
+  return decide(kernel, target, [&](const Choice& choice) {
+    const bool legal = next != schedule.end() && next->name == choice.name &&
+                       std::binary_search(choice.values.begin(), choice.values.end(), next->value);
+    if (!legal) throw InternalError(fmt::format("'{}' has no legal decision '{}'", to_string(schedule), choice.name));
+    return next++->value;
+  });
+}
+
+} // namespace halograd::backend::cpu

@@ -1,0 +1,300 @@
+#include "backends/cpu/tile.h"
+
+#include <bit>
+#include <numeric>
+
+#include "backends/cpu/arithmetic.h"
+
+namespace halograd::backend::cpu {
+namespace {
+
+std::vector<int> reduced_axes(const Kernel& kernel) {
+  std::vector<int> axes(kernel.rank() - kernel.spatial);
+  std::iota(axes.begin(), axes.end(), kernel.spatial);
+  return axes;
+}
+
+} // namespace
+
+std::vector<Point> TileCode::points(const Place& place, AxisSet axes) const {
+  std::vector<Point> result{{std::vector<std::int64_t>(kernel_.rank())}};
+  std::vector<int> order;
+  for (int axis = 0; axis < kernel_.spatial; ++axis) {
+    if ((axes & only(axis)) != 0) order.push_back(axis);
+  }
+  // The factor with fewer values in a tile varies fastest, so that it is the one that stays in registers.
+  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return tiling_.tile[a] > tiling_.tile[b]; });
+  for (const int axis : order) {
+    std::vector<Point> longer;
+    for (Point point : result) {
+      const int step = axis == tiling_.vector_axis ? tiling_.lanes : 1;
+      for (; point.offsets[axis] < place.tile_size[axis]; point.offsets[axis] += step) {
+        if (axis == tiling_.vector_axis) {
+          point.vector_axis = axis;
+          point.lanes = static_cast<int>(std::min<std::int64_t>(step, place.tile_size[axis] - point.offsets[axis]));
+        }
+        longer.push_back(point);
+      }
+    }
+    result = std::move(longer);
+  }
+  return result;
+}
+
+int TileCode::uniform_guard() const {
+  if (kernel_.reductions.size() != 1 || kernel_.reductions[0].guard < 0) return -1;
+  AxisSet varying = only(tiling_.vector_axis) | (tiling_.unroll > 1 ? only(kernel_.rank() - 1) : 0);
+  for (int axis = 0; axis < kernel_.spatial; ++axis) varying |= tiling_.tile[axis] > 1 ? only(axis) : 0;
+  const Kernel::Value& guard = kernel_.values[kernel_.reductions[0].guard];
+  return (guard.axes & varying) == 0 ? kernel_.reductions[0].guard : -1;
+}
+
+Stmt TileCode::reduction_loops(const Place& place, const std::vector<int>& order, const std::vector<int>& steps,
+                               int guard, const StepBody& body) {
+  const std::function<Stmt(const Position&, std::size_t, bool, int)> nest =
+      [&](const Position& position, std::size_t depth, bool untested, int step) {
+        // The guard is tested as soon as the loops have fixed all that it depends on.
+        if (untested && std::none_of(order.begin() + static_cast<std::ptrdiff_t>(depth), order.end(),
+                                     [&](int axis) { return (kernel_.values[guard].axes & only(axis)) != 0; })) {
+          Emitter emitter(kernel_, position, names_);
+          const HExpr holds = emitter.value(guard, {std::vector<std::int64_t>(kernel_.rank())});
+          emitter.add(hl::IfThenElse::make(holds, nest(position, depth, false, step)));
+          return emitter.finish();
+        }
+        if (depth == order.size()) return body(position, step);
+        const int axis = order[depth];
+        return loops_.in_steps(place.ranges[axis], depth + 1 == order.size() ? steps : std::vector{1},
+                               [&](const HExpr& at, int size) {
+                                 Position inner = position;
+                                 inner[axis] = at;
+                                 return nest(inner, depth + 1, untested, size);
+                               });
+      };
+  return nest(place.position, 0, guard >= 0, 1);
+}
+
+Stmt TileCode::with_accumulators(const std::vector<Point>& tile, int copies,
+                                 const std::function<Stmt(const Accumulators&)>& body) {
+  Accumulators accumulators(kernel_.reductions.size());
+  std::vector<Accumulator> all;
+  std::vector<Stmt> statements;
+  for (int r = 0; r < std::ssize(accumulators); ++r) {
+    for (const Point& point : tile) {
+      std::vector<Accumulator>& own = accumulators[r].emplace_back();
+      for (int copy = 0; copy <= copies; ++copy) {
+        own.push_back({names_.fresh("sum"), type_of(r), copy < copies ? tiling_.lanes : point.lanes});
+        all.push_back(own.back());
+        statements.push_back(own.back().set(constant(type_of(r), identity(kernel_.reductions[r].reducer, type_of(r)))));
+      }
+    }
+  }
+  statements.push_back(body(accumulators));
+  Stmt result = sequence(statements);
+  // Small allocations with constant indices become registers.
+  for (const Accumulator& a : all) {
+    result = hl::Allocate::make(a.name, halide_type(a.type == boolean ? u8 : a.type), Halide::MemoryType::Stack,
+                                {a.lanes}, hl::const_true(), hl::Block::make(result, hl::Free::make(a.name)));
+  }
+  return result;
+}
+
+HExpr TileCode::combined(Emitter& emitter, int reduction, const HExpr& a, const HExpr& b) const {
+  const HExpr left = emitter.bind(a);
+  const HExpr right = emitter.bind(b);
+  return emitter.bind(operation(combiner(kernel_.reductions[reduction].reducer), type_of(reduction), {left, right}));
+}
+
+HExpr TileCode::folded(Emitter& emitter, int reduction, const Point& point, const HExpr& running, bool guarded) {
+  const Kernel::Reduction& r = kernel_.reductions[reduction];
+  const Kernel::Value& term = kernel_.values[r.value];
+  HExpr next;
+  if (r.reducer == ir::Reducer::Sum && term.type == f32 && term.op == ir::Op::Mul) {
+    const HExpr a = emitter.vector(term.args[0], point);
+    next = multiply_add(a, emitter.vector(term.args[1], point), running);
+  } else {
+    next = combined(emitter, reduction, emitter.vector(r.value, point), running);
+  }
+  return guarded ? operation(ir::Op::Select, term.type, {emitter.vector(r.guard, point), next, running}) : next;
+}
+
+Stmt TileCode::accumulate(const Place& place, const Position& position, int step, const Accumulators& accumulators) {
+  Emitter emitter(kernel_, position, names_, [&](int value, const Point& point) {
+    const bool packed = tiling_.pack && value == tiling_.panel;
+    return packed ? load(kernel_.values[value].type, scratch_name, panel_index(place, position, point)) : HExpr();
+  });
+  const std::vector<Point> tile = points(place, kernel_.spatial_axes());
+  const int innermost = kernel_.rank() - 1;
+  const bool in_vectors = tiling_.vector_axis >= kernel_.spatial && step >= tiling_.lanes;
+  const int lanes = in_vectors ? tiling_.lanes : 1;
+  for (int copy = 0; copy < step / lanes; ++copy) {
+    for (std::size_t p = 0; p < tile.size(); ++p) {
+      Point point = tile[p];
+      if (innermost >= kernel_.spatial) point.offsets[innermost] = std::int64_t{copy} * lanes;
+      if (in_vectors) std::tie(point.vector_axis, point.lanes) = std::pair(innermost, lanes);
+      for (int r = 0; r < std::ssize(accumulators); ++r) {
+        const Accumulator& sum = in_vectors ? accumulators[r][p][copy] : accumulators[r][p].back();
+        emitter.add(
+            sum.set(folded(emitter, r, point, sum.get(), kernel_.reductions[r].guard >= 0 && uniform_guard() < 0)));
+      }
+    }
+  }
+  return emitter.finish();
+}
+
+HExpr TileCode::total(Emitter& emitter, int reduction, const std::vector<Accumulator>& copies) const {
+  if (copies.size() == 1) return copies.back().get();
+  HExpr vectors = copies.front().get();
+  for (std::size_t i = 1; i + 1 < copies.size(); ++i) vectors = combined(emitter, reduction, vectors, copies[i].get());
+  const ir::Op op = combiner(kernel_.reductions[reduction].reducer);
+  return combined(emitter, reduction, fold_lanes(op, type_of(reduction), vectors), copies.back().get());
+}
+
+Stmt TileCode::compute(const Place& place) {
+  if (kernel_.scatters) return scatter(place);
+  const bool along_vector = tiling_.vector_axis >= kernel_.spatial;
+  const int lanes = along_vector ? tiling_.lanes : 1;
+  return with_accumulators(
+      points(place, kernel_.spatial_axes()), along_vector ? tiling_.unroll : 0, [&](const Accumulators& sums) {
+        const Stmt loops = reduction_loops(
+            place, reduced_axes(kernel_), {lanes * tiling_.unroll, lanes, 1}, uniform_guard(),
+            [&](const Position& position, int step) { return accumulate(place, position, step, sums); });
+        const Results results = [&](Emitter& emitter, int r, std::size_t p) { return total(emitter, r, sums[r][p]); };
+        return sequence(
+            {loops, tiling_.has_partials() ? update_partials(place, results) : make_stores(place, results)});
+      });
+}
+
+Stmt TileCode::make_stores(const Place& place, const Results& results) {
+  const std::vector<Point> tile = points(place, kernel_.spatial_axes());
+  std::vector<HExpr> finished(kernel_.reductions.size());
+  Emitter emitter(kernel_, place.position, names_, [&](int value, const Point&) {
+    const int reduction = kernel_.values[value].reduction;
+    return reduction >= 0 ? finished[reduction] : HExpr();
+  });
+  for (std::size_t p = 0; p < tile.size(); ++p) {
+    for (int r = 0; r < std::ssize(finished); ++r) finished[r] = results(emitter, r, p);
+    // All loads come before the first store, which may overwrite what they read.
+    for (const Kernel::Store& s : kernel_.stores) emitter.value(s.value, tile[p]);
+    for (const Kernel::Store& s : kernel_.stores) {
+      const Kernel::Access& access = kernel_.accesses[s.access];
+      emitter.add(store(buffer_name(access.buffer), emitter.index(access, tile[p]), emitter.value(s.value, tile[p])));
+    }
+  }
+  return emitter.finish();
+}
+
+HExpr TileCode::partial_index(const Place& place, const HExpr& split, const Point& point) const {
+  std::vector<int> order(kernel_.spatial);
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_partition(order.begin(), order.end(), [&](int axis) { return axis != tiling_.vector_axis; });
+  HExpr start = wide(split);
+  std::int64_t offset = 0;
+  for (const int axis : order) {
+    start = start * int64(kernel_.axes[axis].extent) + wide(place.position[axis]);
+    offset = offset * kernel_.axes[axis].extent + point.offsets[axis];
+  }
+  return ramp(start + int64(offset), point.lanes);
+}
+
+Stmt TileCode::update_partials(const Place& place, const Results& results) {
+  const std::vector<Point> tile = points(place, kernel_.spatial_axes());
+  const auto write = [&](bool first) {
+    Emitter emitter(kernel_, place.position, names_);
+    for (std::size_t p = 0; p < tile.size(); ++p) {
+      const HExpr index = partial_index(place, place.split, tile[p]);
+      for (int r = 0; r < std::ssize(kernel_.reductions); ++r) {
+        const HExpr value = results(emitter, r, p);
+        emitter.add(store(partials_name(r), index,
+                          first ? value : combined(emitter, r, value, load(type_of(r), partials_name(r), index))));
+      }
+    }
+    return emitter.finish();
+  };
+  const Stmt first = Loops::when(place.is_first_chunk, [&] { return write(true); });
+  return sequence({first, Loops::when(!place.is_first_chunk, [&] { return write(false); })});
+}
+
+Stmt TileCode::finish(const Place& place) {
+  const std::vector<Point> tile = points(place, kernel_.spatial_axes());
+  return with_accumulators(tile, 0, [&](const Accumulators& sums) {
+    const Stmt gather = loops_.over({0, tiling_.split}, [&](const HExpr& split) {
+      Emitter emitter(kernel_, place.position, names_);
+      for (int r = 0; r < std::ssize(sums); ++r) {
+        for (std::size_t p = 0; p < tile.size(); ++p) {
+          const HExpr partial = load(type_of(r), partials_name(r), partial_index(place, split, tile[p]));
+          emitter.add(sums[r][p][0].set(combined(emitter, r, partial, sums[r][p][0].get())));
+        }
+      }
+      return emitter.finish();
+    });
+    return sequence({gather, make_stores(place, [&](Emitter&, int r, std::size_t p) { return sums[r][p][0].get(); })});
+  });
+}
+
+Stmt TileCode::scatter(const Place& place) {
+  const Kernel::Store& target = kernel_.stores[0];
+  const Kernel::Access& access = kernel_.accesses[target.access];
+  const DType type = kernel_.values[target.value].type;
+  return reduction_loops(place, reduced_axes(kernel_), {1}, -1, [&](const Position& position, int) {
+    Emitter emitter(kernel_, position, names_);
+    for (const Point& point : points(place, kernel_.spatial_axes())) {
+      const HExpr index = emitter.index(access, point);
+      const HExpr added = emitter.vector(target.value, point);
+      emitter.add(store(buffer_name(access.buffer), index,
+                        operation(ir::Op::Add, type, {load(type, buffer_name(access.buffer), index), added})));
+    }
+    return emitter.finish();
+  });
+}
+
+HExpr TileCode::panel_index(const Place& place, const Position& position, const Point& point) const {
+  const AxisSet axes = kernel_.values[tiling_.panel].axes;
+  HExpr step = int64(0);
+  std::int64_t offset = 0;
+  for (const int axis : reduced_axes(kernel_)) {
+    if ((axes & only(axis)) == 0) continue;
+    step = step * int64(tiling_.chunk_extent(kernel_, axis)) + wide(position[axis]) - wide(place.ranges[axis].begin);
+    offset = offset * tiling_.chunk_extent(kernel_, axis) + point.offsets[axis];
+  }
+  for (int axis = 0; axis < kernel_.spatial; ++axis) {
+    if ((axes & only(axis)) != 0 && axis != tiling_.vector_axis)
+      offset = offset * tiling_.tile[axis] + point.offsets[axis];
+  }
+  offset = offset * tiling_.tile_extent(tiling_.vector_axis) + point.offsets[tiling_.vector_axis];
+  return ramp(step * int64(tiling_.panel_width(kernel_)) + int64(offset), point.lanes);
+}
+
+Stmt TileCode::pack(const Place& place) {
+  const Kernel::Value& panel = kernel_.values[tiling_.panel];
+  std::vector<int> order = reduced_axes(kernel_);
+  std::erase_if(order, [&](int axis) { return (panel.axes & only(axis)) == 0; });
+  const int across = transposable_axis(kernel_, tiling_.panel);
+  const bool transposes = across >= 0 && std::has_single_bit(static_cast<unsigned>(tiling_.lanes));
+  if (transposes) std::stable_partition(order.begin(), order.end(), [&](int axis) { return axis != across; });
+
+  return reduction_loops(place, order, {transposes ? tiling_.lanes : 1, 1}, -1,
+                         [&](const Position& position, int step) {
+                           Emitter emitter(kernel_, position, names_);
+                           for (Point point : points(place, panel.axes)) {
+                             std::vector<HExpr> vectors;
+                             for (int i = 0; i < step; ++i) {
+                               Point source = point;
+                               if (step > 1 && point.lanes == step) {
+                                 source = {point.offsets, across, step};
+                                 source.offsets[tiling_.vector_axis] += i;
+                               } else {
+                                 source.offsets[order.back()] = i;
+                               }
+                               vectors.push_back(emitter.vector(tiling_.panel, source));
+                             }
+                             if (step > 1 && point.lanes == step) transpose(vectors, emitter);
+                             for (const HExpr& vector : vectors) {
+                               emitter.add(store(scratch_name, panel_index(place, position, point), vector));
+                               ++point.offsets[order.back()];
+                             }
+                           }
+                           return emitter.finish();
+                         });
+}
+
+} // namespace halograd::backend::cpu

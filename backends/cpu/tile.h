@@ -1,0 +1,73 @@
+#pragma once
+
+#include "backends/cpu/loops.h"
+#include "backends/cpu/tiling.h"
+
+namespace halograd::backend::cpu {
+
+/// Where the enclosing loops are.
+struct Place {
+  Position position;
+  std::vector<std::int64_t> tile_size; ///< in elements; smaller than a full tile at a ragged edge
+  std::vector<Interval> ranges;        ///< of each reduced axis in this chunk, by axis number
+  HExpr split = 0;
+  HExpr is_first_chunk = hl::const_true();
+};
+
+inline constexpr const char* scratch_name = "scratch";
+
+/// The code for one register tile. The partial results of reduction r are buffer `kernel.buffers.size() + r`.
+class TileCode {
+public:
+  TileCode(const Kernel& kernel, const Tiling& tiling, Names& names)
+      : kernel_(kernel), tiling_(tiling), names_(names), loops_(names) {}
+
+  /// Reduces over the place's ranges, then makes the stores or updates the partial results.
+  Stmt compute(const Place& place);
+  /// Adds the partial results up and makes the stores.
+  Stmt finish(const Place& place);
+  /// Copies the panel of the tiles at this place to scratch memory.
+  Stmt pack(const Place& place);
+
+private:
+  struct Accumulator {
+    std::string name;
+    DType type;
+    int lanes;
+
+    HExpr get() const { return load(type, name, ramp(0, lanes)); }
+    Stmt set(const HExpr& value) const { return store(name, ramp(0, lanes), value); }
+  };
+  /// By reduction, then by point. Along a reduced vector axis: one for each unrolled copy, then a scalar.
+  using Accumulators = std::vector<std::vector<std::vector<Accumulator>>>;
+  using StepBody = std::function<Stmt(const Position& position, int step)>;
+  using Results = std::function<HExpr(Emitter& emitter, int reduction, std::size_t point)>;
+
+  std::vector<Point> points(const Place& place, AxisSet axes) const;
+  Stmt reduction_loops(const Place& place, const std::vector<int>& order, const std::vector<int>& steps, int guard,
+                       const StepBody& body);
+  Stmt with_accumulators(const std::vector<Point>& tile, int copies,
+                         const std::function<Stmt(const Accumulators&)>& body);
+  Stmt accumulate(const Place& place, const Position& position, int step, const Accumulators& accumulators);
+  HExpr folded(Emitter& emitter, int reduction, const Point& point, const HExpr& running, bool guarded);
+  HExpr combined(Emitter& emitter, int reduction, const HExpr& a, const HExpr& b) const;
+  HExpr total(Emitter& emitter, int reduction, const std::vector<Accumulator>& copies) const;
+  Stmt make_stores(const Place& place, const Results& results);
+  Stmt update_partials(const Place& place, const Results& results);
+  Stmt scatter(const Place& place);
+  HExpr partial_index(const Place& place, const HExpr& split, const Point& point) const;
+  HExpr panel_index(const Place& place, const Position& position, const Point& point) const;
+  /// The guard of the kernel's one reduction, if it is the same over a tile and so can be a branch.
+  int uniform_guard() const;
+  DType type_of(int reduction) const { return kernel_.values[kernel_.reductions[reduction].value].type; }
+  std::string partials_name(int reduction) const {
+    return buffer_name(static_cast<int>(kernel_.buffers.size()) + reduction);
+  }
+
+  const Kernel& kernel_;
+  const Tiling& tiling_;
+  Names& names_;
+  Loops loops_;
+};
+
+} // namespace halograd::backend::cpu

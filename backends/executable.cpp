@@ -1,0 +1,44 @@
+#include "backends/executable.h"
+
+#include <fmt/core.h>
+
+#include "backends/process.h"
+#include "halograd/error.h"
+
+namespace halograd::backend {
+namespace {
+
+ProgramTable make_table(const Plan& plan, const Target& target, const std::vector<LoadedCode>& kernels) {
+  std::vector<Code> code;
+  std::map<std::string, halograd_stage> stages;
+  for (const auto& [one, library] : kernels) {
+    code.push_back(one);
+    for (const Code::Stage& stage : one.stages) {
+      if ((stages[stage.symbol] = library->find(stage.symbol)) == nullptr) {
+        throw Error(fmt::format("{} is damaged; delete it, and it will be compiled again", one.object.string()));
+      }
+    }
+  }
+  return {plan, code, target, [&](const std::string& symbol) { return stages.at(symbol); }};
+}
+
+} // namespace
+
+std::vector<LoadedCode> load(const std::vector<Code>& code, const Target& target) {
+  if (!target.runs_here) throw Error(fmt::format("this processor cannot run code for {}", target.halide));
+  std::vector<LoadedCode> loaded;
+  if (code.empty()) return loaded;
+  const TemporaryFolder folder;
+  link_shared(code, folder.path() / "kernels.so");
+  const auto library = std::make_shared<const SharedLibrary>(folder.path() / "kernels.so");
+  for (const Code& one : code) loaded.push_back({one, library});
+  return loaded;
+}
+
+Executable::Executable(const Plan& plan, const Target& target, std::vector<LoadedCode> kernels)
+    : plan_(plan), kernels_(std::move(kernels)), table_(make_table(plan, target, kernels_)) {}
+
+Executable::Executable(const Plan& plan, const Target& target, const std::vector<Schedule>& schedules)
+    : Executable(plan, target, load(compile_kernels(plan, schedules, target), target)) {}
+
+} // namespace halograd::backend

@@ -1,0 +1,139 @@
+#include "backends/kernel.h"
+
+#include <fmt/format.h>
+
+namespace halograd::backend {
+namespace {
+
+/// `roots` and everything that they are computed from, in order.
+std::vector<int> needed_for(const Kernel& kernel, const std::vector<int>& roots) {
+  std::vector<bool> needed(kernel.values.size(), false);
+  for (const int root : roots) needed[root] = true;
+  std::vector<int> result;
+  for (int id = static_cast<int>(needed.size()) - 1; id >= 0; --id) {
+    if (!needed[id]) continue;
+    const Kernel::Value& value = kernel.values[id];
+    result.push_back(id);
+    for (const int arg : value.args) needed[arg] = true;
+    if (value.access < 0) continue;
+    for (const auto& term : kernel.accesses[value.access].indirect) needed[term.value] = true;
+  }
+  return {result.rbegin(), result.rend()};
+}
+
+std::vector<int> stored_values(const Kernel& kernel) {
+  std::vector<int> roots;
+  for (const Kernel::Store& store : kernel.stores) {
+    roots.push_back(store.value);
+    for (const auto& term : kernel.accesses[store.access].indirect) roots.push_back(term.value);
+  }
+  return needed_for(kernel, roots);
+}
+
+std::string access_text(const Kernel::Access& access) {
+  std::string text = fmt::format("b{}[{}", access.buffer, access.offset);
+  for (std::size_t axis = 0; axis < access.strides.size(); ++axis) {
+    if (access.strides[axis] != 0) text += fmt::format(" + {}*i{}", access.strides[axis], axis);
+  }
+  for (const auto& term : access.indirect) text += fmt::format(" + {}*v{}", term.stride, term.value);
+  return text + "]";
+}
+
+std::string value_text(const Kernel& kernel, const Kernel::Value& value) {
+  if (value.axis >= 0) return fmt::format("i{}", value.axis);
+  if (value.access >= 0) return access_text(kernel.accesses[value.access]);
+  if (value.reduction >= 0) return fmt::format("r{}", value.reduction);
+  if (value.op != ir::Op::Const) return fmt::format("{}(v{})", ir::info(value.op).name, fmt::join(value.args, ", v"));
+  return value.type == f32 ? fmt::format("{}", static_cast<float>(value.constant.real))
+                           : fmt::format("{}", value.constant.integer);
+}
+
+} // namespace
+
+double Kernel::points(AxisSet set) const {
+  double count = 1;
+  for (int axis = 0; axis < rank(); ++axis)
+    count *= (set & only(axis)) != 0 ? static_cast<double>(axes[axis].extent) : 1;
+  return count;
+}
+
+AxisSet Kernel::axes_of(const Access& access) const {
+  AxisSet set = 0;
+  for (int axis = 0; axis < rank(); ++axis) set |= access.strides[axis] != 0 ? only(axis) : 0;
+  for (const auto& term : access.indirect) set |= values[term.value].axes;
+  return set;
+}
+
+bool Kernel::is_contiguous(const Access& access, int axis) const {
+  for (const auto& term : access.indirect) {
+    if ((values[term.value].axes & only(axis)) != 0) return false;
+  }
+  return access.strides[axis] == 1;
+}
+
+std::vector<int> Kernel::inner_values() const {
+  if (scatters) return stored_values(*this);
+  std::vector<int> roots;
+  for (const Reduction& reduction : reductions) {
+    roots.push_back(reduction.value);
+    if (reduction.guard >= 0) roots.push_back(reduction.guard);
+  }
+  return needed_for(*this, roots);
+}
+
+std::vector<int> Kernel::outer_values() const { return scatters ? std::vector<int>() : stored_values(*this); }
+
+std::vector<int> Kernel::factors() const {
+  if (reductions.size() != 1 || reductions[0].reducer != ir::Reducer::Sum) return {};
+  const Value& product = values[reductions[0].value];
+  if (product.op != ir::Op::Mul) return {};
+  const AxisSet shared = values[product.args[0]].axes & values[product.args[1]].axes;
+  return (shared & reduced_axes()) != 0 && (shared & spatial_axes()) != spatial_axes() ? product.args
+                                                                                       : std::vector<int>();
+}
+
+std::string Kernel::type() const {
+  if (scatters) return "scatter";
+  if (!factors().empty()) return "contraction";
+  if (!reductions.empty()) return "reduction";
+  return axes.empty() ? "scalar" : "map";
+}
+
+std::string Kernel::shape_text() const {
+  std::string text = spatial == 0 ? "1" : "";
+  for (int axis = 0; axis < rank(); ++axis)
+    text += fmt::format("{}{}", axis == spatial ? " over " : axis > 0 ? "x" : "", axes[axis].extent);
+  return text;
+}
+
+double Kernel::flops() const {
+  const auto count = [&](const std::vector<int>& ids) {
+    double total = 0;
+    for (const int id : ids) total += values[id].type == f32 && !values[id].args.empty() ? points(values[id].axes) : 0;
+    return total;
+  };
+  return count(inner_values()) + count(outer_values()) +
+         static_cast<double>(reductions.size() + (scatters ? 1 : 0)) * points(all_axes());
+}
+
+std::string Kernel::text() const {
+  std::string text;
+  for (int i = 0; i < rank(); ++i) {
+    text += fmt::format("{} i{} < {}", i < spatial ? "for" : "reduce", i, axes[i].extent);
+    text += axes[i].count >= 0 ? fmt::format(", live {}*b{}\n", axes[i].scale, axes[i].count) : "\n";
+  }
+  for (std::size_t i = 0; i < buffers.size(); ++i)
+    text += fmt::format("b{}: {}[{}]\n", i, to_string(buffers[i].type), buffers[i].elements);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    text += fmt::format("v{}: {} = {}\n", i, to_string(values[i].type), value_text(*this, values[i]));
+  for (std::size_t i = 0; i < reductions.size(); ++i) {
+    const Reduction& r = reductions[i];
+    text += fmt::format("r{} = {} of v{}{}\n", i, to_string(r.reducer), r.value,
+                        r.guard >= 0 ? fmt::format(" where v{}", r.guard) : "");
+  }
+  for (const Store& store : stores)
+    text += fmt::format("{} {}= v{}\n", access_text(accesses[store.access]), scatters ? "+" : "", store.value);
+  return text;
+}
+
+} // namespace halograd::backend

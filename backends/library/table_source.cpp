@@ -1,0 +1,112 @@
+// Prints a ProgramTable as C.
+
+#include <fmt/format.h>
+
+#include "backends/library/c_text.h"
+#include "backends/library/library.h"
+#include "backends/runtime/tensor_info.h"
+
+namespace halograd::backend {
+namespace {
+
+class Printer {
+public:
+  std::string print(const ProgramTable& table, const Target& target, const std::string& name) {
+    const halograd_program& p = table.program();
+    const std::string tensors =
+        array("halograd_stored_tensor", std::span(p.tensors, p.tensor_count), [&](const auto& t) { return tensor(t); });
+    const std::string literals = array("void* const", table.literals(), [&](const ir::VariablePtr& v) {
+      return bytes(v->data.data(), std::ssize(v->data));
+    });
+    const std::string entries =
+        array("halograd_entry", std::span(p.entries, p.entry_count),
+              [&](const halograd_entry& e) { return entry(e, table.origins(static_cast<int>(&e - p.entries))); });
+    std::string supported = "1";
+    for (const std::string& feature : target.features)
+      supported += fmt::format(" && __builtin_cpu_supports({})", c_string(feature));
+    return fmt::format(
+        "#include \"halograd/program_table.h\"\n\n{}\nstatic int runs_here(void) {{ {}return {}; }}\n\n"
+        "const halograd_program {}_program = {{{}, {}, {}, runs_here, {}, {}, {}, {}, {}, {}, {}, {}, {}}};\n",
+        definitions_, target.features.empty() ? "" : "__builtin_cpu_init(); ", supported, name, p.table_version,
+        c_string(p.name), c_string(p.target), p.weights_bytes, p.progress_bytes, p.arena_bytes, p.scratch_bytes,
+        p.tensor_count, tensors, literals, p.entry_count, entries);
+  }
+
+private:
+  /// Defines a constant, or finds the equal one defined before, and returns its name.
+  std::string define(std::string_view type, std::string value) {
+    const auto [known, is_new] =
+        names_.emplace(std::pair(type, std::move(value)), fmt::format("data{}", names_.size()));
+    if (is_new) definitions_ += fmt::format("static const {} {}[] = {};\n", type, known->second, known->first.second);
+    return known->second;
+  }
+
+  template <class Items, class Print> std::string array(std::string_view type, const Items& items, const Print& print) {
+    std::vector<std::string> printed;
+    printed.reserve(items.size());
+    for (const auto& item : items) printed.push_back(print(item));
+    return printed.empty() ? "0" : define(type, fmt::format("{{{}}}", fmt::join(printed, ",\n  ")));
+  }
+
+  std::string integers(std::span<const std::int64_t> values) {
+    return array("int64_t", values, [](std::int64_t value) { return std::to_string(value); });
+  }
+
+  std::string bytes(const void* data, std::int64_t size) {
+    return size == 0 ? "0"
+                     : define("_Alignas(64) char",
+                              c_string({static_cast<const char*>(data), static_cast<std::size_t>(size)}));
+  }
+
+  static std::string place(const halograd_place& p) {
+    return fmt::format("{{{}, {}}}", fmt::underlying(p.block), p.offset);
+  }
+
+  std::string info(const halograd_tensor_info& i) {
+    return fmt::format("{{{}, {}, {}, {}, {}, {}}}", c_string(i.name), fmt::underlying(i.type), i.rank,
+                       integers(runtime::shape_of(i)), i.batched, fmt::underlying(i.role));
+  }
+
+  std::string tensor(const halograd_stored_tensor& t) {
+    const std::string layout =
+        array("halograd_axis_layout", std::span(t.layout, t.info.rank),
+              [](const halograd_axis_layout& axis) { return fmt::format("{{{}, {}}}", axis.stride, axis.block); });
+    return fmt::format("{{{}, {}, {}, {}, {}}}", info(t.info), place(t.place), layout, bytes(t.data, t.data_bytes),
+                       t.data_bytes);
+  }
+
+  std::string ports(const halograd_port* first, int count) {
+    return array("halograd_port", std::span(first, count),
+                 [&](const halograd_port& p) { return fmt::format("{{{}, {}}}", info(p.info), place(p.place)); });
+  }
+
+  std::string action(const halograd_action& a, const std::string& symbol) {
+    if (!symbol.empty()) definitions_ += fmt::format("int {}(void* const*, void*, int32_t, int32_t);\n", symbol);
+    return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", fmt::underlying(a.kind), a.place_count,
+                       array("halograd_place", std::span(a.places, a.place_count), place),
+                       symbol.empty() ? "0" : symbol, a.tasks, a.parallel, a.bytes,
+                       a.subject != nullptr ? c_string(a.subject) : "0", a.inner_rank,
+                       integers(std::span(a.inner_extents, a.inner_rank)));
+  }
+
+  std::string entry(const halograd_entry& e, const std::vector<ProgramTable::Origin>& origins) {
+    const std::string inputs = ports(e.inputs, e.input_count);
+    const std::string outputs = ports(e.outputs, e.output_count);
+    const std::string actions =
+        array("halograd_action", std::span(e.actions, e.action_count),
+              [&](const halograd_action& a) { return action(a, origins[&a - e.actions].symbol); });
+    return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}}}", c_string(e.name), e.batch, place(e.batch_count),
+                       e.input_count, inputs, e.output_count, outputs, e.action_count, actions);
+  }
+
+  std::string definitions_;
+  std::map<std::pair<std::string_view, std::string>, std::string> names_;
+};
+
+} // namespace
+
+std::string table_source(const ProgramTable& table, const Target& target, const std::string& name) {
+  return Printer().print(table, target, name);
+}
+
+} // namespace halograd::backend

@@ -1,0 +1,139 @@
+#include "backends/plan.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "backends/plan/inline.h"
+#include "backends/plan/make_kernel.h"
+#include "backends/plan/order.h"
+#include "halograd/error.h"
+
+namespace halograd::backend {
+namespace {
+
+using ir::NodePtr;
+
+class EntryPlanner {
+public:
+  EntryPlanner(const FusedEntry& fused, const Layouts& layouts, Plan& plan, std::map<std::string, int>& kernel_numbers)
+      : fused_(fused), layouts_(layouts), plan_(plan), kernel_numbers_(kernel_numbers), ordering_(order(fused)) {
+    result_.entry = fused.entry;
+    for (const NodePtr& input : fused_.entry.inputs) storage_of(input);
+    if (fused_.entry.batch_count) storage_of(fused_.entry.batch_count);
+    for (const auto& [variable, value] : fused.entry.updates) {
+      names_[value.get()] = variable->name;
+      if (ordering_.in_place.contains(value.get())) numbers_[value.get()] = storage_of(variable);
+    }
+    for (const auto& [name, value] : fused.entry.outputs) names_[value.get()] = name;
+  }
+
+  EntryPlan run() {
+    for (const std::size_t item : ordering_.sequence) {
+      item < fused_.groups.size() ? add_group(fused_.groups[item])
+                                  : add_check(fused_.entry.checks[item - fused_.groups.size()]);
+    }
+    for (const auto& [variable, value] : fused_.entry.updates) {
+      if (!ordering_.in_place.contains(value.get()))
+        result_.actions.push_back({Action::Kind::Copy, {storage_of(variable), storage_of(value)}});
+    }
+    for (const auto& output : fused_.entry.outputs) result_.outputs.push_back(storage_of(output.value));
+    return std::move(result_);
+  }
+
+private:
+  int number(const void* key, Storage storage) {
+    const auto [known, is_new] = numbers_.emplace(key, result_.storage.size());
+    if (is_new) result_.storage.push_back(std::move(storage));
+    return known->second;
+  }
+
+  int storage_of(const ir::VariablePtr& variable) {
+    return number(variable.get(), {nullptr, variable, element_count(variable->shape) * size_of(variable->type)});
+  }
+
+  int storage_of(const NodePtr& node) {
+    if (node->variable) return storage_of(node->variable);
+    return number(node.get(), {node, nullptr, element_count(node->shape) * size_of(node->type)});
+  }
+
+  std::string label(const Group& group) const {
+    for (const Group::Store& store : group.stores) {
+      if (!group.axes.empty() && names_.contains(store.node.get())) return "writes " + names_.at(store.node.get());
+    }
+    for (const NodePtr& operand : group.operands()) {
+      if (operand->variable && operand->variable->role == ir::Variable::Role::Parameter)
+        return "reads " + operand->variable->name;
+    }
+    return "";
+  }
+
+  void add_group(const Group& group) {
+    if (group.scatters) result_.actions.push_back({Action::Kind::Zero, {storage_of(group.stores[0].node)}});
+    BoundKernel bound = make_kernel(group, layouts_, [&](const NodePtr& node) { return storage_of(node); });
+    const auto [known, is_new] = kernel_numbers_.emplace(bound.kernel.text(), plan_.kernels.size());
+    if (is_new) plan_.kernels.push_back(std::move(bound.kernel));
+    result_.actions.push_back(
+        {.kind = Action::Kind::Run, .storage = bound.storage, .kernel = known->second, .label = label(group)});
+  }
+
+  void add_check(const ir::Check& check) {
+    Action action{.kind = Action::Kind::Check, .check = check};
+    for (const NodePtr& node : nodes_of(check)) action.storage.push_back(storage_of(node));
+    result_.actions.push_back(std::move(action));
+  }
+
+  const FusedEntry& fused_;
+  const Layouts& layouts_;
+  Plan& plan_;
+  std::map<std::string, int>& kernel_numbers_;
+  Ordering ordering_;
+  std::map<const void*, int> numbers_;
+  ir::NodeMap<std::string> names_;
+  EntryPlan result_;
+};
+
+} // namespace
+
+bool Plan::has_entry(std::string_view entry_name) const {
+  return std::any_of(entries.begin(), entries.end(),
+                     [&](const EntryPlan& plan) { return plan.entry.name == entry_name; });
+}
+
+int Plan::entry_number(std::string_view entry_name) const {
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (entries[i].entry.name == entry_name) return static_cast<int>(i);
+  }
+  throw Error(fmt::format("step '{}' has no entry point '{}'", name, entry_name));
+}
+
+Plan make_plan(const ir::Program& program, const Target& target, const std::vector<std::string>& only) {
+  std::vector<FusedEntry> fused;
+  for (const ir::EntryPoint& entry : program.entries) {
+    ir::EntryPoint reduced = inline_single_uses(ir::simplify(entry));
+    std::vector<Group> groups = fuse(reduced);
+    fused.push_back({std::move(reduced), std::move(groups)});
+  }
+
+  std::vector<const FusedEntry*> by_weight;
+  for (const FusedEntry& entry : fused) by_weight.push_back(&entry);
+  const auto rank = [](const FusedEntry* f) {
+    return f->entry.name == ir::train_entry ? 0 : f->entry.name == ir::initialize_entry ? 2 : 1;
+  };
+  std::stable_sort(by_weight.begin(), by_weight.end(),
+                   [&](const FusedEntry* a, const FusedEntry* b) { return rank(a) < rank(b); });
+  const Layouts layouts(by_weight, 2 * std::int64_t{target.lanes});
+
+  Plan plan{.name = program.name, .variables = program.variables};
+  for (const ir::VariablePtr& variable : program.variables) plan.layouts.push_back(layouts.of(*variable));
+  std::map<std::string, int> kernel_numbers;
+  for (const FusedEntry& entry : fused) {
+    const std::string& name = entry.entry.name;
+    if (only.empty() || name == ir::initialize_entry || std::find(only.begin(), only.end(), name) != only.end()) {
+      plan.entries.push_back(EntryPlanner(entry, layouts, plan, kernel_numbers).run());
+    }
+  }
+  return plan;
+}
+
+} // namespace halograd::backend

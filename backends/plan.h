@@ -1,0 +1,49 @@
+#pragma once
+
+#include "backends/kernel.h"
+#include "backends/plan/layout.h"
+#include "backends/target.h"
+
+namespace halograd::backend {
+
+/// A block of memory that an entry point uses.
+struct Storage {
+  ir::NodePtr node;         ///< an input, the batch count, or a tensor in the arena...
+  ir::VariablePtr variable; ///< ...unless this is set
+  std::int64_t bytes;
+};
+
+struct Action {
+  enum class Kind : std::uint8_t { Run, Copy, Zero, Check };
+
+  Kind kind;
+  std::vector<int> storage; ///< a kernel's buffers; destination and source; or a check's nodes
+  int kernel = -1;
+  ir::Check check;
+  std::string label; ///< the variables and outputs that a kernel writes or reads, for people
+};
+
+struct EntryPlan {
+  ir::EntryPoint entry;
+  std::vector<Storage> storage; ///< the inputs come first, then the batch count
+  std::vector<Action> actions;
+  std::vector<int> outputs; ///< the storage of each
+};
+
+/// Everything about a program that does not depend on schedules.
+struct Plan {
+  std::string name;
+  std::vector<ir::VariablePtr> variables;
+  std::vector<Layout> layouts;    ///< of each variable
+  std::vector<Kernel> kernels;    ///< all distinct
+  std::vector<EntryPlan> entries; ///< "initialize" is the first
+
+  /// Throws an Error if there is no such entry point.
+  int entry_number(std::string_view entry_name) const;
+  bool has_entry(std::string_view entry_name) const;
+};
+
+/// With names in `only`, just those entry points and "initialize" get kernels. Layouts do not depend on that.
+Plan make_plan(const ir::Program& program, const Target& target, const std::vector<std::string>& only = {});
+
+} // namespace halograd::backend

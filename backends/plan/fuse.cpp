@@ -1,0 +1,218 @@
+#include "backends/plan/fuse.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "backends/plan/inline.h"
+#include "halograd/ir/affine.h"
+
+namespace halograd::backend {
+namespace {
+
+using ir::Node;
+using ir::NodePtr;
+using ir::Op;
+
+constexpr std::int64_t costliest_group = 400;
+
+Shape without_units(Shape shape) {
+  std::erase_if(shape, [](const Dim& dim) { return dim.capacity() == 1; });
+  return shape;
+}
+
+/// A position in `shape`, taking one of `axes` for each axis that is longer than 1.
+Indices position_in(const Shape& shape, const Indices& axes) {
+  Indices at;
+  auto next = axes.begin();
+  for (const Dim& dim : shape) at.push_back(dim.capacity() == 1 ? ir::make_number(i32, 0) : *next++);
+  return at;
+}
+
+bool reads_at(const Expr& read, const Indices& axes) {
+  if (without_units(read->tensor->shape) != ir::domain_of(axes)) return false;
+  const Indices at = position_in(read->tensor->shape, axes);
+  return std::equal(at.begin(), at.end(), read->args.begin(), ir::same);
+}
+
+std::vector<Expr> reads_in(const std::vector<Expr>& expressions) {
+  std::vector<Expr> reads = ir::postorder(expressions);
+  std::erase_if(reads, [](const Expr& e) { return e->op != Op::Read; });
+  return reads;
+}
+
+Shape reduced_shape(const Node& node) { return {node.domain.begin() + std::ssize(node.shape), node.domain.end()}; }
+
+/// By distance from the leaves. A gradient's consumers then come soon after it, which keeps lifetimes short,
+/// and whatever an epilogue needs besides its reduction comes before that reduction.
+std::vector<NodePtr> by_depth(const ir::EntryPoint& entry) {
+  std::vector<NodePtr> order = ir::topological_order(entry.roots());
+  ir::NodeMap<int> depth;
+  for (const NodePtr& node : order) {
+    int deepest = 0;
+    for (const NodePtr& operand : ir::operands(*node)) deepest = std::max(deepest, depth.at(operand.get()));
+    depth[node.get()] = deepest + (node->is_leaf() ? 0 : node->is_map() ? 1 : 16);
+  }
+  std::erase_if(order, [](const NodePtr& node) { return node->is_leaf(); });
+  std::stable_sort(order.begin(), order.end(),
+                   [&](const NodePtr& a, const NodePtr& b) { return depth[a.get()] < depth[b.get()]; });
+  return order;
+}
+
+class Fuser {
+public:
+  explicit Fuser(const ir::EntryPoint& entry) {
+    for (const NodePtr& node : by_depth(entry)) place(node);
+    for (const NodePtr& root : entry.roots()) stored_.insert(root.get());
+    for (const auto& [node, group] : group_of_) {
+      for (const NodePtr& operand : ir::operands(*node)) {
+        if (!operand->is_leaf() && group_of_.at(operand.get()) != group) stored_.insert(operand.get());
+      }
+    }
+  }
+
+  std::vector<Group> groups() const {
+    std::vector<Group> result;
+    for (const Members& members : members_) {
+      if (members.nodes.empty()) continue;
+      result.push_back(members.nodes[0]->kind == Node::Kind::Scatter ? scatter_group(members.nodes[0])
+                                                                     : group(members.nodes));
+    }
+    return result;
+  }
+
+private:
+  struct Members {
+    std::vector<NodePtr> nodes;
+    std::int64_t cost = 0;
+  };
+
+  void place(const NodePtr& node) {
+    // Joining the latest group that it depends on, or a later one, can never make a cycle.
+    std::size_t latest = 0;
+    for (const NodePtr& operand : ir::operands(*node))
+      latest = std::max(latest, operand->is_leaf() ? 0 : group_of_.at(operand.get()));
+    const std::int64_t cost = cost_of({node->body});
+    std::size_t chosen = members_.size();
+    if (node->is_map() && (latest == 0 ? node->shape.empty() : has_room(latest, cost)) && extends(*node, latest))
+      chosen = latest;
+    if (node->kind == Node::Kind::Compute && !node->is_map()) chosen = sibling_group(*node, latest, cost);
+    if (chosen == members_.size()) members_.emplace_back();
+    members_[chosen].nodes.push_back(node);
+    members_[chosen].cost += cost;
+    group_of_[node.get()] = chosen;
+  }
+
+  bool has_room(std::size_t group, std::int64_t cost) const { return members_[group].cost + cost <= costliest_group; }
+
+  /// Whether a map needs of `group` only the elements at its own position.
+  bool extends(const Node& node, std::size_t group) const {
+    if (members_[group].nodes.empty()) return true;
+    const Node& first = *members_[group].nodes.front();
+    if (first.kind == Node::Kind::Scatter || without_units(first.shape) != without_units(node.shape)) return false;
+    Indices axes = ir::bound_indices(node.shape);
+    std::erase_if(axes, [](const Expr& axis) { return axis->dim.capacity() == 1; });
+    const std::vector<Expr> reads = reads_in({node.body});
+    return std::all_of(reads.begin(), reads.end(), [&](const Expr& read) {
+      return read->tensor->is_leaf() || group_of_.at(read->tensor.get()) != group || reads_at(read, axes);
+    });
+  }
+
+  /// A group that already streams one of this reduction's operands in the same way, else a new one.
+  std::size_t sibling_group(const Node& node, std::size_t latest, std::int64_t cost) {
+    std::vector<Expr> streamed = reads_in({node.body});
+    std::erase_if(streamed,
+                  [&](const Expr& read) { return element_count(read->tensor->shape) < element_count(node.domain); });
+    for (const Expr& read : streamed) {
+      const auto found = streamed_by_.find(read.get());
+      if (found == streamed_by_.end() || found->second <= latest || !has_room(found->second, cost)) continue;
+      const Node& other = *members_[found->second].nodes.front();
+      if (other.shape == node.shape && other.domain == node.domain) return found->second;
+    }
+    for (const Expr& read : streamed) streamed_by_[read.get()] = members_.size();
+    return members_.size();
+  }
+
+  Group group(const std::vector<NodePtr>& nodes) const {
+    Group result;
+    result.axes = ir::open_indices(without_units(nodes[0]->shape));
+    result.reduced = ir::open_indices(reduced_shape(*nodes[0]));
+    ir::NodeMap<Expr> values;
+    for (const NodePtr& node : nodes) {
+      const Indices at = position_in(node->shape, result.axes);
+      Expr& value = values[node.get()];
+      if (node->is_map()) {
+        value = ir::rewrite({ir::inline_at(*node, at)}, [&](const Expr& e, std::vector<Expr> args) {
+                  const auto member = values.find(e->tensor.get());
+                  return member != values.end() ? member->second : ir::with_args(e, std::move(args));
+                }).front();
+      } else {
+        Indices all = at;
+        all.insert(all.end(), result.reduced.begin(), result.reduced.end());
+        result.reductions.push_back({node, ir::inline_at(*node, all)});
+        value = ir::make_read(node, at);
+      }
+      if (stored_.contains(node.get())) result.stores.push_back({node, at, value});
+    }
+    return result;
+  }
+
+  /// Axes that index the result directly never collide, so only they may run in parallel.
+  static Group scatter_group(const NodePtr& node) {
+    const Indices domain = ir::open_indices(node->domain);
+    const Indices targets = ir::substitute(node->targets, ir::bound_indices(node->domain), domain);
+    Group result{.stores = {{node, targets, ir::inline_at(*node, domain)}}, .scatters = true};
+    for (const Expr& index : domain) {
+      bool direct = false;
+      for (std::size_t i = 0; i < targets.size(); ++i)
+        direct |= ir::same(targets[i], index) && node->shape[i] == index->dim;
+      (direct ? result.axes : result.reduced).push_back(index);
+    }
+    return result;
+  }
+
+  std::vector<Members> members_{1};
+  ir::NodeMap<std::size_t> group_of_;
+  ir::ExprMap<std::size_t> streamed_by_;
+  std::unordered_set<const Node*> stored_;
+};
+
+} // namespace
+
+std::vector<Expr> Group::inner_reads() const {
+  std::vector<Expr> expressions;
+  for (const Reduction& reduction : reductions) expressions.push_back(reduction.body);
+  if (scatters) {
+    expressions = stores[0].at;
+    expressions.push_back(stores[0].value);
+  }
+  return reads_in(expressions);
+}
+
+std::vector<Expr> Group::outer_reads() const {
+  if (scatters) return {};
+  std::vector<Expr> values;
+  for (const Store& store : stores) values.push_back(store.value);
+  std::vector<Expr> reads = reads_in(values);
+  for (const Reduction& reduction : reductions)
+    std::erase_if(reads, [&](const Expr& e) { return e->tensor == reduction.node; });
+  return reads;
+}
+
+std::vector<NodePtr> Group::operands() const {
+  std::vector<NodePtr> nodes;
+  for (const auto& reads : {inner_reads(), outer_reads()}) {
+    for (const Expr& read : reads) nodes.push_back(read->tensor);
+  }
+  for (const Indices* list : {&axes, &reduced}) {
+    for (const Expr& axis : *list) {
+      if (axis->dim.is_counted()) nodes.push_back(axis->dim.count());
+    }
+  }
+  return nodes;
+}
+
+bool Group::is_aligned(const Expr& read) const { return !scatters && reads_at(read, axes); }
+
+std::vector<Group> fuse(const ir::EntryPoint& entry) { return Fuser(entry).groups(); }
+
+} // namespace halograd::backend

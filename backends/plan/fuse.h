@@ -1,0 +1,39 @@
+#pragma once
+
+#include "halograd/ir/program.h"
+
+namespace halograd::backend {
+
+/// Nodes that one loop nest computes: some reductions over the same axes, or one scatter, or neither; and then
+/// maps that use them element for element.
+struct Group {
+  struct Store {
+    ir::NodePtr node;
+    Indices at;
+    Expr value;
+  };
+  struct Reduction {
+    ir::NodePtr node; ///< a read of it in a store's value stands for the accumulator
+    Expr body;
+  };
+
+  Indices axes; ///< axes of length 1 are left out
+  Indices reduced;
+  std::vector<Reduction> reductions;
+  std::vector<Store> stores;
+  bool scatters = false; ///< the one store adds its value at every point of `axes` and `reduced`
+
+  /// The reads of other tensors inside the reduction loop, and outside it.
+  std::vector<Expr> inner_reads() const;
+  std::vector<Expr> outer_reads() const;
+  /// Every node that must be ready first, with the counts of axes.
+  std::vector<ir::NodePtr> operands() const;
+  /// Whether `read` takes each element exactly where the group's stores put theirs.
+  bool is_aligned(const Expr& read) const;
+};
+
+/// Groups an entry point's nodes. A group depends only on groups before it. Whatever depends on nothing but
+/// stored scalars shares the first.
+std::vector<Group> fuse(const ir::EntryPoint& entry);
+
+} // namespace halograd::backend

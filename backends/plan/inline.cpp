@@ -1,0 +1,131 @@
+#include "backends/plan/inline.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "halograd/ir/affine.h"
+
+namespace halograd::backend {
+namespace {
+
+using ir::Node;
+using ir::NodePtr;
+
+/// Bounds a formula, which keeps compile time linear in the length of a chain of operators.
+constexpr std::int64_t largest_formula = 160;
+
+class Inliner {
+public:
+  explicit Inliner(const ir::EntryPoint& entry) : order_(ir::topological_order(entry.roots())) {
+    for (const NodePtr& root : entry.roots()) uses_[root.get()] += 2;
+    for (const NodePtr& node : order_) {
+      for (const Dim& dim : node->domain) uses_[dim.count().get()] += 2;
+      for (const Expr& e : ir::postorder(node->expressions())) ++uses_[e->tensor.get()];
+    }
+    for (const NodePtr& node : order_) {
+      const NodePtr& result = rebuilt_[node.get()] = node->is_leaf() ? node : rebuild(*node);
+      if (uses_[node.get()] == 1 && !node->is_leaf()) single_use_.insert(result.get());
+    }
+  }
+
+  const NodePtr& result(const NodePtr& old) const { return rebuilt_.at(old.get()); }
+
+private:
+  NodePtr rebuild(const Node& old) {
+    Node node = ir::with_operands(old, [&](const NodePtr& operand) { return result(operand); });
+    std::int64_t size = std::ssize(ir::postorder(node.expressions()));
+    const std::vector<Expr> expressions =
+        ir::normalize(ir::rewrite(node.expressions(), [&](const Expr& e, std::vector<Expr> args) {
+          // Scalars are computed once and together, whoever reads them.
+          if (!single_use_.contains(e->tensor.get()) || e->tensor->shape.empty())
+            return ir::with_args(e, std::move(args));
+          const Node& operand = *e->tensor;
+          if (operand.is_map() && !is_repeated(operand, node)) {
+            const std::int64_t added = std::ssize(ir::postorder({operand.body}));
+            if (size + added <= largest_formula) {
+              size += added;
+              return ir::inline_at(operand, args);
+            }
+          }
+          return ir::with_args(e, std::move(args));
+        }));
+    node.body = expressions.front();
+    node.targets.assign(expressions.begin() + 1, expressions.end());
+    for (const Expr& e : ir::postorder({node.body})) {
+      if (node.is_map() && single_use_.contains(e->tensor.get())) adopt_reduction(node, e);
+    }
+    return ir::share(std::move(node));
+  }
+
+  /// A border or a crop changes the count a little; a broadcast or a contraction multiplies it.
+  static bool is_repeated(const Node& operand, const Node& reader) {
+    return static_cast<double>(element_count(reader.domain)) > 1.5 * static_cast<double>(element_count(operand.shape));
+  }
+
+  /// Replaces `read` in `node` with the same reduction, taken over the node's own axes.
+  void adopt_reduction(Node& node, const Expr& read) {
+    const Node& operand = *read->tensor;
+    const Indices axes = ir::bound_indices(node.shape);
+    const auto is_plain = [&](std::size_t i) {
+      return !read->args[i]->has_read && ir::is_const(ir::in_range(read->args[i], operand.shape[i]), 1);
+    };
+    if (operand.kind != Node::Kind::Compute || operand.is_map() ||
+        element_count(node.shape) > element_count(operand.shape))
+      return;
+    for (std::size_t i = 0; i < read->args.size(); ++i) {
+      if (!is_plain(i)) return;
+    }
+    const Indices used = ir::indices_in(read->args);
+    if (std::any_of(axes.begin(), axes.end(),
+                    [&](const Expr& a) { return a->dim.capacity() > 1 && !ir::contains(used, a); }))
+      return;
+    if (!divisions_vanish(axes, read->args)) return;
+
+    Indices at = read->args;
+    const Indices reduced = ir::open_indices(Shape(operand.domain.begin() + std::ssize(at), operand.domain.end()));
+    at.insert(at.end(), reduced.begin(), reduced.end());
+    const NodePtr adopted =
+        ir::share(ir::compute_node(axes, ir::normalize(ir::inline_at(operand, at)), operand.reducer, reduced));
+    single_use_.insert(adopted.get());
+    kept_alive_.push_back(adopted);
+    node.body = ir::substitute(node.body, {read}, {ir::make_read(adopted, ir::normalize(axes))});
+  }
+
+  static bool divisions_vanish(Indices axes, std::vector<Expr> indices) {
+    ir::split_axes({&axes}, indices);
+    return std::all_of(indices.begin(), indices.end(), [](const Expr& index) {
+      const ir::Affine form(index);
+      return std::all_of(form.terms.begin(), form.terms.end(),
+                         [](const auto& term) { return term.expr->op == ir::Op::Index; });
+    });
+  }
+
+  std::vector<NodePtr> order_;
+  ir::NodeMap<int> uses_;
+  ir::NodeMap<NodePtr> rebuilt_;
+  std::unordered_set<const Node*> single_use_;
+  std::vector<NodePtr> kept_alive_; ///< so that no address in `single_use_` is used again
+};
+
+} // namespace
+
+ir::EntryPoint inline_single_uses(const ir::EntryPoint& entry) {
+  ir::EntryPoint result = entry;
+  std::unordered_set<NodePtr> claimed;
+  const auto claim = [&](NodePtr& value) {
+    if (value->is_leaf() || !claimed.insert(value).second) value = ir::make_copy(value);
+  };
+  for (auto& update : result.updates) claim(update.value);
+  for (auto& output : result.outputs) claim(output.value);
+  const Inliner inliner(result);
+  result.replace_roots([&](const NodePtr& root) { return inliner.result(root); });
+  return result;
+}
+
+std::int64_t cost_of(const std::vector<Expr>& expressions) {
+  std::int64_t cost = 0;
+  for (const Expr& e : ir::postorder(expressions)) cost += ir::info(e->op).cost;
+  return cost;
+}
+
+} // namespace halograd::backend

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+
+#include "backends/plan/fuse.h"
+
+namespace halograd::backend {
+
+/// How a tensor's elements lie in memory.
+struct Layout {
+  std::vector<int> order; ///< the axes, outermost first
+  /// If positive, the innermost axis is cut into panels of this width, and the panels are outermost of all.
+  /// A contraction then streams each panel from consecutive addresses.
+  std::int64_t block = 0;
+
+  static Layout row_major(std::size_t rank);
+  /// The shape of the row-major array that has the same memory, and a position in it.
+  Shape storage_shape(const Shape& shape) const;
+  Indices storage_position(const Indices& at) const;
+
+  bool operator==(const Layout&) const = default;
+};
+
+struct FusedEntry {
+  ir::EntryPoint entry;
+  std::vector<Group> groups;
+};
+
+/// One layout for every tensor of a program. Weights are laid out for the first contraction that reads them,
+/// with the axis that it vectorises innermost, and optimizer state and activations follow.
+class Layouts {
+public:
+  /// Earlier entries have the first say. `panel_width` is the number of columns in a register tile.
+  Layouts(const std::vector<const FusedEntry*>& entries, std::int64_t panel_width);
+
+  Layout of(const ir::Node& node) const;
+  Layout of(const ir::Variable& variable) const;
+
+private:
+  const void* key(const ir::Node& node) const;
+  void choose(const Group& group, bool may_decide_weights);
+  void share(const Group& group);
+  /// The axes among `axes` that `read` moves along, outermost in memory first.
+  Indices axes_by_stride(const Expr& read, const Indices& axes) const;
+  Indices contraction_order(const Group& group, const Expr& a, const Expr& b, bool may_decide_weights);
+  void decide_weights(const Group& group, const Expr& weights, const Expr& other, const Expr& vector_axis);
+
+  std::int64_t panel_width_;
+  ir::NodeMap<const ir::Variable*> updated_; ///< a variable's new value has the variable's layout
+  std::map<const void*, Layout> fixed_;      ///< by the caller's side of the API
+  std::map<const void*, Layout> decided_;    ///< weights, and what must match them
+  std::map<const void*, Layout> following_;  ///< the rest
+};
+
+} // namespace halograd::backend

@@ -1,0 +1,224 @@
+#include "backends/plan/make_kernel.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "halograd/elementwise.h"
+#include "halograd/ir/affine.h"
+
+namespace halograd::backend {
+namespace {
+
+using ir::NodePtr;
+using ir::Op;
+
+/// Guards and checks decide whether a value is used; this makes sure that fetching it is always safe.
+Expr clamped(const Expr& index, const Dim& dim) {
+  return cast(ir::normalize(maximum(minimum(index, dim.capacity() - 1), 0)), i32);
+}
+
+class Builder {
+public:
+  Builder(const Group& group, const Layouts& layouts, const std::function<int(const NodePtr&)>& storage_of)
+      : group_(group), layouts_(layouts), storage_of_(storage_of), axes_(group.axes), reduced_(group.reduced) {}
+
+  BoundKernel build() {
+    const std::vector<Expr> expressions = in_storage_terms();
+    kernel().spatial = static_cast<int>(axes_.size());
+    kernel().scatters = group_.scatters;
+    axes_.insert(axes_.end(), reduced_.begin(), reduced_.end());
+    if (axes_.size() > 60) throw Error("a computation has more than 60 axes");
+    for (const Expr& axis : axes_) {
+      const Dim& dim = axis->dim;
+      kernel().axes.push_back({dim.capacity(), dim.is_counted() ? buffer(dim.count(), false) : -1, dim.scale()});
+    }
+    auto next = expressions.begin();
+    for (const Group::Reduction& reduction : group_.reductions) {
+      const Expr body = *next++;
+      const bool guarded =
+          reduction.node->reducer == ir::Reducer::Sum && body->op == Op::Select && ir::is_const(body->args[2], 0);
+      const int guard = guarded ? value(body->args[0]) : -1;
+      kernel().reductions.push_back({reduction.node->reducer, value(guarded ? body->args[1] : body), guard});
+    }
+    while (next != expressions.end()) {
+      const int stored = value(*next++);
+      kernel().stores.push_back({access(*next++, true), stored});
+    }
+    return std::move(result_);
+  }
+
+private:
+  Kernel& kernel() { return result_.kernel; }
+
+  /// A read of `node` as a read of the row-major array that holds it.
+  Expr storage_read(const NodePtr& node, Indices at) {
+    for (std::size_t i = 0; i < at.size(); ++i) at[i] = clamped(at[i], node->shape[i]);
+    const Layout layout = layouts_.of(*node);
+    NodePtr& array = arrays_[node.get()];
+    if (!array) array = ir::make_input("", node->type, layout.storage_shape(node->shape));
+    origin_[array.get()] = node;
+    return ir::make_read(array, layout.storage_position(at));
+  }
+
+  /// The reductions' bodies, then each store's value and destination.
+  std::vector<Expr> in_storage_terms() {
+    std::vector<Expr> expressions;
+    for (const Group::Reduction& reduction : group_.reductions) expressions.push_back(reduction.body);
+    for (const Group::Store& store : group_.stores) expressions.push_back(store.value);
+    const ir::Rewrite to_storage = [&](const Expr& e, std::vector<Expr> args) {
+      return e->op == Op::Read && reduction_number(e) < 0 ? storage_read(e->tensor, args)
+                                                          : ir::with_args(e, std::move(args));
+    };
+    const std::vector<Expr> values = ir::rewrite(expressions, to_storage);
+    expressions.assign(values.begin(), values.begin() + std::ssize(group_.reductions));
+    for (std::size_t i = 0; i < group_.stores.size(); ++i) {
+      expressions.push_back(values[group_.reductions.size() + i]);
+      expressions.push_back(storage_read(group_.stores[i].node, ir::rewrite(group_.stores[i].at, to_storage)));
+    }
+    ir::split_axes({&axes_, &reduced_}, expressions);
+    return expressions;
+  }
+
+  int reduction_number(const Expr& read) const {
+    for (std::size_t i = 0; i < group_.reductions.size(); ++i) {
+      if (group_.reductions[i].node == read->tensor) return static_cast<int>(i);
+    }
+    return -1;
+  }
+
+  int axis_number(const Expr& index) const {
+    return static_cast<int>(
+        std::find_if(axes_.begin(), axes_.end(), [&](const Expr& e) { return ir::same(e, index); }) - axes_.begin());
+  }
+
+  int buffer(const NodePtr& node, bool written) {
+    const auto [slot, is_new] = slots_.emplace(storage_of_(node), kernel().buffers.size());
+    if (is_new) {
+      result_.storage.push_back(slot->first);
+      kernel().buffers.push_back({node->type, element_count(node->shape)});
+    }
+    kernel().buffers[slot->second].written |= written;
+    kernel().buffers[slot->second].read |= !written || group_.scatters;
+    return slot->second;
+  }
+
+  int access(const Expr& read, bool written) {
+    ir::Affine offset;
+    std::int64_t stride = 1;
+    for (std::size_t axis = read->args.size(); axis-- > 0; stride *= read->tensor->shape[axis].capacity()) {
+      offset.add(ir::Affine(read->args[axis]), stride);
+    }
+    Kernel::Access result{buffer(origin_.at(read->tensor.get()), written), offset.constant,
+                          std::vector<std::int64_t>(axes_.size())};
+    for (const auto& [term, coefficient] : offset.terms) {
+      if (term->op == Op::Index)
+        result.strides.at(axis_number(term)) = coefficient;
+      else
+        result.indirect.push_back({value(term), coefficient});
+    }
+    kernel().accesses.push_back(std::move(result));
+    return static_cast<int>(kernel().accesses.size()) - 1;
+  }
+
+  int value(const Expr& e) {
+    if (const auto known = ids_.find(e.get()); known != ids_.end()) return known->second.second;
+    Kernel::Value result{.op = e->op, .type = e->type};
+    if (e->op == Op::Const)
+      result.constant = e->value;
+    else if (e->op == Op::Index)
+      result.axis = axis_number(e);
+    else if (e->op == Op::Read && (result.reduction = reduction_number(e)) < 0)
+      result.access = access(e, false);
+    for (std::size_t i = 0; e->op != Op::Read && i < e->args.size(); ++i) result.args.push_back(value(e->args[i]));
+    kernel().values.push_back(std::move(result));
+    return (ids_[e.get()] = {e, static_cast<int>(kernel().values.size()) - 1}).second;
+  }
+
+  const Group& group_;
+  const Layouts& layouts_;
+  const std::function<int(const NodePtr&)>& storage_of_;
+  Indices axes_;
+  Indices reduced_;
+  ir::NodeMap<NodePtr> arrays_;
+  ir::NodeMap<NodePtr> origin_;
+  std::map<int, int> slots_;
+  ir::ExprMap<std::pair<Expr, int>> ids_;
+  BoundKernel result_;
+};
+
+/// Keeps the axes in `order`, whose first `spatial` are the spatial ones.
+void reorder_axes(Kernel& kernel, const std::vector<int>& order, int spatial) {
+  const auto reordered = [&](const auto& list) {
+    std::decay_t<decltype(list)> result;
+    for (const int axis : order) result.push_back(list[axis]);
+    return result;
+  };
+  kernel.axes = reordered(kernel.axes);
+  kernel.spatial = spatial;
+  for (Kernel::Access& access : kernel.accesses) access.strides = reordered(access.strides);
+  for (Kernel::Value& value : kernel.values) {
+    if (value.axis >= 0)
+      value.axis = static_cast<int>(std::find(order.begin(), order.end(), value.axis) - order.begin());
+  }
+}
+
+/// Spatial axes follow the first store, and reduced ones the reads, so that inner loops take short steps.
+void sort_axes(Kernel& kernel) {
+  std::vector<int> order(kernel.axes.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto step = [&](int axis) {
+    if (axis < kernel.spatial) return std::abs(kernel.accesses[kernel.stores[0].access].strides[axis]);
+    std::int64_t total = 0;
+    for (const Kernel::Access& access : kernel.accesses) total += std::abs(access.strides[axis]);
+    return total;
+  };
+  const auto longer = [&](int a, int b) { return step(a) > step(b); };
+  std::stable_sort(order.begin(), order.begin() + kernel.spatial, longer);
+  if (!kernel.scatters) std::stable_sort(order.begin() + kernel.spatial, order.end(), longer);
+  reorder_axes(kernel, order, kernel.spatial);
+}
+
+bool can_merge(const Kernel& kernel, int outer) {
+  const int inner = outer + 1;
+  const std::int64_t extent = kernel.axes[inner].extent;
+  if (inner == kernel.spatial || kernel.axes[inner].count >= 0 || kernel.axes[outer].extent * extent > max_extent)
+    return false;
+  return std::none_of(kernel.values.begin(), kernel.values.end(),
+                      [&](const auto& v) { return v.axis == outer || v.axis == inner; }) &&
+         std::all_of(kernel.accesses.begin(), kernel.accesses.end(),
+                     [&](const auto& a) { return a.strides[outer] == a.strides[inner] * extent; });
+}
+
+void merge_axes(Kernel& kernel) {
+  for (int outer = kernel.rank() - 2; outer >= 0; --outer) {
+    if (!can_merge(kernel, outer)) continue;
+    const Kernel::Axis before = kernel.axes[outer];
+    Kernel::Axis& merged = kernel.axes[outer + 1];
+    merged = {before.extent * merged.extent, before.count, before.count >= 0 ? before.scale * merged.extent : 1};
+    std::vector<int> order(kernel.axes.size());
+    std::iota(order.begin(), order.end(), 0);
+    order.erase(order.begin() + outer);
+    reorder_axes(kernel, order, kernel.spatial - (outer < kernel.spatial ? 1 : 0));
+  }
+}
+
+void note_dependence(Kernel& kernel) {
+  for (Kernel::Value& value : kernel.values) {
+    value.axes = value.reduction >= 0 ? kernel.spatial_axes() : only(value.axis);
+    if (value.access >= 0) value.axes = kernel.axes_of(kernel.accesses[value.access]);
+    for (const int arg : value.args) value.axes |= kernel.values[arg].axes;
+  }
+}
+
+} // namespace
+
+BoundKernel make_kernel(const Group& group, const Layouts& layouts,
+                        const std::function<int(const NodePtr&)>& storage_of) {
+  BoundKernel bound = Builder(group, layouts, storage_of).build();
+  sort_axes(bound.kernel);
+  merge_axes(bound.kernel);
+  note_dependence(bound.kernel);
+  return bound;
+}
+
+} // namespace halograd::backend

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "backends/kernel.h"
+#include "backends/plan/layout.h"
+
+namespace halograd::backend {
+
+struct BoundKernel {
+  Kernel kernel;
+  std::vector<int> storage; ///< for each of the kernel's buffers
+};
+
+/// Flattens a group: applies layouts, clamps the indices that might leave their tensors, splits axes to
+/// remove divisions, and sorts and merges axes into a canonical form.
+/// `storage_of` numbers the memory of a node. An update in place has the number of its variable.
+BoundKernel make_kernel(const Group& group, const Layouts& layouts,
+                        const std::function<int(const ir::NodePtr&)>& storage_of);
+
+} // namespace halograd::backend

@@ -1,0 +1,116 @@
+#include "backends/plan/order.h"
+
+#include <algorithm>
+
+#include "halograd/error.h"
+
+namespace halograd::backend {
+namespace {
+
+/// Whether a group reads `variable` only at the element that it is about to overwrite.
+bool can_overwrite(const Group& group, const ir::Variable* variable) {
+  const std::vector<Expr> inner = group.inner_reads();
+  const std::vector<Expr> outer = group.outer_reads();
+  const auto reads_it = [&](const Expr& read) { return read->tensor->variable.get() == variable; };
+  return std::none_of(inner.begin(), inner.end(), reads_it) &&
+         std::all_of(outer.begin(), outer.end(),
+                     [&](const Expr& read) { return !reads_it(read) || group.is_aligned(read); });
+}
+
+class Sorter {
+public:
+  explicit Sorter(const FusedEntry& fused)
+      : groups_(fused.groups.size()), items_(groups_ + fused.entry.checks.size()),
+        checks_left_(fused.entry.checks.size()) {
+    ir::NodeMap<std::size_t> producer;
+    for (std::size_t i = 0; i < groups_; ++i) {
+      for (const Group::Store& store : fused.groups[i].stores) producer[store.node.get()] = i;
+    }
+    for (std::size_t i = 0; i < items_.size(); ++i) {
+      std::set<std::size_t> needs;
+      for (const ir::NodePtr& node :
+           i < groups_ ? fused.groups[i].operands() : nodes_of(fused.entry.checks[i - groups_])) {
+        if (!node->is_leaf()) needs.insert(producer.at(node.get()));
+        if (node->variable && items_[i].reads.insert(node->variable.get()).second)
+          ++readers_left_[node->variable.get()];
+      }
+      if (i > groups_) needs.insert(i - 1); // the first failure is the one reported
+      items_[i].waiting_for = needs.size();
+      for (const std::size_t need : needs) items_[need].dependents.push_back(i);
+      if (needs.empty()) ready_.insert(i);
+    }
+    for (const auto& [variable, value] : fused.entry.updates) {
+      const std::size_t group = producer.at(value.get());
+      if (can_overwrite(fused.groups[group], variable.get()))
+        items_[group].overwrites.push_back({variable.get(), value.get()});
+    }
+  }
+
+  Ordering run() {
+    while (!ready_.empty()) {
+      const bool check_is_ready = *ready_.rbegin() >= groups_;
+      auto next = check_is_ready
+                      ? std::prev(ready_.end())
+                      : std::find_if(ready_.begin(), ready_.end(), [&](std::size_t i) { return blocked_size(i) == 0; });
+      if (next == ready_.end()) {
+        // Nothing can go on in place, so the cheapest candidate gives way and is copied.
+        next = std::min_element(ready_.begin(), ready_.end(),
+                                [&](std::size_t a, std::size_t b) { return blocked_size(a) < blocked_size(b); });
+      }
+      emit(*next);
+    }
+    if (result_.sequence.size() != items_.size()) throw InternalError("the kernels depend on each other in a circle");
+    return result_;
+  }
+
+private:
+  struct Overwrite {
+    const ir::Variable* variable;
+    const ir::Node* value;
+  };
+  struct Item {
+    std::size_t waiting_for = 0;
+    std::vector<std::size_t> dependents;
+    std::set<const ir::Variable*> reads;
+    std::vector<Overwrite> overwrites;
+  };
+
+  bool is_blocked(const Item& item, const Overwrite& overwrite) {
+    return checks_left_ > 0 || readers_left_[overwrite.variable] > item.reads.count(overwrite.variable);
+  }
+
+  std::int64_t blocked_size(std::size_t i) {
+    std::int64_t size = 0;
+    for (const Overwrite& overwrite : items_[i].overwrites) {
+      if (is_blocked(items_[i], overwrite)) size += element_count(overwrite.variable->shape);
+    }
+    return size;
+  }
+
+  void emit(std::size_t i) {
+    const Item& item = items_[i];
+    for (const Overwrite& overwrite : item.overwrites) {
+      if (!is_blocked(item, overwrite)) result_.in_place.insert(overwrite.value);
+    }
+    result_.sequence.push_back(i);
+    ready_.erase(i);
+    if (i >= groups_) --checks_left_;
+    for (const ir::Variable* variable : item.reads) --readers_left_[variable];
+    for (const std::size_t dependent : item.dependents) {
+      if (--items_[dependent].waiting_for == 0) ready_.insert(dependent);
+    }
+  }
+
+  std::size_t groups_;
+  std::vector<Item> items_;
+  std::size_t checks_left_;
+  std::map<const ir::Variable*, std::size_t> readers_left_;
+  std::set<std::size_t> ready_;
+  Ordering result_;
+};
+
+} // namespace
+
+Ordering order(const FusedEntry& fused) { return Sorter(fused).run(); }
+
+} // namespace halograd::backend

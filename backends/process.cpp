@@ -1,0 +1,80 @@
+#include "backends/process.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <iterator>
+#include <sstream>
+
+#include <fmt/core.h>
+
+#include "halograd/error.h"
+#include "halograd/files.h"
+
+namespace halograd::backend {
+
+pid_t spawn(const std::vector<std::string>& command, int descriptor, bool with_errors) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (int stream = 0; stream < (with_errors ? 3 : 2); ++stream)
+    posix_spawn_file_actions_adddup2(&actions, descriptor, stream);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  pid_t child = 0;
+  const int error = posix_spawnp(&child, arguments[0], &actions, &attributes, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  posix_spawnattr_destroy(&attributes);
+  if (error != 0) throw Error(fmt::format("cannot run {}: {}", command[0], std::generic_category().message(error)));
+  return child;
+}
+
+int wait_for(pid_t child) {
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  return status;
+}
+
+void run_tool(const std::vector<std::string>& command) {
+  const TemporaryFolder folder;
+  const std::filesystem::path log = folder.path() / "log";
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(log.c_str(), "w+e"), std::fclose);
+  if (!file) throw Error(fmt::format("{}: cannot write: {}", log.string(), std::generic_category().message(errno)));
+  if (wait_for(spawn(command, fileno(file.get()), true)) != 0)
+    throw Error(fmt::format("{} failed:\n{}", command[0], read_file(log)));
+}
+
+std::vector<std::string> tool_command(const char* variable, const char* fallback) {
+  const char* value = std::getenv(variable);
+  std::istringstream text(value != nullptr ? value : "");
+  std::vector<std::string> words(std::istream_iterator<std::string>{text}, {});
+  if (words.empty()) words.emplace_back(fallback);
+  return words;
+}
+
+std::filesystem::path installation() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::string name = (std::filesystem::temp_directory_path() / "halograd-XXXXXX").string();
+  if (mkdtemp(name.data()) == nullptr)
+    throw Error(fmt::format("cannot make {}: {}", name, std::generic_category().message(errno)));
+  path_ = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+} // namespace halograd::backend

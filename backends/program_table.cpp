@@ -1,0 +1,166 @@
+#include "backends/program_table.h"
+
+#include <climits>
+
+#include "backends/arena.h"
+#include "backends/runtime/memory.h"
+
+namespace halograd::backend {
+namespace {
+
+using Role = ir::Variable::Role;
+
+static_assert(HALOGRAD_BOOL == static_cast<int>(boolean) && HALOGRAD_U32 == static_cast<int>(u32) &&
+              HALOGRAD_F32 == static_cast<int>(f32));
+static_assert(HALOGRAD_PROGRESS == static_cast<int>(Role::Progress) &&
+              HALOGRAD_CONSTANT == static_cast<int>(Role::Constant));
+
+std::vector<halograd_axis_layout> axis_layouts(const Layout& layout, const Shape& shape) {
+  std::vector<halograd_axis_layout> axes(shape.size());
+  std::int64_t stride = 1;
+  for (auto axis = layout.order.rbegin(); axis != layout.order.rend(); ++axis) {
+    axes[*axis].stride = stride;
+    stride *= axis == layout.order.rbegin() && layout.block > 0 ? layout.block : shape[*axis].capacity();
+  }
+  if (layout.block > 0) axes[layout.order.back()] = {stride, layout.block};
+  return axes;
+}
+
+/// The arena of one entry point: first its storage, then each action's partial results.
+std::vector<Lifetime> lifetimes(const EntryPlan& plan, const std::vector<Code>& code) {
+  std::vector<Lifetime> all;
+  for (const Storage& storage : plan.storage) {
+    all.push_back({storage.variable ? 0 : storage.bytes, storage.node && storage.node->is_leaf() ? 0 : INT_MAX, 0});
+  }
+  for (int time = 0; time < std::ssize(plan.actions); ++time) {
+    const Action& action = plan.actions[time];
+    for (const int used : action.storage) all[used] = {all[used].bytes, std::min(all[used].first, time), time};
+    if (action.kind != Action::Kind::Run) continue;
+    for (const std::int64_t bytes : code[action.kernel].partial_bytes) all.push_back({bytes, time, time});
+  }
+  for (const int output : plan.outputs) all[output].last = INT_MAX;
+  return all;
+}
+
+halograd_action_kind kind_of(const Action& action) {
+  switch (action.kind) {
+  case Action::Kind::Run: return HALOGRAD_RUN_STAGE;
+  case Action::Kind::Copy: return HALOGRAD_COPY;
+  case Action::Kind::Zero: return HALOGRAD_ZERO;
+  default:
+    return action.check.position ? HALOGRAD_CHECK_INDEX
+           : action.check.skips  ? HALOGRAD_SKIP_UNLESS_FINITE
+                                 : HALOGRAD_CHECK_FINITE;
+  }
+}
+
+} // namespace
+
+ProgramTable::ProgramTable(const Plan& plan, const std::vector<Code>& code, const Target& target,
+                           const FindStage& find_stage) {
+  program_.table_version = HALOGRAD_TABLE_VERSION;
+  program_.name = keep(plan.name);
+  program_.target = keep(target.halide);
+  for (const Code& one : code)
+    program_.scratch_bytes = std::max(program_.scratch_bytes, runtime::aligned(one.scratch_bytes));
+  add_variables(plan);
+  std::vector<halograd_entry> entries;
+  for (const EntryPlan& entry : plan.entries) entries.push_back(add_entry(entry, code, find_stage));
+  program_.entry_count = static_cast<int>(entries.size());
+  program_.entries = keep(std::move(entries));
+}
+
+halograd_tensor_info ProgramTable::describe(const std::string& name, DType type, const Shape& shape) {
+  return {.name = keep(name),
+          .type = static_cast<halograd_type>(type),
+          .rank = static_cast<int>(shape.size()),
+          .shape = keep(capacities(shape))};
+}
+
+void ProgramTable::add_variables(const Plan& plan) {
+  std::vector<halograd_stored_tensor> tensors;
+  std::vector<const void*> literal_data;
+  for (std::size_t i = 0; i < plan.variables.size(); ++i) {
+    const ir::Variable& variable = *plan.variables[i];
+    if (variable.role == Role::Literal) {
+      places_[&variable] = {HALOGRAD_IN_LITERAL, std::ssize(literals_)};
+      literals_.push_back(plan.variables[i]);
+      literal_data.push_back(variable.data.data());
+      continue;
+    }
+    const bool is_progress = variable.role == Role::Progress;
+    std::int64_t& used = is_progress ? program_.progress_bytes : program_.weights_bytes;
+    places_[&variable] = {is_progress ? HALOGRAD_IN_PROGRESS : HALOGRAD_IN_WEIGHTS, used};
+    used += runtime::aligned(element_count(variable.shape) * size_of(variable.type));
+    tensors.push_back({describe(variable.name, variable.type, variable.shape), places_[&variable],
+                       keep(axis_layouts(plan.layouts[i], variable.shape)), variable.data.data(),
+                       std::ssize(variable.data)});
+    tensors.back().info.role = static_cast<halograd_role>(variable.role);
+  }
+  program_.tensor_count = static_cast<int>(tensors.size());
+  program_.tensors = keep(std::move(tensors));
+  program_.literals = keep(std::move(literal_data));
+}
+
+halograd_entry ProgramTable::add_entry(const EntryPlan& plan, const std::vector<Code>& code,
+                                       const FindStage& find_stage) {
+  const ir::EntryPoint& entry = plan.entry;
+  const Arena arena = plan_arena(lifetimes(plan, code));
+  program_.arena_bytes = std::max(program_.arena_bytes, arena.bytes);
+  const auto in_arena = [&](std::size_t number) {
+    return halograd_place{HALOGRAD_IN_WORKSPACE, arena.offsets[number]};
+  };
+  const auto place_of = [&](int number) {
+    if (number < std::ssize(entry.inputs)) return halograd_place{HALOGRAD_IN_INPUT, number};
+    return plan.storage[number].variable ? places_.at(plan.storage[number].variable.get()) : in_arena(number);
+  };
+  const auto port = [&](const std::string& name, const ir::Node& node, std::size_t number) {
+    halograd_port result{describe(name, node.type, node.shape), in_arena(number)};
+    result.info.batched = entry.is_batched(node) ? 1 : 0;
+    return result;
+  };
+
+  std::vector<halograd_action> actions;
+  std::vector<Origin>& origins = origins_.emplace_back();
+  std::size_t next_partial = plan.storage.size();
+  for (int number = 0; number < std::ssize(plan.actions); ++number) {
+    const Action& action = plan.actions[number];
+    const bool runs = action.kind == Action::Kind::Run;
+    std::vector<halograd_place> places;
+    for (const int used : action.storage) places.push_back(place_of(used));
+    for (std::size_t i = 0; runs && i < code[action.kernel].partial_bytes.size(); ++i)
+      places.push_back(in_arena(next_partial++));
+    halograd_action result{
+        .kind = kind_of(action), .place_count = static_cast<int>(places.size()), .places = keep(places)};
+    if (action.kind == Action::Kind::Check) {
+      result.subject = keep(action.check.subject);
+      result.inner_rank = static_cast<int>(action.check.inner_extents.size());
+      result.inner_extents = keep(action.check.inner_extents);
+    } else if (!runs) {
+      result.bytes = plan.storage[action.storage[0]].bytes;
+    }
+    for (const Code::Stage& stage : runs ? code[action.kernel].stages : std::vector<Code::Stage>(1)) {
+      result.stage = runs && find_stage ? find_stage(stage.symbol) : nullptr;
+      result.tasks = stage.tasks;
+      result.parallel = stage.parallel ? 1 : 0;
+      actions.push_back(result);
+      origins.push_back({number, stage.symbol});
+    }
+  }
+
+  std::vector<halograd_port> inputs;
+  std::vector<halograd_port> outputs;
+  for (const ir::NodePtr& input : entry.inputs) inputs.push_back(port(input->name, *input, inputs.size()));
+  for (const auto& [name, value] : entry.outputs) outputs.push_back(port(name, *value, plan.outputs[outputs.size()]));
+  return {.name = keep(entry.name),
+          .batch = entry.batch,
+          .batch_count = entry.batch_count ? in_arena(inputs.size()) : halograd_place{},
+          .input_count = static_cast<int>(inputs.size()),
+          .inputs = keep(inputs),
+          .output_count = static_cast<int>(outputs.size()),
+          .outputs = keep(outputs),
+          .action_count = static_cast<int>(actions.size()),
+          .actions = keep(actions)};
+}
+
+} // namespace halograd::backend

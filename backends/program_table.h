@@ -1,0 +1,46 @@
+#pragma once
+
+#include "backends/compile.h"
+
+namespace halograd::backend {
+
+/// Gives everything in a plan its place in memory, as the tables that the runtime reads. The commands use the
+/// tables directly, and the library writer prints them as C. The plan must outlive them.
+class ProgramTable {
+public:
+  /// Where one of the runtime's actions comes from.
+  struct Origin {
+    int action;         ///< in the plan's entry
+    std::string symbol; ///< of a stage
+  };
+  using FindStage = std::function<halograd_stage(const std::string& symbol)>;
+
+  /// Without `find_stage`, the stages' addresses are left null.
+  ProgramTable(const Plan& plan, const std::vector<Code>& code, const Target& target, const FindStage& find_stage = {});
+
+  const halograd_program& program() const { return program_; }
+  const std::vector<Origin>& origins(int entry) const { return origins_.at(entry); }
+  const std::vector<ir::VariablePtr>& literals() const { return literals_; }
+
+private:
+  void add_variables(const Plan& plan);
+  halograd_entry add_entry(const EntryPlan& plan, const std::vector<Code>& code, const FindStage& find_stage);
+  halograd_tensor_info describe(const std::string& name, DType type, const Shape& shape);
+  /// Keeps a list alive as long as the table.
+  template <class T> const T* keep(std::vector<T> items) {
+    const auto kept = std::make_shared<const std::vector<T>>(std::move(items));
+    kept_.push_back(kept);
+    return kept->data();
+  }
+  const char* keep(const std::string& text) {
+    return keep(std::vector<char>(text.c_str(), text.c_str() + text.size() + 1));
+  }
+
+  halograd_program program_{};
+  std::map<const ir::Variable*, halograd_place> places_;
+  std::vector<ir::VariablePtr> literals_;
+  std::vector<std::vector<Origin>> origins_;
+  std::vector<std::shared_ptr<const void>> kept_;
+};
+
+} // namespace halograd::backend

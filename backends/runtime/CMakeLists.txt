@@ -1,0 +1,12 @@
+# What apps link. It needs oneTBB and the C++ library, and nothing else.
+add_library(halograd_runtime STATIC
+  c_api.cpp checkpoint.cpp instance.cpp memory.cpp safetensors.cpp team.cpp tensor_info.cpp)
+add_library(halograd::runtime ALIAS halograd_runtime)
+halograd_configure(halograd_runtime)
+target_include_directories(halograd_runtime PUBLIC include)
+target_link_libraries(halograd_runtime PRIVATE TBB::tbb nlohmann_json::nlohmann_json)
+
+# `halograd compile` copies the headers from here, beside bin/ and lib/.
+foreach(header runtime.h runtime.hpp program_table.h)
+  configure_file(include/halograd/${header} "${halograd_BINARY_DIR}/include/halograd/${header}" COPYONLY)
+endforeach()

@@ -1,0 +1,91 @@
+#include "backends/runtime/checkpoint.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/runtime/safetensors.h"
+
+namespace halograd::runtime {
+namespace {
+
+constexpr const char* version_key = "halograd.version";
+constexpr const char* version = "1";
+
+void require_finite(const Instance& instance, const halograd_stored_tensor& tensor, const std::string& path) {
+  const std::span values(reinterpret_cast<const float*>(instance.address(tensor.place)),
+                         element_count(shape_of(tensor.info)));
+  if (std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); })) return;
+  throw RuntimeError(HALOGRAD_NOT_FINITE, path + " is not written, because '" + tensor.info.name + "' is not finite");
+}
+
+void append_name(std::string& list, const std::string& name) {
+  list.append(list.empty() ? "'" : ", '").append(name).append("'");
+}
+
+std::string mismatched_names(const Instance& instance, const SafetensorsFile& file) {
+  std::string missing;
+  std::string unexpected;
+  for (const halograd_stored_tensor& tensor : instance.tensors()) {
+    const bool optional = tensor.info.role == HALOGRAD_PROGRESS || tensor.info.role == HALOGRAD_SCALAR;
+    if (!optional && !file.tensors.contains(tensor.info.name)) append_name(missing, tensor.info.name);
+  }
+  for (const auto& [name, tensor] : file.tensors) {
+    if (instance.find(name) == nullptr) append_name(unexpected, name);
+  }
+  const std::string report = missing.empty() ? "" : "missing " + missing;
+  return unexpected.empty() ? report : report + (report.empty() ? "" : "; ") + "unexpected " + unexpected;
+}
+
+/// Converts every tensor that the instance has, and stores it if `keep` is set.
+void read_tensors(Instance& instance, const SafetensorsFile& file, bool keep) {
+  std::vector<std::byte> piece(elements_per_piece * sizeof(std::int64_t));
+  for (const auto& [name, source] : file.tensors) {
+    const halograd_stored_tensor* tensor = instance.find(name);
+    if (tensor == nullptr) continue;
+    if (!std::ranges::equal(source.shape, shape_of(tensor->info))) {
+      file.fail("'" + name + "' has shape " + shape_text(source.shape) + ", but the step needs " +
+                shape_text(shape_of(tensor->info)));
+    }
+    const std::int64_t total = element_count(source.shape);
+    for (std::int64_t first = 0; first < total; first += elements_per_piece) {
+      const std::int64_t count = std::min(elements_per_piece, total - first);
+      file.read(source, first, count, tensor->info.type, piece.data());
+      if (keep) copy_in(*tensor, instance.address(tensor->place), first, count, piece.data());
+    }
+  }
+}
+
+} // namespace
+
+void save_checkpoint(const Instance& instance, const std::string& path) {
+  std::vector<TensorToWrite> tensors;
+  for (const halograd_stored_tensor& tensor : instance.tensors()) {
+    const halograd_tensor_info& info = tensor.info;
+    if (info.role == HALOGRAD_PARAMETER) require_finite(instance, tensor, path);
+    tensors.push_back({info.name,
+                       info.type,
+                       {info.shape, info.shape + info.rank},
+                       [&](std::int64_t first, std::int64_t count, std::byte* out) {
+                         copy_out(tensor, instance.address(tensor.place), first, count, out);
+                       }});
+  }
+  std::map<std::string, std::string> metadata = instance.notes;
+  metadata[version_key] = version;
+  write_safetensors(path, std::move(tensors), metadata);
+}
+
+std::string load_checkpoint(Instance& instance, const std::string& path, Match match) {
+  SafetensorsFile file(path);
+  if (const auto stated = file.metadata.extract(version_key); stated && stated.mapped() != version) {
+    file.fail("it has checkpoint version " + stated.mapped() + ", and this halograd reads up to " + version);
+  }
+  std::string report = mismatched_names(instance, file);
+  if (match == Match::Whole && !report.empty()) file.fail("its tensors are not the step's: " + report);
+  read_tensors(instance, file, false);
+  const PauseGate::Call call(instance.gate);
+  read_tensors(instance, file, true);
+  instance.notes = std::move(file.metadata);
+  return report;
+}
+
+} // namespace halograd::runtime

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "backends/runtime/instance.h"
+
+namespace halograd::runtime {
+
+/// Refuses parameters that are not finite, so that the last good checkpoint stays.
+void save_checkpoint(const Instance& instance, const std::string& path);
+
+enum class Match : std::uint8_t { Whole, Partial };
+/// Checks the whole file before it changes anything. Returns the missing and unexpected names as text.
+std::string load_checkpoint(Instance& instance, const std::string& path, Match match = Match::Whole);
+
+} // namespace halograd::runtime

@@ -1,0 +1,104 @@
+/* The tables that describe a compiled step to the runtime. Only generated code needs this header. */
+#ifndef HALOGRAD_PROGRAM_TABLE_H
+#define HALOGRAD_PROGRAM_TABLE_H
+
+#include "halograd/runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Changes with the layout or meaning of anything below. */
+enum { HALOGRAD_TABLE_VERSION = 1 };
+
+/* Does tasks `begin` up to `end` on the calling thread. `scratch` is that thread's own. */
+typedef int (*halograd_stage)(void* const* buffers, void* scratch, int32_t begin, int32_t end);
+
+typedef enum halograd_block {
+  HALOGRAD_IN_WEIGHTS,
+  HALOGRAD_IN_PROGRESS,
+  HALOGRAD_IN_WORKSPACE,
+  HALOGRAD_IN_INPUT,  /* the offset is the input's number */
+  HALOGRAD_IN_LITERAL /* the offset is the literal's number */
+} halograd_block;
+
+typedef struct halograd_place {
+  halograd_block block;
+  int64_t offset;
+} halograd_place;
+
+/* Element (i0, i1, ...) is at the sum of i * stride, except that an axis with `block` > 0 contributes
+ * i / block * stride + i % block. */
+typedef struct halograd_axis_layout {
+  int64_t stride;
+  int64_t block;
+} halograd_axis_layout;
+
+typedef struct halograd_stored_tensor {
+  halograd_tensor_info info;
+  halograd_place place;
+  const halograd_axis_layout* layout;
+  const void* data; /* the first value: all elements row-major, one for all, or none for zeros */
+  int64_t data_bytes;
+} halograd_stored_tensor;
+
+/* For an input, `place` is where a short batch is copied, since kernels may read to the end of a tile. */
+typedef struct halograd_port {
+  halograd_tensor_info info;
+  halograd_place place;
+} halograd_port;
+
+typedef enum halograd_action_kind {
+  HALOGRAD_RUN_STAGE,   /* places: the kernel's buffers */
+  HALOGRAD_COPY,        /* places: destination, source */
+  HALOGRAD_ZERO,        /* places: destination */
+  HALOGRAD_CHECK_INDEX, /* places: i32 position, i64 value, i32 limit */
+  HALOGRAD_CHECK_FINITE,
+  HALOGRAD_SKIP_UNLESS_FINITE /* places of both: an f32 */
+} halograd_action_kind;
+
+typedef struct halograd_action {
+  halograd_action_kind kind;
+  int place_count;
+  const halograd_place* places;
+  halograd_stage stage;
+  int32_t tasks;
+  int parallel;
+  int64_t bytes;       /* to copy or zero */
+  const char* subject; /* of a check */
+  int inner_rank;      /* with `inner_extents`, turns an index check's position into coordinates */
+  const int64_t* inner_extents;
+} halograd_action;
+
+typedef struct halograd_entry {
+  const char* name;
+  int64_t batch; /* 0 without a batch axis */
+  halograd_place batch_count;
+  int input_count;
+  const halograd_port* inputs;
+  int output_count;
+  const halograd_port* outputs;
+  int action_count;
+  const halograd_action* actions;
+} halograd_entry;
+
+struct halograd_program {
+  int table_version;
+  const char* name;
+  const char* target;
+  int (*runs_here)(void); /* may be null */
+  int64_t weights_bytes;
+  int64_t progress_bytes;
+  int64_t arena_bytes;
+  int64_t scratch_bytes; /* for each thread; the workspace is the arena, then these */
+  int tensor_count;
+  const halograd_stored_tensor* tensors;
+  const void* const* literals;
+  int entry_count;
+  const halograd_entry* entries; /* the first gives the tensors their first values, from an i64 seed */
+};
+
+#ifdef __cplusplus
+}
+#endif
+#endif

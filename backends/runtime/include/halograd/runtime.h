@@ -1,0 +1,121 @@
+/* The C API of halograd's runtime. A generated header adds typed functions for its own entry points.
+ *
+ * No function aborts or throws. An instance is for one thread at a time, except as the source of
+ * halograd_copy_weights; different instances are independent. */
+#ifndef HALOGRAD_RUNTIME_H
+#define HALOGRAD_RUNTIME_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum halograd_status {
+  HALOGRAD_OK = 0,
+  HALOGRAD_SKIPPED = 1, /* not an error: the guard against non-finite values left this batch out */
+  HALOGRAD_INVALID_ARGUMENT = -1,
+  HALOGRAD_OUT_OF_MEMORY = -2,
+  HALOGRAD_BAD_INDEX = -3,  /* an id or label is out of range; no tensor has changed */
+  HALOGRAD_NOT_FINITE = -4, /* a loss, or a weight about to be saved; no tensor or file has changed */
+  HALOGRAD_BAD_FILE = -5,
+  HALOGRAD_INCOMPATIBLE = -6, /* the code was generated for another processor or another runtime */
+  HALOGRAD_SYSTEM_ERROR = -7
+} halograd_status;
+
+/* A bool takes one byte. */
+typedef enum halograd_type {
+  HALOGRAD_BOOL,
+  HALOGRAD_U8,
+  HALOGRAD_I32,
+  HALOGRAD_U32,
+  HALOGRAD_I64,
+  HALOGRAD_F32
+} halograd_type;
+
+typedef enum halograd_role {
+  HALOGRAD_PARAMETER,
+  HALOGRAD_STATE,
+  HALOGRAD_PROGRESS, /* optimizer state, counters and metrics */
+  HALOGRAD_SCALAR,
+  HALOGRAD_CONSTANT
+} halograd_role;
+
+/* An input, an output or a stored tensor. With `batched`, shape[0] is the size for a full batch. */
+typedef struct halograd_tensor_info {
+  const char* name;
+  halograd_type type;
+  int rank;
+  const int64_t* shape;
+  int batched;
+  halograd_role role; /* of a stored tensor */
+} halograd_tensor_info;
+
+typedef struct halograd_program halograd_program;
+typedef struct halograd_instance halograd_instance;
+
+typedef struct halograd_memory {
+  size_t weights;   /* parameters, state, scalars and constants */
+  size_t progress;  /* optimizer state, counters and metrics */
+  size_t workspace; /* holds nothing between calls, so instances that take turns may share one */
+} halograd_memory;
+
+/* All zeros gives the defaults. */
+typedef struct halograd_options {
+  int threads;   /* 0 means one for each core */
+  uint64_t seed; /* for the first weights and for random draws */
+  /* Blocks of the sizes that halograd_memory_needed gives, aligned to 64 bytes. Null ones are allocated. */
+  void* weights;
+  void* progress;
+  void* workspace;
+} halograd_options;
+
+halograd_memory halograd_memory_needed(const halograd_program* program, int threads);
+/* `options` may be null. On failure *instance is null. */
+halograd_status halograd_create(const halograd_program* program, const halograd_options* options,
+                                halograd_instance** instance);
+void halograd_destroy(halograd_instance* instance);
+
+/* Why the instance's last failed call failed. With null, why this thread's last halograd_create did. */
+const char* halograd_error(const halograd_instance* instance);
+
+/* Runs an entry point of the instance's program, by number. Inputs and outputs are row-major, with `examples` rows if
+ * they are batched. `outputs`, or any one of them, may be null. It allocates nothing. */
+halograd_status halograd_run(halograd_instance* instance, const halograd_program* program, int entry,
+                             const void* const* inputs, int64_t examples, void* const* outputs);
+
+int halograd_tensor_count(const halograd_instance* instance);
+/* Null past the end. */
+const halograd_tensor_info* halograd_tensor_at(const halograd_instance* instance, int position);
+/* Null if there is no such tensor. */
+const halograd_tensor_info* halograd_find_tensor(const halograd_instance* instance, const char* name);
+/* Values are row-major in PyTorch's layout. `type` and `count` must be the tensor's own. */
+halograd_status halograd_get(halograd_instance* instance, const char* name, halograd_type type, void* values,
+                             size_t count);
+halograd_status halograd_set(halograd_instance* instance, const char* name, halograd_type type, const void* values,
+                             size_t count);
+/* Sets the scalar "learning_rate". */
+halograd_status halograd_set_learning_rate(halograd_instance* instance, float rate);
+
+/* Text that is saved and loaded with the tensors, such as the position in the data. */
+halograd_status halograd_set_note(halograd_instance* instance, const char* key, const char* text);
+/* Null if there is no such note. */
+const char* halograd_note(const halograd_instance* instance, const char* key);
+
+/* Writes every tensor and note as safetensors. The file is replaced in one move. */
+halograd_status halograd_save(halograd_instance* instance, const char* path);
+/* Needs every parameter, state and constant, and no unknown name. On failure nothing has changed. */
+halograd_status halograd_load(halograd_instance* instance, const char* path);
+/* Loads the names that match. halograd_load_report then lists the missing and the unexpected ones. */
+halograd_status halograd_load_partial(halograd_instance* instance, const char* path);
+const char* halograd_load_report(const halograd_instance* instance);
+
+/* Copies the weights as they stand between two calls of `source`, which may be training on another thread.
+ * Both are instances of one program. */
+halograd_status halograd_copy_weights(halograd_instance* destination, halograd_instance* source);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

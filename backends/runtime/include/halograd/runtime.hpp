@@ -1,0 +1,125 @@
+// The C++ face of halograd's runtime. A generated class derives from Model and adds its entry points.
+#ifndef HALOGRAD_RUNTIME_HPP
+#define HALOGRAD_RUNTIME_HPP
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "halograd/runtime.h"
+
+namespace halograd {
+
+class RuntimeError : public std::runtime_error {
+public:
+  RuntimeError(halograd_status status, const std::string& message) : std::runtime_error(message), status_(status) {}
+  halograd_status status() const { return status_; }
+
+private:
+  halograd_status status_;
+};
+
+/// One instance of a compiled step. Failures throw RuntimeError. runtime.h documents each function.
+class Model {
+public:
+  explicit Model(const halograd_program& program, const halograd_options& options = {}) {
+    halograd_instance* created = nullptr;
+    check(halograd_create(&program, &options, &created));
+    instance_.reset(created);
+  }
+
+  void set_learning_rate(float rate) { check(halograd_set_learning_rate(handle(), rate)); }
+
+  std::vector<halograd_tensor_info> tensors() const {
+    std::vector<halograd_tensor_info> all;
+    all.reserve(static_cast<std::size_t>(halograd_tensor_count(handle())));
+    for (int i = 0; i < halograd_tensor_count(handle()); ++i) all.push_back(*halograd_tensor_at(handle(), i));
+    return all;
+  }
+
+  template <class T = float> std::vector<T> get(const std::string& name) {
+    std::size_t count = 1;
+    const halograd_tensor_info* info = halograd_find_tensor(handle(), name.c_str());
+    for (int i = 0; info != nullptr && i < info->rank; ++i) count *= static_cast<std::size_t>(info->shape[i]);
+    std::vector<T> values(count);
+    check(halograd_get(handle(), name.c_str(), type_of<T>(name), values.data(), count));
+    return values;
+  }
+
+  template <class T = float> void set(const std::string& name, std::span<const std::type_identity_t<T>> values) {
+    check(halograd_set(handle(), name.c_str(), type_of<T>(name), values.data(), values.size()));
+  }
+  void set(const std::string& name, float value) { set(name, std::span<const float>(&value, 1)); }
+
+  void set_note(const std::string& key, const std::string& text) {
+    check(halograd_set_note(handle(), key.c_str(), text.c_str()));
+  }
+  std::optional<std::string> note(const std::string& key) const {
+    const char* text = halograd_note(handle(), key.c_str());
+    return text == nullptr ? std::nullopt : std::optional<std::string>(text);
+  }
+
+  void save(const std::string& path) { check(halograd_save(handle(), path.c_str())); }
+  void load(const std::string& path) { check(halograd_load(handle(), path.c_str())); }
+  /// Returns the report of missing and unexpected names, which is empty if there were none.
+  std::string load_partial(const std::string& path) {
+    check(halograd_load_partial(handle(), path.c_str()));
+    return halograd_load_report(handle());
+  }
+  void copy_weights_from(Model& source) { check(halograd_copy_weights(handle(), source.handle())); }
+
+  halograd_instance* handle() const { return instance_.get(); }
+
+protected:
+  /// True if the batch was skipped.
+  bool check(halograd_status status) const {
+    if (status < HALOGRAD_OK) throw RuntimeError(status, halograd_error(handle()));
+    return status == HALOGRAD_SKIPPED;
+  }
+
+  static std::int64_t count_examples(const char* name, std::size_t size, std::size_t row) {
+    if (size % row != 0) {
+      throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, std::string("'") + name + "' has " + std::to_string(size) +
+                                                        " values, which is not a whole number of examples of " +
+                                                        std::to_string(row));
+    }
+    return static_cast<std::int64_t>(size / row);
+  }
+
+  template <class T> static T* sized(const char* name, std::span<T> values, std::int64_t needed) {
+    if (static_cast<std::int64_t>(values.size()) != needed) {
+      throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, std::string("'") + name + "' has " + std::to_string(values.size()) +
+                                                        " values, but this call needs " + std::to_string(needed));
+    }
+    return values.data();
+  }
+
+  /// An empty span stands for an output that is not wanted.
+  template <class T> static T* sized_or_null(const char* name, std::span<T> values, std::int64_t needed) {
+    return values.empty() ? nullptr : sized(name, values, needed);
+  }
+
+private:
+  template <class T> halograd_type type_of(const std::string& name) const {
+    if constexpr (std::is_same_v<T, float>) return HALOGRAD_F32;
+    if constexpr (std::is_same_v<T, std::int32_t>) return HALOGRAD_I32;
+    if constexpr (std::is_same_v<T, std::uint32_t>) return HALOGRAD_U32;
+    if constexpr (std::is_same_v<T, std::int64_t>) return HALOGRAD_I64;
+    static_assert(std::is_same_v<T, float> || (std::is_integral_v<T> && sizeof(T) != 2), "no tensor has this type");
+    const halograd_tensor_info* info = halograd_find_tensor(handle(), name.c_str());
+    const bool is_bool = sizeof(T) == 1 && info != nullptr && info->type == HALOGRAD_BOOL;
+    return is_bool ? HALOGRAD_BOOL : HALOGRAD_U8;
+  }
+
+  struct Destroy {
+    void operator()(halograd_instance* instance) const { halograd_destroy(instance); }
+  };
+  std::unique_ptr<halograd_instance, Destroy> instance_;
+};
+
+} // namespace halograd
+#endif

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace halograd::runtime {
+
+inline constexpr std::int64_t alignment = 64;
+inline std::int64_t aligned(std::int64_t bytes) { return (bytes + alignment - 1) / alignment * alignment; }
+
+/// Pages from the system: fresh ones, which are zero, or those of a file.
+class Pages {
+public:
+  Pages() = default;
+  explicit Pages(std::size_t bytes);
+  /// Read-only.
+  explicit Pages(const std::string& path);
+  Pages(Pages&& other) noexcept { *this = std::move(other); }
+  Pages& operator=(Pages&& other) noexcept;
+  ~Pages();
+
+  std::byte* data() const { return data_; }
+  std::size_t size() const { return size_; }
+
+private:
+  void* mapping_ = nullptr;
+  std::size_t mapped_ = 0;
+  std::byte* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+} // namespace halograd::runtime

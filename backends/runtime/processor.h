@@ -1,0 +1,51 @@
+#pragma once
+
+// The runtime's only uses of particular instructions.
+
+#include <cstdint>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace halograd::runtime {
+
+/// Flushes denormals to zero on this thread while it lives: the decaying momentum of a dead unit would
+/// otherwise slow its update many times over. Rounding is to nearest and no exception traps.
+class KernelFloatMode {
+public:
+  KernelFloatMode() : saved_(read()) { write(wanted); }
+  KernelFloatMode(const KernelFloatMode&) = delete;
+  KernelFloatMode& operator=(const KernelFloatMode&) = delete;
+  ~KernelFloatMode() { write(saved_); }
+
+private:
+#if defined(__x86_64__)
+  static constexpr std::uint64_t wanted = 0x9FC0; // MXCSR: flush to zero, denormals are zero, all masked
+  static std::uint64_t read() { return _mm_getcsr(); }
+  static void write(std::uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+#elif defined(__aarch64__)
+  static constexpr std::uint64_t wanted = 1U << 24; // FPCR.FZ
+  static std::uint64_t read() {
+    std::uint64_t mode;
+    asm volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+  }
+  static void write(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+#error "halograd's runtime supports x86-64 and AArch64"
+#endif
+
+  std::uint64_t saved_;
+};
+
+/// Tells the core that this is a spin loop.
+inline void spin_hint() {
+#if defined(__x86_64__)
+  _mm_pause();
+#else
+  asm volatile("yield");
+#endif
+}
+
+} // namespace halograd::runtime

@@ -1,0 +1,220 @@
+#include "backends/runtime/safetensors.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <system_error>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+namespace halograd::runtime {
+namespace {
+
+using nlohmann::json;
+
+static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
+
+constexpr std::uint64_t longest_header = 100'000'000; // the format's own limit
+constexpr std::array dtype_names = {"BOOL", "U8", "I32", "U32", "I64", "F32"};
+
+struct Half {
+  std::uint16_t bits;
+};
+struct BrainFloat {
+  std::uint16_t bits;
+};
+
+template <class T> T widened(T value) { return value; }
+float widened(BrainFloat value) { return std::bit_cast<float>(static_cast<std::uint32_t>(value.bits) << 16); }
+float widened(Half value) {
+  const int exponent = (value.bits >> 10) & 31;
+  const int fraction = value.bits & 1023;
+  float size = std::ldexp(static_cast<float>(exponent == 0 ? fraction : fraction + 1024), std::max(exponent, 1) - 25);
+  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
+  return (value.bits >> 15) != 0 ? -size : size;
+}
+
+/// Calls `f` with a value of the C++ type for `dtype`, if there is one.
+template <class F> bool with_dtype(std::string_view dtype, const F& f) {
+  const auto is = [&](std::string_view name, auto value) { return dtype == name && (f(value), true); };
+  return is("F32", float{}) || is("F64", double{}) || is("F16", Half{}) || is("BF16", BrainFloat{}) ||
+         is("BOOL", std::uint8_t{}) || is("U8", std::uint8_t{}) || is("I8", std::int8_t{}) ||
+         is("U16", std::uint16_t{}) || is("I16", std::int16_t{}) || is("U32", std::uint32_t{}) ||
+         is("I32", std::int32_t{}) || is("U64", std::uint64_t{}) || is("I64", std::int64_t{});
+}
+
+/// Stores `value`, which holds any source type exactly, as a `To`. False if it does not fit.
+template <class To> bool store(long double value, long double highest, std::byte* out) {
+  if constexpr (std::is_floating_point_v<To>) {
+    if (std::isfinite(value) && std::abs(value) > highest) return false;
+  } else if (!(value >= std::numeric_limits<To>::lowest() && value <= highest && value == std::trunc(value))) {
+    return false;
+  }
+  const auto converted = static_cast<To>(value);
+  std::memcpy(out, &converted, sizeof converted);
+  return true;
+}
+
+bool store_as(halograd_type type, long double value, std::byte* out) {
+  switch (type) {
+  case HALOGRAD_BOOL: return store<std::uint8_t>(value, 1, out);
+  case HALOGRAD_U8: return store<std::uint8_t>(value, UINT8_MAX, out);
+  case HALOGRAD_I32: return store<std::int32_t>(value, INT32_MAX, out);
+  case HALOGRAD_U32: return store<std::uint32_t>(value, UINT32_MAX, out);
+  case HALOGRAD_I64: return store<std::int64_t>(value, INT64_MAX, out);
+  default: return store<float>(value, std::numeric_limits<float>::max(), out);
+  }
+}
+
+/// A file that takes the place of `path` on `commit`, and is removed otherwise.
+class Replacement {
+public:
+  explicit Replacement(const std::string& path) : path_(path) {
+    static std::atomic<int> serial{0};
+    partial_ = path + "." + std::to_string(getpid()) + "-" + std::to_string(serial++) + ".partial";
+    file_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    check(file_ >= 0);
+  }
+  Replacement(const Replacement&) = delete;
+  Replacement& operator=(const Replacement&) = delete;
+  ~Replacement() {
+    close(file_);
+    unlink(partial_.c_str());
+  }
+
+  void append(const void* data, std::size_t size) const {
+    for (std::size_t done = 0; done < size;) {
+      const ssize_t written = write(file_, static_cast<const char*>(data) + done, size - done);
+      check(written >= 0 || errno == EINTR);
+      done += std::max<ssize_t>(written, 0);
+    }
+  }
+
+  void commit() const { check(fsync(file_) == 0 && rename(partial_.c_str(), path_.c_str()) == 0); }
+
+private:
+  void check(bool succeeded) const {
+    if (!succeeded)
+      throw RuntimeError(HALOGRAD_BAD_FILE, path_ + ": cannot write: " + std::generic_category().message(errno));
+  }
+
+  std::string path_;
+  std::string partial_;
+  int file_ = -1;
+};
+
+} // namespace
+
+SafetensorsFile::SafetensorsFile(const std::string& path) : path_(path), pages_(path) {
+  const std::string_view bytes(reinterpret_cast<const char*>(pages_.data()), pages_.size());
+  std::uint64_t header_size = 0;
+  if (bytes.empty()) fail("the file is empty");
+  if (bytes.size() <= sizeof header_size) fail("the file is truncated, or is not safetensors");
+  std::memcpy(&header_size, bytes.data(), sizeof header_size);
+  if (bytes[sizeof header_size] != '{' || header_size > longest_header) {
+    fail(bytes.starts_with("PK") ? "this is a zip file, such as .pt or .npz, and not safetensors"
+                                 : "this is not a safetensors file");
+  }
+  if (header_size > bytes.size() - sizeof header_size) fail("the file is truncated inside its header");
+  try {
+    parse_header(bytes.substr(sizeof header_size, header_size),
+                 std::as_bytes(std::span(bytes.substr(sizeof header_size + header_size))));
+  } catch (const json::exception& error) {
+    fail(std::string("its header is malformed: ") + error.what());
+  }
+}
+
+void SafetensorsFile::parse_header(std::string_view header, std::span<const std::byte> data) {
+  const json document = json::parse(header, [&](int depth, json::parse_event_t, json&) {
+    if (depth > 4) fail("its header is nested too deeply");
+    return true;
+  });
+  for (const auto& [name, item] : document.items()) {
+    if (name == "__metadata__") {
+      if (!item.is_null()) item.get_to(metadata);
+      continue;
+    }
+    Tensor tensor{name, item.at("dtype"), item.at("shape"), nullptr};
+    const std::array<std::uint64_t, 2> span = item.at("data_offsets");
+    std::int64_t size = 0;
+    // A type that we cannot convert is an error only if that tensor is read.
+    bool sound = true;
+    const bool known = with_dtype(tensor.dtype, [&](auto element) { size = sizeof element; });
+    for (const std::int64_t extent : tensor.shape)
+      sound = sound && extent >= 0 && !__builtin_mul_overflow(size, extent, &size);
+    if (!sound || span[0] > span[1] || (known && span[1] - span[0] != static_cast<std::uint64_t>(size))) {
+      fail("the data of '" + name + "' does not have the size of " + tensor.dtype + " " + shape_text(tensor.shape));
+    }
+    if (span[1] > data.size()) {
+      fail("the file is truncated: '" + name + "' needs " + std::to_string(span[1] - data.size()) + " more bytes");
+    }
+    tensor.data = data.data() + span[0];
+    tensors.emplace(name, std::move(tensor));
+  }
+}
+
+void SafetensorsFile::read(const Tensor& tensor, std::int64_t first, std::int64_t count, halograd_type type,
+                           std::byte* out) const {
+  const std::int64_t size = size_of(type);
+  if (tensor.dtype == dtype_names.at(type)) {
+    std::copy_n(tensor.data + first * size, count * size, out);
+    return;
+  }
+  const bool known = with_dtype(tensor.dtype, [&](auto element) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      std::memcpy(&element, tensor.data + (first + i) * sizeof element, sizeof element);
+      if (store_as(type, widened(element), out + i * size)) continue;
+      fail("'" + tensor.name + "' holds " + json(widened(element)).dump() + " at row-major position " +
+           std::to_string(first + i) + ", which does not fit " + type_name(type));
+    }
+  });
+  if (!known) fail("'" + tensor.name + "' has the type " + tensor.dtype + ", which cannot be converted");
+}
+
+void SafetensorsFile::fail(const std::string& cause) const {
+  throw RuntimeError(HALOGRAD_BAD_FILE, path_ + ": " + cause);
+}
+
+void write_safetensors(const std::string& path, std::vector<TensorToWrite> tensors,
+                       const std::map<std::string, std::string>& metadata) {
+  // Widest types first, which leaves every tensor aligned to its own type.
+  std::stable_sort(tensors.begin(), tensors.end(),
+                   [](const auto& a, const auto& b) { return size_of(a.type) > size_of(b.type); });
+  json document = json::object();
+  if (!metadata.empty()) document["__metadata__"] = metadata;
+  std::int64_t offset = 0;
+  for (const TensorToWrite& tensor : tensors) {
+    const std::int64_t end = offset + element_count(tensor.shape) * size_of(tensor.type);
+    document[tensor.name] = {
+        {"dtype", dtype_names.at(tensor.type)}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+  std::string header = document.dump(-1, ' ', false, json::error_handler_t::replace);
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  const std::uint64_t header_size = header.size();
+
+  const Replacement file(path);
+  file.append(&header_size, sizeof header_size);
+  file.append(header.data(), header.size());
+  std::vector<std::byte> piece(elements_per_piece * sizeof(std::int64_t));
+  for (const TensorToWrite& tensor : tensors) {
+    const std::int64_t total = element_count(tensor.shape);
+    for (std::int64_t first = 0; first < total; first += elements_per_piece) {
+      const std::int64_t count = std::min(elements_per_piece, total - first);
+      tensor.produce(first, count, piece.data());
+      file.append(piece.data(), count * size_of(tensor.type));
+    }
+  }
+  file.commit();
+}
+
+} // namespace halograd::runtime

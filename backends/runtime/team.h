@@ -1,0 +1,75 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "backends/runtime/processor.h"
+#include "halograd/program_table.h"
+
+namespace halograd::runtime {
+
+/// Spins, then also yields, in case the thread being waited for needs this core.
+template <class Condition> void wait_until(const Condition& holds) {
+  for (int spins = 0; !holds(); spins += spins < 1000 ? 1 : 0) spins < 1000 ? spin_hint() : std::this_thread::yield();
+}
+
+/// `threads`, where 0 means all, limited to the cores that this process may use.
+int usable_threads(int threads);
+
+/// The threads of one instance. Entering oneTBB costs microseconds, so it is entered once a call: helpers
+/// then stay at hand, and a stage reaches them through one shared cache line.
+///
+/// Each thread has a slice of every stage's tasks, the same slice each time, so that data stays in its cache.
+/// A thread that is done takes pieces from the others, so nothing waits for a helper that oneTBB has not started.
+class Team {
+public:
+  /// Thread t has `scratch_bytes` at `scratch + t * scratch_bytes`.
+  Team(int threads, std::byte* scratch, std::int64_t scratch_bytes);
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  ~Team();
+
+  /// Calls `body`, which must not throw, with helpers at hand for the stages that it runs.
+  template <class Body> void gather(Body body) {
+    gather([](void* erased) { (*static_cast<Body*>(erased))(); }, &body);
+  }
+
+  /// Does all tasks of a stage, and returns when they are done. Outside `gather` it does them alone.
+  void run(halograd_stage stage, void* const* buffers, std::int32_t tasks, bool parallel) {
+    if (parallel && gathered_.load(std::memory_order_relaxed)) return share({stage, buffers, tasks});
+    stage(buffers, scratch_, 0, tasks);
+  }
+
+private:
+  struct Job {
+    halograd_stage stage;
+    void* const* buffers;
+    std::int32_t tasks;
+  };
+  /// The number of the slice's next piece. Pieces are numbered on from job to job.
+  struct alignas(64) Slice {
+    std::atomic<std::uint64_t> next{0};
+  };
+  struct Scheduler;
+
+  void gather(void (*body)(void*), void* context);
+  void share(Job job);
+  void work(int thread, std::uint64_t job_number);
+  void help(int thread);
+
+  alignas(64) std::atomic<std::uint64_t> jobs_posted_{0};
+  std::atomic<bool> gathered_{false};
+  Job job_{};
+  int threads_;
+  std::byte* scratch_;
+  std::int64_t scratch_bytes_;
+  std::vector<Slice> slices_;
+  std::unique_ptr<Scheduler> scheduler_;
+  alignas(64) std::atomic<std::uint64_t> pieces_done_{0};
+  std::atomic<int> arrived_{0};
+};
+
+} // namespace halograd::runtime

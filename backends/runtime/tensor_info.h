@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "halograd/program_table.h"
+#include "halograd/runtime.hpp"
+
+namespace halograd::runtime {
+
+std::int64_t size_of(halograd_type type);
+const char* type_name(halograd_type type);
+inline std::span<const std::int64_t> shape_of(const halograd_tensor_info& info) {
+  return {info.shape, static_cast<std::size_t>(info.rank)};
+}
+std::int64_t element_count(std::span<const std::int64_t> shape);
+inline std::int64_t byte_count(const halograd_tensor_info& info) {
+  return element_count(shape_of(info)) * size_of(info.type);
+}
+/// Such as "[64, 784]".
+std::string shape_text(std::span<const std::int64_t> shape);
+
+/// Copy `count` elements, from row-major position `first` on, between a plain array and a tensor's storage.
+void copy_in(const halograd_stored_tensor& tensor, std::byte* storage, std::int64_t first, std::int64_t count,
+             const std::byte* values);
+void copy_out(const halograd_stored_tensor& tensor, const std::byte* storage, std::int64_t first, std::int64_t count,
+              std::byte* values);
+
+} // namespace halograd::runtime

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include <memory>
+#include <string>
+
+#include "halograd/program_table.h"
+#include "halograd/runtime.hpp"
+
+namespace halograd::backend {
+
+/// Loaded kernels. This is all in the header, so that the runner can use it without linking Halide.
+class SharedLibrary {
+public:
+  explicit SharedLibrary(const std::string& path) : handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL), dlclose) {
+    if (!handle_) throw RuntimeError(HALOGRAD_SYSTEM_ERROR, std::string("cannot load compiled kernels: ") + dlerror());
+  }
+
+  /// Null if the library does not hold it.
+  halograd_stage find(const std::string& symbol) const {
+    return reinterpret_cast<halograd_stage>(dlsym(handle_.get(), symbol.c_str()));
+  }
+
+private:
+  std::unique_ptr<void, int (*)(void*)> handle_;
+};
+
+} // namespace halograd::backend

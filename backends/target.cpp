@@ -1,0 +1,103 @@
+#include "backends/target.h"
+
+#include <unistd.h>
+
+#include <fstream>
+
+#include <Halide.h>
+#include <fmt/core.h>
+
+#include "backends/runtime/team.h"
+#include "halograd/error.h"
+
+namespace halograd::backend {
+namespace {
+
+using Feature = Halide::Target::Feature;
+
+struct Level {
+  Feature feature;
+  std::vector<std::string> needs;
+};
+
+/// x86 instruction sets, each of which includes those after it.
+const std::vector<Level>& x86_levels() {
+  static const std::vector<Level> levels = {
+      {Feature::AVX512_SapphireRapids, {"avxvnni"}},
+      {Feature::AVX512_Zen5, {"avx512vp2intersect"}},
+      {Feature::AVX512_Zen4, {"avx512bf16", "avx512vnni"}},
+      {Feature::AVX512_Cannonlake, {"avx512vbmi", "avx512ifma"}},
+      {Feature::AVX512_Skylake, {"avx512vl", "avx512bw", "avx512dq"}},
+      {Feature::AVX512, {"avx512f", "avx512cd"}},
+      {Feature::AVX2, {"avx2", "fma"}},
+      {Feature::AVX, {"avx"}},
+      {Feature::SSE41, {"sse4.1"}},
+  };
+  return levels;
+}
+
+/// Adds the instruction sets that the named ones imply, and returns all that the processor needs.
+std::vector<std::string> complete(Halide::Target& target) {
+  std::vector<std::string> needs;
+  if (target.arch != Halide::Target::X86) return needs;
+  for (const Level& level : x86_levels()) {
+    const bool implied = !needs.empty() && level.feature != Feature::AVX512_Zen5;
+    if (!implied && !target.has_feature(level.feature)) continue;
+    target.set_feature(level.feature);
+    needs.insert(needs.end(), level.needs.begin(), level.needs.end());
+  }
+  if (target.has_feature(Feature::AVX2)) target.set_feature(Feature::FMA);
+  return needs;
+}
+
+std::string processor_name() {
+  std::ifstream info("/proc/cpuinfo");
+  std::string name;
+  for (std::string line; std::getline(info, line) && !line.empty();) {
+    const std::size_t colon = line.find(": ");
+    const bool wanted = line.starts_with("model") || line.starts_with("cpu family") || line.starts_with("CPU part");
+    if (wanted && colon != std::string::npos) name = line.substr(colon + 2) + (name.empty() ? "" : "/") + name;
+  }
+  return name.empty() ? "unknown" : name;
+}
+
+std::int64_t cache_bytes(int level_name, std::int64_t fallback) {
+  const long bytes = sysconf(level_name);
+  return bytes > 0 ? bytes : fallback;
+}
+
+} // namespace
+
+Target make_target(std::string_view name, int threads) {
+  const std::string text(name);
+  if (text.empty() || !Halide::Target::validate_target_string(text)) {
+    throw Error(fmt::format("unknown target '{}'; use host or a Halide target such as x86-64-linux-avx2", name));
+  }
+  Halide::Target halide(text);
+  if (halide.has_gpu_feature())
+    throw Error(fmt::format("target '{}' is a GPU; halograd generates only CPU code", name));
+  if ((halide.arch != Halide::Target::X86 && halide.arch != Halide::Target::ARM) || halide.bits != 64 ||
+      halide.os != Halide::Target::Linux) {
+    throw Error(fmt::format("target '{}' is not 64-bit Linux on x86 or Arm, such as x86-64-linux-avx2", name));
+  }
+  Halide::Target host = Halide::get_host_target();
+  const std::vector<std::string> available = complete(host);
+
+  Target target;
+  target.features = complete(halide);
+  target.runs_here =
+      halide.arch == host.arch && std::all_of(target.features.begin(), target.features.end(), [&](const auto& f) {
+        return std::find(available.begin(), available.end(), f) != available.end();
+      });
+  target.halide = halide.to_string();
+  target.processor = processor_name();
+  // Code for this machine cannot use more threads than it has; code for another may.
+  target.threads = target.runs_here || threads == 0 ? runtime::usable_threads(threads) : threads;
+  target.lanes = halide.natural_vector_size<float>();
+  target.registers = halide.arch == Halide::Target::ARM || halide.has_feature(Feature::AVX512) ? 32 : 16;
+  target.l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, target.l1_bytes);
+  target.l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, target.l2_bytes);
+  return target;
+}
+
+} // namespace halograd::backend
