@@ -1,0 +1,26 @@
+add_executable(halograd
+  command/bench.cpp command/compile.cpp command/console.cpp command/explain.cpp command/logs.cpp command/main.cpp
+  command/predict.cpp command/session.cpp command/train.cpp command/tune.cpp)
+halograd_configure(halograd)
+target_compile_definitions(halograd PRIVATE HALOGRAD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(halograd PRIVATE halograd_autotuner CLI11::CLI11)
+
+if(NOT HALOGRAD_BUILD_EXAMPLES)
+  return()
+endif()
+
+add_library(workloads STATIC workloads/workloads.cpp)
+halograd_configure(workloads)
+target_link_libraries(workloads PUBLIC halograd::dsl)
+add_executable(write-workload workloads/main.cpp)
+halograd_configure(write-workload)
+target_link_libraries(write-workload PRIVATE workloads)
+
+set(steps "${halograd_BINARY_DIR}/steps")
+foreach(name tiny mlp cnn resnet gpt)
+  foreach(file "${steps}/${name}.step" "${steps}/${name}_small.step")
+    halograd_add_step("${file}" GENERATOR write-workload)
+    list(APPEND step_files "${file}")
+  endforeach()
+endforeach()
+add_custom_target(steps ALL DEPENDS ${step_files})

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace halograd::command {
+
+/// The flags of all commands. Each command offers those that it uses.
+struct Options {
+  std::vector<std::string> steps;
+  std::string database = "halograd.db";
+  std::string target = "host";
+  int threads = 0;
+  std::uint64_t seed = 0;
+  std::string weights;
+  bool partial = false;
+  std::string data;
+  std::string entry;
+  std::string output;
+  bool json = false;
+
+  // In place of the step file's settings.
+  std::optional<std::int64_t> batch_size;
+  std::string optimizer;
+  std::vector<std::string> freeze;
+  std::optional<double> learning_rate;
+
+  // tune, bench
+  std::optional<double> seconds;
+  std::optional<int> trials;
+
+  // train
+  std::int64_t epochs = 1;
+  bool no_shuffle = false;
+  std::int64_t save_every = 0;
+  bool resume = false;
+  std::string validation;
+  std::string csv_log;
+  std::string tensorboard;
+
+  std::string name;     // compile
+  bool profile = false; // explain
+};
+
+/// What a command prints: `text` for people, or else `json`.
+struct Result;
+
+void tune(const Options& options, Result& result);
+void compile(const Options& options, Result& result);
+void train(const Options& options, Result& result);
+void predict(const Options& options, Result& result);
+void bench(const Options& options, Result& result);
+void explain(const Options& options, Result& result);
+
+} // namespace halograd::command

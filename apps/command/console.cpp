@@ -1,0 +1,65 @@
+#include "apps/command/console.h"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "autotuner/statistics.h"
+
+namespace halograd::command {
+namespace {
+
+volatile std::sig_atomic_t deferring = 0;
+volatile std::sig_atomic_t signalled = 0;
+
+void on_interrupt(int) {
+  if (deferring == 0) _exit(1);
+  signalled = 1;
+}
+
+} // namespace
+
+std::string duration_text(double seconds) {
+  if (seconds < 1e-3) return fmt::format("{:.{}f} us", seconds * 1e6, seconds < 1e-5 ? 2 : 1);
+  return seconds < 1 ? fmt::format("{:.2f} ms", seconds * 1e3) : fmt::format("{:.1f} s", seconds);
+}
+
+std::string size_text(double bytes) {
+  if (bytes < 1e3) return fmt::format("{:.0f} B", bytes);
+  return bytes < 1e6 ? fmt::format("{:.1f} kB", bytes / 1e3) : fmt::format("{:.1f} MB", bytes / 1e6);
+}
+
+ProgressLine::ProgressLine() : is_terminal_(isatty(STDERR_FILENO) != 0), due_(tuning::now() + (is_terminal_ ? 0 : 2)) {}
+
+bool ProgressLine::is_due() const { return tuning::now() >= due_; }
+
+void ProgressLine::show(const std::string& text) {
+  clear();
+  std::fputs((is_terminal_ ? text : text + "\n").c_str(), stderr);
+  is_shown_ = is_terminal_;
+  due_ = tuning::now() + (is_terminal_ ? 0.1 : 10);
+}
+
+void ProgressLine::say(const std::string& text) {
+  clear();
+  std::fputs((text + "\n").c_str(), stderr);
+}
+
+void ProgressLine::clear() {
+  if (is_shown_) std::fputs("\r\033[K", stderr);
+  is_shown_ = false;
+}
+
+void install_signal_handlers() {
+  std::signal(SIGINT, on_interrupt);
+  std::signal(SIGTERM, on_interrupt);
+  // A closed pipe or a file size limit is then an ordinary write error.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+void defer_interrupts() { deferring = 1; }
+
+bool interrupted() { return signalled != 0; }
+
+} // namespace halograd::command

@@ -1,0 +1,53 @@
+#include <cstring>
+
+#include "apps/command/console.h"
+#include "apps/command/session.h"
+#include "backends/runtime/safetensors.h"
+
+namespace halograd::command {
+
+void predict(const Options& options, Result& result) {
+  Session session(options, options.steps.front());
+  const std::string name = session.pick_entry(ir::predict_entry);
+  session.make_plan({name});
+  const tuning::Dataset data = session.dataset(name);
+  check_writable(options.output);
+  const backend::Executable executable(session.plan, session.target, session.schedules());
+  const auto instance = session.instantiate(executable);
+  const int number = session.plan.entry_number(name);
+  const halograd_entry& entry = executable.program().entries[number];
+  const std::int64_t batches = ir::ceil_div(data.examples(), data.batch_size());
+
+  // An output with a batch axis gets a row for each example. Any other gets a new axis, with a row for each batch.
+  std::vector<runtime::Pages> values;
+  std::vector<runtime::TensorToWrite> tensors;
+  for (const halograd_port& port : std::span(entry.outputs, entry.output_count)) {
+    const halograd_tensor_info& info = port.info;
+    std::vector<std::int64_t> shape(info.shape, info.shape + info.rank);
+    if (info.batched != 0)
+      shape[0] = shape[0] / entry.batch * data.examples();
+    else if (entry.batch > 0)
+      shape.insert(shape.begin(), batches);
+    const std::byte* const all = values.emplace_back(runtime::byte_count(info) * batches).data();
+    tensors.push_back(
+        {info.name, info.type, shape,
+         [all, size = runtime::size_of(info.type)](std::int64_t first, std::int64_t count, std::byte* out) {
+           std::memcpy(out, all + first * size, count * size);
+         }});
+  }
+  for (std::int64_t batch = 0; batch < batches; ++batch) {
+    std::vector<void*> outputs;
+    for (std::size_t i = 0; i < values.size(); ++i)
+      outputs.push_back(values[i].data() + batch * runtime::byte_count(entry.outputs[i].info));
+    const std::int64_t first = batch * data.batch_size();
+    run_batch(*instance, number, data.slice(first), outputs.data(), [&](std::int64_t row) {
+      return fmt::format("{}: {} {}", options.data, row >= 0 ? "example" : "the batch from example",
+                         first + std::max<std::int64_t>(row, 0));
+    });
+  }
+  runtime::write_safetensors(options.output, tensors);
+  result.json = {{"examples", data.examples()}};
+  result.line("{}: the outputs for {} examples", options.output, data.examples());
+}
+
+} // namespace halograd::command

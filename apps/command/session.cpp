@@ -1,0 +1,104 @@
+#include "apps/command/session.h"
+
+#include <unistd.h>
+
+#include <sstream>
+
+#include <fmt/core.h>
+
+#include "backends/runtime/checkpoint.h"
+#include "halograd/step_file.h"
+
+namespace halograd::command {
+namespace {
+
+/// From text such as "adam" or "sgd,momentum=0.9".
+Optimizer parse_optimizer(const std::string& text) {
+  std::istringstream parts(text);
+  OptimizerSettings settings;
+  std::getline(parts, settings.name, ',');
+  for (std::string part; std::getline(parts, part, ',');) {
+    const std::size_t equals = std::min(part.find('='), part.size());
+    std::istringstream value(part.substr(std::min(equals + 1, part.size())));
+    if (!(value >> settings.values[part.substr(0, equals)]) || !value.eof()) {
+      throw Error(fmt::format("--optimizer: '{}' is not SETTING=NUMBER", part));
+    }
+  }
+  return make_optimizer(settings);
+}
+
+ir::Program read_program(const Options& options, const std::string& path) {
+  StepOverrides overrides{.batch = options.batch_size, .freeze = options.freeze};
+  if (!options.optimizer.empty()) overrides.optimizer = parse_optimizer(options.optimizer);
+  const Step step = load_step(path, overrides);
+  try {
+    return step.program();
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}", path, error.what()));
+  }
+}
+
+} // namespace
+
+Session::Session(const Options& options, const std::string& path)
+    : options(options), path(path), target(backend::make_target(options.target, options.threads)),
+      program(read_program(options, path)) {}
+
+std::string Session::pick_entry(std::string_view preferred, std::string_view fallback) const {
+  const bool has_preferred =
+      std::any_of(program.entries.begin(), program.entries.end(), [&](const auto& e) { return e.name == preferred; });
+  try {
+    return program
+        .entry(!options.entry.empty()              ? options.entry
+               : has_preferred || fallback.empty() ? preferred
+                                                   : fallback)
+        .name;
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}; choose one with --entry", path, error.what()));
+  }
+}
+
+void Session::make_plan(const std::vector<std::string>& entries) {
+  plan = backend::make_plan(program, target, entries);
+}
+
+std::vector<backend::Schedule> Session::schedules() const {
+  return tuning::Database(options.database, target, tuning::Database::Mode::Read).schedules(plan);
+}
+
+std::unique_ptr<runtime::Instance> Session::instantiate(const backend::Executable& executable) const {
+  auto instance = std::make_unique<runtime::Instance>(
+      executable.program(), halograd_options{.threads = target.threads, .seed = options.seed});
+  if (!options.weights.empty()) {
+    const std::string report =
+        load_checkpoint(*instance, options.weights, options.partial ? runtime::Match::Partial : runtime::Match::Whole);
+    if (!report.empty()) fmt::print(stderr, "{}: loaded in part: {}\n", options.weights, report);
+  }
+  if (options.learning_rate) {
+    const auto rate = static_cast<float>(*options.learning_rate);
+    instance->set("learning_rate", HALOGRAD_F32, &rate, 1);
+  }
+  return instance;
+}
+
+tuning::Dataset Session::dataset(std::string_view entry) const {
+  constexpr std::int64_t invented_batches = 16;
+  return options.data.empty() ? tuning::Dataset::invent(program.entry(entry), invented_batches, options.seed)
+                              : tuning::Dataset::load(options.data, program.entry(entry));
+}
+
+bool run_batch(runtime::Instance& instance, int entry, const tuning::Dataset::Batch& batch, void* const* outputs,
+               const std::function<std::string(std::int64_t)>& context) {
+  const halograd_status status = instance.run(entry, batch.inputs.data(), batch.examples, outputs);
+  if (status >= HALOGRAD_OK) return status == HALOGRAD_OK;
+  const bool in_a_row = status == HALOGRAD_BAD_INDEX && instance.failed_row() < batch.examples;
+  throw Error(fmt::format("{}: {}", context(in_a_row ? instance.failed_row() : -1), instance.error()));
+}
+
+void check_writable(const std::string& path) {
+  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
+  const int error = std::filesystem::is_directory(path) ? EISDIR : access(folder.c_str(), W_OK | X_OK) != 0 ? errno : 0;
+  if (error != 0) throw Error(fmt::format("{}: cannot write: {}", path, std::generic_category().message(error)));
+}
+
+} // namespace halograd::command

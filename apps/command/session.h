@@ -1,0 +1,42 @@
+#pragma once
+
+#include "apps/command/commands.h"
+#include "autotuner/database.h"
+#include "autotuner/dataset.h"
+#include "backends/executable.h"
+#include "halograd/error.h"
+
+namespace halograd::command {
+
+/// A step file, read with the flags' settings and planned for the flags' target.
+class Session {
+public:
+  Session(const Options& options, const std::string& path);
+
+  /// The entry point that --entry names, or else `preferred`, or else `fallback` if there is one.
+  std::string pick_entry(std::string_view preferred, std::string_view fallback = {}) const;
+  /// Plans these entry points, or all.
+  void make_plan(const std::vector<std::string>& entries = {});
+
+  /// From the database, or else the defaults.
+  std::vector<backend::Schedule> schedules() const;
+  /// With the flags' seed, threads, weights and rate.
+  std::unique_ptr<runtime::Instance> instantiate(const backend::Executable& executable) const;
+  /// The flags' data, or made-up examples without any.
+  tuning::Dataset dataset(std::string_view entry) const;
+
+  const Options& options;
+  std::string path;
+  backend::Target target;
+  ir::Program program;
+  backend::Plan plan;
+};
+
+/// Runs one batch. Returns false if it was skipped, and throws if it failed, with `context` before the cause.
+bool run_batch(runtime::Instance& instance, int entry, const tuning::Dataset::Batch& batch, void* const* outputs,
+               const std::function<std::string(std::int64_t failed_row)>& context);
+
+/// Fails now if a file could not be written there later.
+void check_writable(const std::string& path);
+
+} // namespace halograd::command

@@ -1,0 +1,67 @@
+#include "apps/command/console.h"
+#include "apps/command/session.h"
+#include "autotuner/statistics.h"
+#include "autotuner/tuner.h"
+
+namespace halograd::command {
+namespace {
+
+using tuning::now;
+
+constexpr double default_seconds = 60;
+
+tuning::TuneReport tune_step(Session& session, double deadline) {
+  const Options& options = session.options;
+  const std::string entry = session.pick_entry(ir::train_entry, ir::predict_entry);
+  session.make_plan({entry});
+  tuning::Dataset data = session.dataset(entry);
+  tuning::Database database(options.database, session.target, tuning::Database::Mode::Write);
+  const backend::Executable defaults(session.plan, session.target, default_schedules(session.plan, session.target));
+  const int number = session.plan.entry_number(entry);
+  tuning::StepTimer timer(*session.instantiate(defaults), number, session.target.threads, data.full_batches());
+
+  ProgressLine line;
+  const double start = now();
+  const auto show = [&](const tuning::TuneReport& report) {
+    if (!line.is_due()) return;
+    const double by_trials = report.share_done > 0 ? (now() - start) * (1 / report.share_done - 1) : INFINITY;
+    line.show(fmt::format("{}: {:.0f} s left, {} measured, best step {} (default {})", session.plan.name,
+                          std::max(std::min(deadline - now(), by_trials), 0.0), report.measured,
+                          duration_text(report.step_seconds), duration_text(report.default_step_seconds)));
+  };
+  return tuning::tune(defaults, number, session.target, timer, database,
+                      {.deadline = deadline,
+                       .trials = options.trials,
+                       .seed = options.seed,
+                       .interrupted = interrupted,
+                       .progress = show});
+}
+
+} // namespace
+
+void tune(const Options& options, Result& result) {
+  const double deadline = now() + options.seconds.value_or(options.trials ? INFINITY : default_seconds);
+  std::vector<Session> sessions;
+  sessions.reserve(options.steps.size());
+  for (const std::string& path : options.steps) sessions.emplace_back(options, path);
+  defer_interrupts();
+
+  tuning::TuneReport total;
+  for (std::size_t i = 0; i < sessions.size() && !interrupted(); ++i) {
+    const tuning::TuneReport report =
+        tune_step(sessions[i], now() + (deadline - now()) / static_cast<double>(sessions.size() - i));
+    total = {total.measured + report.measured, total.rejected + report.rejected,
+             total.default_step_seconds + report.default_step_seconds, total.step_seconds + report.step_seconds};
+    result.line("{}: {} a step, from {} by default; {} schedules measured, {} rejected", sessions[i].plan.name,
+                duration_text(report.step_seconds), duration_text(report.default_step_seconds), report.measured,
+                report.rejected);
+  }
+  result.line("{} are in {}", interrupted() ? "Interrupted; the results so far" : "The results", options.database);
+  result.json = {{"measured", total.measured},
+                 {"rejected", total.rejected},
+                 {"default_step_us", total.default_step_seconds * 1e6},
+                 {"step_us", total.step_seconds * 1e6},
+                 {"interrupted", interrupted()}};
+}
+
+} // namespace halograd::command

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <vector>
+
+namespace halograd::tuning {
+
+/// Seconds on a clock that never jumps.
+inline double now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+/// The sample that this share of the samples is below. There must be at least one.
+inline double quantile(std::vector<double> samples, double share) {
+  const auto at = samples.begin() + static_cast<std::ptrdiff_t>(share * static_cast<double>(samples.size() - 1) + 0.5);
+  std::nth_element(samples.begin(), at, samples.end());
+  return *at;
+}
+
+inline double median(std::vector<double> samples) { return quantile(std::move(samples), 0.5); }
+
+} // namespace halograd::tuning

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "autotuner/dataset.h"
+#include "backends/executable.h"
+
+namespace halograd::tuning {
+
+/// Runs whole calls of one entry point for their timings. It skips the checks, so that a model which diverges
+/// on the same few batches still does all of its work.
+class StepTimer {
+public:
+  struct Comparison {
+    double first_seconds; ///< of a whole call
+    double second_seconds;
+    double step_ratio;   ///< second over first
+    double step_noise;   ///< the uncertainty of that ratio
+    double kernel_ratio; ///< the same for the one kernel's share
+    double kernel_noise;
+  };
+
+  /// Takes its starting weights from `start`, after a few calls so that optimizer state is not all zeros.
+  StepTimer(runtime::Instance& start, int entry, int threads, std::vector<Dataset::Batch> batches);
+
+  /// The median seconds of each of the plan's actions.
+  std::vector<double> profile(const backend::Executable& executable, double seconds);
+
+  /// Times two builds in turns and in the same memory, so that noise and caches treat them alike.
+  /// `kernel` is the one that differs, or -1.
+  Comparison compare(const backend::Executable& first, const backend::Executable& second, int kernel, double seconds);
+
+  /// The buffers that the first run of `kernel` reads, one after the other, with every count at its capacity.
+  std::string operands(const backend::Executable& executable, int kernel);
+
+private:
+  /// Instances in the shared memory, at the starting weights.
+  std::vector<std::unique_ptr<runtime::Instance>> instances(const std::vector<const backend::Executable*>& executables);
+  void call(runtime::Instance& instance, runtime::Observer& observer);
+
+  int entry_;
+  int threads_;
+  std::vector<Dataset::Batch> batches_;
+  std::size_t next_batch_ = 0;
+  std::array<std::vector<std::byte>, 2> start_;
+  std::array<runtime::Pages, 3> memory_;
+};
+
+} // namespace halograd::tuning

@@ -1,0 +1,241 @@
+#include "autotuner/tuner.h"
+
+#include <fmt/core.h>
+#include <oneapi/tbb/parallel_for.h>
+
+#include "autotuner/evolution.h"
+#include "autotuner/runner_client.h"
+#include "autotuner/statistics.h"
+#include "backends/process.h"
+#include "halograd/error.h"
+#include "halograd/files.h"
+
+namespace halograd::tuning {
+namespace {
+
+using backend::Code;
+using backend::Executable;
+using backend::Kernel;
+using backend::Schedule;
+
+constexpr std::size_t round_size = 8;
+/// Alone, a kernel has warm caches and no neighbours, so one that is slightly slower there may still win.
+constexpr double contender_margin = 1.08;
+
+struct Search {
+  int number;
+  const Kernel& kernel;
+  Evolution evolution;
+  Schedule incumbent;
+  double weight = 0; ///< seconds in one step
+  double spent = 0;
+  bool exhausted = false;
+  std::optional<protocol::Case> test;
+  std::map<std::string, double> seconds; ///< alone, by schedule
+  std::set<std::string> digests;
+  std::set<std::string> judged;
+};
+
+class Tuner {
+public:
+  Tuner(const Executable& defaults, int entry, const backend::Target& target, StepTimer& timer, Database& database,
+        const TuneOptions& options)
+      : defaults_(defaults), plan_(defaults.plan()), entry_(entry), target_(target), timer_(timer), database_(database),
+        options_(options) {
+    const std::vector<Schedule> schedules = database.schedules(plan_);
+    best_ = std::make_unique<Executable>(plan_, target, schedules);
+    std::set<int> used;
+    for (const backend::Action& action : plan_.entries[entry].actions) {
+      if (action.kernel >= 0 && used.insert(action.kernel).second) add_search(action.kernel, schedules[action.kernel]);
+    }
+  }
+
+  TuneReport run() {
+    const double start = now();
+    compare_with_defaults(0.05);
+    weigh();
+    closing_seconds_ = now() - start + 0.3;
+    for (Search* search = next(); search != nullptr && !must_stop(); search = next()) {
+      const double began = now();
+      if (!search->test) prepare(*search);
+      explore(*search);
+      judge_contenders(*search, now() - began);
+      search->spent += now() - began;
+      report_progress();
+    }
+    compare_with_defaults(0.25);
+    return report_;
+  }
+
+private:
+  void add_search(int number, const Schedule& incumbent) {
+    const Kernel& kernel = plan_.kernels[number];
+    Search& search =
+        searches_.emplace_back(Search{number, kernel, {kernel, target_, options_.seed + number}, incumbent});
+    for (const Measurement& earlier : database_.measurements(kernel)) remember(search, earlier);
+  }
+
+  static void remember(Search& search, const Measurement& measurement) {
+    search.evolution.add(measurement);
+    if (measurement.seconds) search.seconds[to_string(measurement.schedule)] = *measurement.seconds;
+  }
+
+  bool must_stop() const { return options_.interrupted() || now() + closing_seconds_ > options_.deadline; }
+
+  int trials_left(const Search& search) const {
+    return options_.trials ? *options_.trials - search.evolution.size() : INT32_MAX;
+  }
+
+  void compare_with_defaults(double seconds) {
+    const StepTimer::Comparison result = timer_.compare(defaults_, *best_, -1, seconds);
+    report_.default_step_seconds = result.first_seconds;
+    report_.step_seconds = result.first_seconds * result.step_ratio;
+  }
+
+  void weigh() {
+    const std::vector<double> seconds = timer_.profile(*best_, 0.03);
+    for (Search& search : searches_) {
+      for (std::size_t i = 0; i < seconds.size(); ++i)
+        search.weight += plan_.entries[entry_].actions[i].kernel == search.number ? seconds[i] : 0;
+    }
+  }
+
+  Search* next() {
+    Search* chosen = nullptr;
+    const auto claim = [](const Search& s) { return s.weight / (s.spent + 0.3); };
+    for (Search& search : searches_) {
+      if (!search.exhausted && trials_left(search) > 0 && (chosen == nullptr || claim(search) > claim(*chosen)))
+        chosen = &search;
+    }
+    return chosen;
+  }
+
+  void report_progress() {
+    double left = 0;
+    for (const Search& search : searches_) left += search.exhausted ? 0 : std::max(trials_left(search), 0);
+    report_.share_done = options_.trials ? report_.measured / std::max(report_.measured + left, 1.0) : 0;
+    options_.progress(report_);
+  }
+
+  /// Captures the kernel's operands from a real step, and times the default schedule, which is the reference.
+  void prepare(Search& search) {
+    const std::filesystem::path stem = folder_.path() / fmt::format("case{}", search.number);
+    const Code& reference = defaults_.kernels()[search.number].code;
+    write_file(stem, timer_.operands(defaults_, search.number));
+    backend::link_shared({reference}, stem.string() + ".so");
+    protocol::Case test{stem, {}, describe(reference, stem.string() + ".so"), target_.threads};
+    for (const Kernel::Buffer& b : search.kernel.buffers)
+      test.buffers.push_back({b.elements * size_of(b.type), b.type == f32, b.read, b.written});
+    search.test = test;
+    const Schedule schedule = default_schedule(search.kernel, target_);
+    search.digests.insert(reference.digest);
+    if (!search.seconds.contains(to_string(schedule))) measure(search, schedule, test.reference);
+  }
+
+  void measure(Search& search, const Schedule& schedule, const protocol::Program& program) {
+    const auto& ranking = search.evolution.ranking();
+    const double fastest = ranking.empty() ? search.weight : ranking.front().seconds.value_or(0);
+    const protocol::Reply reply = runner_.measure({search.test.value(), program, ranking.empty() ? 1e9 : 1.5 * fastest},
+                                                  options_.shortest_timeout + 100 * std::max(fastest, search.weight));
+    record(search, {schedule, reply.failure.empty() ? std::optional(reply.seconds) : std::nullopt, reply.failure});
+  }
+
+  void record(Search& search, const Measurement& measurement) {
+    database_.record(search.kernel, measurement);
+    remember(search, measurement);
+    ++report_.measured;
+    report_.rejected += measurement.seconds ? 0 : 1;
+  }
+
+  void explore(Search& search) {
+    const std::size_t wanted = std::min<std::size_t>(round_size, std::max(trials_left(search), 0));
+    const std::vector<Schedule> schedules = search.evolution.propose(wanted, search.incumbent);
+    search.exhausted = schedules.size() < wanted;
+    std::vector<Code> code(schedules.size());
+    std::vector<std::string> failures(schedules.size());
+    tbb::parallel_for(std::size_t{0}, schedules.size(), [&](std::size_t i) {
+      try {
+        if (!must_stop()) code[i] = options_.compile(search.kernel, schedules[i], target_, folder_.path());
+      } catch (const InternalError& error) {
+        failures[i] = fmt::format("did not compile: {}", error.what());
+      }
+    });
+    std::vector<Code> compiled = code;
+    std::erase_if(compiled, [](const Code& one) { return one.object.empty(); });
+    const std::filesystem::path library = folder_.path() / fmt::format("round{}.so", rounds_++);
+    if (!compiled.empty()) backend::link_shared(compiled, library);
+
+    for (std::size_t i = 0; i < schedules.size() && !must_stop(); ++i) {
+      if (!failures[i].empty()) record(search, {schedules[i], std::nullopt, failures[i]});
+      if (code[i].object.empty()) continue;
+      // Different decisions can give the same code; only how it is spread over threads is then new.
+      const bool is_new = search.digests.insert(code[i].digest + (code[i].stages[0].parallel ? "p" : "")).second;
+      if (is_new) measure(search, schedules[i], describe(code[i], library));
+    }
+    std::filesystem::remove(library);
+  }
+
+  /// Tries the fastest candidates in the whole step, for about as long as finding them took.
+  void judge_contenders(Search& search, double budget) {
+    const double end = now() + budget;
+    search.judged.insert(to_string(search.incumbent));
+    const std::vector<Measurement> ranking = search.evolution.ranking();
+    for (const Measurement& contender : ranking) {
+      const auto incumbent = search.seconds.find(to_string(search.incumbent));
+      const double bar = incumbent != search.seconds.end() ? incumbent->second : INFINITY;
+      const double seconds = contender.seconds.value_or(INFINITY);
+      // When a step takes long, only a clear gain is worth a comparison.
+      const bool is_cheap = 8 * report_.step_seconds < budget;
+      if (seconds > bar * (is_cheap ? contender_margin : 0.98) || now() > end || must_stop()) break;
+      if (search.judged.insert(to_string(contender.schedule)).second) judge(search, contender.schedule, seconds);
+    }
+    const auto kept = search.seconds.find(to_string(search.incumbent));
+    if (kept != search.seconds.end() && !database_.choice(search.kernel))
+      database_.choose(search.kernel, search.incumbent, kept->second);
+  }
+
+  void judge(Search& search, const Schedule& schedule, double seconds) {
+    std::vector<backend::LoadedCode> kernels = best_->kernels();
+    kernels[search.number] =
+        backend::load({options_.compile(search.kernel, schedule, target_, folder_.path())}, target_).front();
+    auto challenger = std::make_unique<Executable>(plan_, target_, std::move(kernels));
+    const auto wins = [](const StepTimer::Comparison& c) {
+      const bool step_is_faster = c.step_ratio + c.step_noise < 0.998;
+      const bool kernel_is_faster = c.kernel_ratio + c.kernel_noise < 0.995;
+      return step_is_faster || (kernel_is_faster && c.step_ratio < 1 + c.step_noise / 2);
+    };
+    // Among many contenders one is always lucky, so a winner has to win twice.
+    if (!wins(timer_.compare(*best_, *challenger, search.number, 0.03))) return;
+    const StepTimer::Comparison result = timer_.compare(*best_, *challenger, search.number, 0.06);
+    if (!wins(result)) return;
+    database_.choose(search.kernel, schedule, seconds);
+    search.incumbent = schedule;
+    search.weight *= result.kernel_ratio;
+    report_.step_seconds = result.second_seconds;
+    best_ = std::move(challenger);
+  }
+
+  const Executable& defaults_;
+  const backend::Plan& plan_;
+  int entry_;
+  const backend::Target& target_;
+  StepTimer& timer_;
+  Database& database_;
+  const TuneOptions& options_;
+  backend::TemporaryFolder folder_;
+  Runner runner_;
+  std::unique_ptr<Executable> best_;
+  std::vector<Search> searches_;
+  TuneReport report_;
+  double closing_seconds_ = 0;
+  int rounds_ = 0;
+};
+
+} // namespace
+
+TuneReport tune(const Executable& defaults, int entry, const backend::Target& target, StepTimer& timer,
+                Database& database, const TuneOptions& options) {
+  return Tuner(defaults, entry, target, timer, database, options).run();
+}
+
+} // namespace halograd::tuning
