@@ -1,0 +1,26 @@
+add_library(test_main STATIC support/main.cpp)
+halograd_configure(test_main)
+target_link_libraries(test_main PUBLIC Catch2::Catch2)
+
+# halograd_add_test(<name> SOURCES <source>... LIBRARIES <target>...)
+#
+# One program of Catch2 cases, each of which is a CTest test. Tests share an object cache inside the build.
+list(APPEND CMAKE_MODULE_PATH "${Catch2_DIR}")
+include(Catch)
+function(halograd_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  halograd_configure(${name})
+  target_link_libraries(${name} PRIVATE test_main ${arg_LIBRARIES})
+  target_compile_definitions(${name} PRIVATE
+    HALOGRAD_SOURCE_DIR="${halograd_SOURCE_DIR}" HALOGRAD_BINARY_DIR="${halograd_BINARY_DIR}")
+  target_compile_options(${name} PRIVATE -O0) # tests spend their time in the libraries, and compile faster so
+  catch_discover_tests(${name} PROPERTIES ENVIRONMENT "HALOGRAD_CACHE=${halograd_BINARY_DIR}/test/objects" TIMEOUT 900)
+endfunction()
+
+add_subdirectory(dsl)
+add_subdirectory(backends)
+add_subdirectory(autotuner)
+add_subdirectory(apps)
+add_subdirectory(library)
+add_subdirectory(tutorial)
