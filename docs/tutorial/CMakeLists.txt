@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.25)
+project(rings LANGUAGES C CXX)
+
+if(NOT TARGET halograd)
+  add_subdirectory(../.. halograd) # the path of your halograd checkout
+endif()
+
+halograd_add_library(rings SOURCES rings.cpp)
+
+add_executable(train-rings train.cpp)
+target_link_libraries(train-rings PRIVATE rings)
