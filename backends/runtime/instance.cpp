@@ -1,10 +1,12 @@
 #include "backends/runtime/instance.h"
 
+#include <algorithm>
 #include <cinttypes>
 #include <cmath>
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+#include <functional>
 
 namespace halograd::runtime {
 namespace {
@@ -218,9 +220,13 @@ void Instance::set(std::string_view name, halograd_type type, const void* values
 void Instance::copy_weights_from(Instance& source) {
   if (&source.program_ != &program_) invalid("the two instances are of different programs");
   if (&source == this) return;
-  const PauseGate::Call call(gate);
-  source.gate.visit(
-      [&] { std::memcpy(blocks_[HALOGRAD_IN_WEIGHTS], source.blocks_[HALOGRAD_IN_WEIGHTS], program_.weights_bytes); });
+  // Both are visited, in a fixed order, so that instances which copy from each other cannot wait for each other.
+  const auto gates = std::minmax({&gate, &source.gate}, std::less());
+  gates.first->visit([&] {
+    gates.second->visit([&] {
+      std::memcpy(blocks_[HALOGRAD_IN_WEIGHTS], source.blocks_[HALOGRAD_IN_WEIGHTS], program_.weights_bytes);
+    });
+  });
 }
 
 } // namespace halograd::runtime
