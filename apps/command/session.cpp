@@ -74,10 +74,6 @@ std::unique_ptr<runtime::Instance> Session::instantiate(const backend::Executabl
         load_checkpoint(*instance, options.weights, options.partial ? runtime::Match::Partial : runtime::Match::Whole);
     if (!report.empty()) fmt::print(stderr, "{}: loaded in part: {}\n", options.weights, report);
   }
-  if (options.learning_rate) {
-    const auto rate = static_cast<float>(*options.learning_rate);
-    instance->set("learning_rate", HALOGRAD_F32, &rate, 1);
-  }
   return instance;
 }
 

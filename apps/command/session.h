@@ -20,7 +20,7 @@ public:
 
   /// From the database, or else the defaults.
   std::vector<backend::Schedule> schedules() const;
-  /// With the flags' seed, threads, weights and rate.
+  /// With the flags' seed, threads and weights.
   std::unique_ptr<runtime::Instance> instantiate(const backend::Executable& executable) const;
   /// The flags' data, or made-up examples without any.
   tuning::Dataset dataset(std::string_view entry) const;

@@ -36,6 +36,11 @@ public:
         executable_(plan_, session.target, session.schedules()), instance_(session.instantiate(executable_)),
         batches_(ir::ceil_div(data_.examples(), data_.batch_size())), step_(resumed_steps()),
         logs_(options_.csv_log, options_.tensorboard, step_) {
+    // This comes after the weights and the checkpoint, which may hold a rate of their own.
+    if (options_.learning_rate) {
+      const auto rate = static_cast<float>(*options_.learning_rate);
+      instance_->set("learning_rate", HALOGRAD_F32, &rate, 1);
+    }
     // The loss is the output of that name, or else the first f32 scalar.
     const auto& outputs = plan_.entries[plan_.entry_number(entry)].entry.outputs;
     auto loss = std::find_if(outputs.begin(), outputs.end(),
