@@ -1,0 +1,2 @@
+halograd_add_test(autotuner_test SOURCES autotuner_test.cpp LIBRARIES halograd_autotuner SQLite::SQLite3)
+add_dependencies(autotuner_test halograd)
