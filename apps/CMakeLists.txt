@@ -1,5 +1,5 @@
 add_executable(halograd
-  command/bench.cpp command/compile.cpp command/console.cpp command/explain.cpp command/logs.cpp command/main.cpp
+  command/bench.cpp command/check.cpp command/compile.cpp command/console.cpp command/explain.cpp command/logs.cpp command/main.cpp
   command/predict.cpp command/session.cpp command/train.cpp command/tune.cpp)
 halograd_configure(halograd)
 target_compile_definitions(halograd PRIVATE HALOGRAD_VERSION="${PROJECT_VERSION}")
@@ -24,3 +24,29 @@ foreach(name tiny mlp cnn resnet gpt)
   endforeach()
 endforeach()
 add_custom_target(steps ALL DEPENDS ${step_files})
+
+add_library(fashion_mnist STATIC common/fashion_mnist.cpp)
+halograd_configure(fashion_mnist)
+target_link_libraries(fashion_mnist PRIVATE ZLIB::ZLIB)
+
+foreach(name mlp cnn)
+  halograd_add_library(${name} STEP "${steps}/${name}.step")
+  add_dependencies(${name}.update steps)
+  add_executable(train-${name} ${name}/main.cpp)
+  halograd_configure(train-${name})
+  target_link_libraries(train-${name} PRIVATE ${name} fashion_mnist)
+endforeach()
+
+# add_example(<folder> <library>): the program train-<folder>, from the folder's step.cpp and main.cpp.
+function(add_example folder library)
+  string(REPLACE "_" "-" program train-${folder})
+  halograd_add_library(${library} SOURCES ${folder}/step.cpp)
+  halograd_configure(${library}.generator)
+  add_executable(${program} ${folder}/main.cpp)
+  halograd_configure(${program})
+  target_link_libraries(${program} PRIVATE ${library})
+endfunction()
+
+add_example(gpt gpt)
+add_example(actor_critic agent)
+add_example(hash_grid hash_grid)

@@ -6,7 +6,7 @@ add_library(halograd_dsl STATIC
   library/attention.cpp library/contractions.cpp library/convolution.cpp library/normalization.cpp
   library/losses.cpp library/metrics.cpp library/nn.cpp library/optimizers.cpp
   library/random.cpp library/reductions.cpp library/shapes.cpp
-  step/entry.cpp step/minimize.cpp step/resolve.cpp step/step.cpp step/step_data.cpp step/step_file.cpp
+  step/entry.cpp step/gradient_check.cpp step/minimize.cpp step/resolve.cpp step/step.cpp step/step_data.cpp step/step_file.cpp
   step/step_reader.cpp step/step_writer.cpp)
 add_library(halograd::dsl ALIAS halograd_dsl)
 halograd_configure(halograd_dsl)

@@ -2,6 +2,10 @@ add_library(test_main STATIC support/main.cpp)
 halograd_configure(test_main)
 target_link_libraries(test_main PUBLIC Catch2::Catch2)
 
+add_library(test_support STATIC support/compiled.cpp)
+halograd_configure(test_support)
+target_link_libraries(test_support PUBLIC halograd_backends Catch2::Catch2)
+
 # halograd_add_test(<name> SOURCES <source>... LIBRARIES <target>...)
 #
 # One program of Catch2 cases, each of which is a CTest test. Tests share an object cache inside the build.

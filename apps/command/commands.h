@@ -40,8 +40,9 @@ struct Options {
   std::string csv_log;
   std::string tensorboard;
 
-  std::string name;     // compile
-  bool profile = false; // explain
+  std::string name;          // compile
+  bool profile = false;      // explain
+  std::int64_t examples = 3; // check
 };
 
 /// What a command prints: `text` for people, or else `json`.
@@ -52,6 +53,7 @@ void compile(const Options& options, Result& result);
 void train(const Options& options, Result& result);
 void predict(const Options& options, Result& result);
 void bench(const Options& options, Result& result);
+void check(const Options& options, Result& result);
 void explain(const Options& options, Result& result);
 
 } // namespace halograd::command

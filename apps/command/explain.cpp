@@ -1,6 +1,5 @@
 #include "apps/command/console.h"
 #include "apps/command/session.h"
-#include "autotuner/step_timer.h"
 #include "halograd/files.h"
 
 namespace halograd::command {
@@ -9,7 +8,7 @@ namespace {
 /// For each kernel: its formulas and schedule, its Halide statements, and its assembly.
 void dump(const Session& session, const std::vector<backend::Schedule>& schedules,
           const std::filesystem::path& folder) {
-  std::filesystem::create_directories(folder);
+  make_folder(folder);
   for (std::size_t i = 0; i < schedules.size(); ++i) {
     const backend::Kernel& kernel = session.plan.kernels[i];
     const backend::cpu::Lowered lowered(kernel, schedules[i], session.target);
@@ -23,9 +22,7 @@ std::vector<double> profile(const Session& session, const std::vector<backend::S
                             const std::string& entry) {
   tuning::Dataset data = session.dataset(entry);
   const backend::Executable executable(session.plan, session.target, schedules);
-  tuning::StepTimer timer(*session.instantiate(executable), session.plan.entry_number(entry), session.target.threads,
-                          data.full_batches());
-  return timer.profile(executable, 1);
+  return session.timer(executable, entry, data).profile(executable, 1);
 }
 
 void add_memory(const halograd_program& program, int threads, Result& result) {

@@ -71,7 +71,6 @@ Logs::Logs(const std::string& csv_path, const std::string& tensorboard_folder, s
     csv_.open(csv_path, std::ios::app);
   }
   if (!tensorboard_folder.empty()) {
-    std::filesystem::create_directories(tensorboard_folder);
     events_path_ = fmt::format("{}/events.out.tfevents.{:.0f}.halograd.{}", tensorboard_folder, wall_time(), getpid());
     events_.open(events_path_, std::ios::binary);
     write_event(0, field(3, Wire::Bytes, "brain.Event:2"));

@@ -6,7 +6,7 @@
 
 namespace halograd::command {
 
-/// A run's figures as CSV rows and as TensorBoard scalars. An empty path turns that log off.
+/// A run's figures as CSV rows and as TensorBoard scalars. An empty path turns that log off. The folder must exist.
 class Logs {
 public:
   /// A run that resumes after `steps_done` keeps the earlier rows up to there, and drops those that it repeats.

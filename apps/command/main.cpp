@@ -42,6 +42,12 @@ public:
     add_running(command);
     add_time(command, "How long to measure [1s]");
 
+    command = add("check", "Compare generated code with the interpreter, and gradients with finite differences", check);
+    add_running(command);
+    command->add_option("--examples", options_.examples, "How many examples to use")
+        ->capture_default_str()
+        ->check(at_least<std::int64_t>(1));
+
     command = add("explain", "Show kernels, schedules, memory and time", explain);
     add_running(command);
     command->add_flag("--profile", options_.profile, "Measure each kernel inside real steps");

@@ -27,10 +27,13 @@ Optimizer parse_optimizer(const std::string& text) {
   return make_optimizer(settings);
 }
 
-ir::Program read_program(const Options& options, const std::string& path) {
+Step read_step(const Options& options, const std::string& path) {
   StepOverrides overrides{.batch = options.batch_size, .freeze = options.freeze};
   if (!options.optimizer.empty()) overrides.optimizer = parse_optimizer(options.optimizer);
-  const Step step = load_step(path, overrides);
+  return load_step(path, overrides);
+}
+
+ir::Program program_of(const Step& step, const std::string& path) {
   try {
     return step.program();
   } catch (const Error& error) {
@@ -42,7 +45,7 @@ ir::Program read_program(const Options& options, const std::string& path) {
 
 Session::Session(const Options& options, const std::string& path)
     : options(options), path(path), target(backend::make_target(options.target, options.threads)),
-      program(read_program(options, path)) {}
+      step(read_step(options, path)), program(program_of(step, path)) {}
 
 std::string Session::pick_entry(std::string_view preferred, std::string_view fallback) const {
   const bool has_preferred =
@@ -74,6 +77,11 @@ std::unique_ptr<runtime::Instance> Session::instantiate(const backend::Executabl
         load_checkpoint(*instance, options.weights, options.partial ? runtime::Match::Partial : runtime::Match::Whole);
     if (!report.empty()) fmt::print(stderr, "{}: loaded in part: {}\n", options.weights, report);
   }
+  if (!options.optimizer.empty() &&
+      instance->find("learning_rate") != nullptr) { // the file may have brought the old one's
+    const auto rate = static_cast<float>(parse_optimizer(options.optimizer).learning_rate);
+    instance->set("learning_rate", HALOGRAD_F32, &rate, 1);
+  }
   return instance;
 }
 
@@ -81,6 +89,22 @@ tuning::Dataset Session::dataset(std::string_view entry) const {
   constexpr std::int64_t invented_batches = 16;
   return options.data.empty() ? tuning::Dataset::invent(program.entry(entry), invented_batches, options.seed)
                               : tuning::Dataset::load(options.data, program.entry(entry));
+}
+
+tuning::StepTimer Session::timer(const backend::Executable& executable, std::string_view entry,
+                                 tuning::Dataset& data) const {
+  const int number = plan.entry_number(entry);
+  const std::vector<tuning::Dataset::Batch> batches = data.full_batches();
+  const auto instance = instantiate(executable);
+  if (!options.data.empty())
+    run_batch(*instance, number, batches.front(), nullptr, [&](std::int64_t) { return options.data; });
+  return {*instance, number, target.threads, batches};
+}
+
+void make_folder(const std::string& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) throw Error(fmt::format("{}: cannot make this folder: {}", path, error.message()));
 }
 
 bool run_batch(runtime::Instance& instance, int entry, const tuning::Dataset::Batch& batch, void* const* outputs,

@@ -3,8 +3,9 @@
 #include "apps/command/commands.h"
 #include "autotuner/database.h"
 #include "autotuner/dataset.h"
+#include "autotuner/step_timer.h"
 #include "backends/executable.h"
-#include "halograd/error.h"
+#include "halograd/step.h"
 
 namespace halograd::command {
 
@@ -24,10 +25,13 @@ public:
   std::unique_ptr<runtime::Instance> instantiate(const backend::Executable& executable) const;
   /// The flags' data, or made-up examples without any.
   tuning::Dataset dataset(std::string_view entry) const;
+  /// A timer of that entry point. It skips checks, so the user's data goes through them here first.
+  tuning::StepTimer timer(const backend::Executable& executable, std::string_view entry, tuning::Dataset& data) const;
 
   const Options& options;
   std::string path;
   backend::Target target;
+  Step step;
   ir::Program program;
   backend::Plan plan;
 };
@@ -36,6 +40,8 @@ public:
 bool run_batch(runtime::Instance& instance, int entry, const tuning::Dataset::Batch& batch, void* const* outputs,
                const std::function<std::string(std::int64_t failed_row)>& context);
 
+/// Makes a folder and those above it, or fails with the cause.
+void make_folder(const std::string& path);
 /// Fails now if a file could not be written there later.
 void check_writable(const std::string& path);
 

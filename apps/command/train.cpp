@@ -191,6 +191,7 @@ void train(const Options& options, Result& result) {
   if (!options.validation.empty())
     needed.insert(needed.end(), {std::string(ir::evaluate_entry), ir::metrics_entry(ir::evaluate_entry)});
   if (!options.output.empty()) check_writable(options.output);
+  if (!options.tensorboard.empty()) make_folder(options.tensorboard);
   session.make_plan(needed);
   Run(session, entry).all_epochs(result);
 }

@@ -18,7 +18,7 @@ tuning::TuneReport tune_step(Session& session, double deadline) {
   tuning::Database database(options.database, session.target, tuning::Database::Mode::Write);
   const backend::Executable defaults(session.plan, session.target, default_schedules(session.plan, session.target));
   const int number = session.plan.entry_number(entry);
-  tuning::StepTimer timer(*session.instantiate(defaults), number, session.target.threads, data.full_batches());
+  tuning::StepTimer timer = session.timer(defaults, entry, data);
 
   ProgressLine line;
   const double start = now();

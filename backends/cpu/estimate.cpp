@@ -42,13 +42,6 @@ double store_cycles(const Kernel& kernel, int axis, double lanes) {
   return cycles;
 }
 
-/// The distinct values that something which varies with `set` takes over a tile.
-double distinct(const std::vector<int>& tile, AxisSet set) {
-  double count = 1;
-  for (int axis = 0; axis < std::ssize(tile); ++axis) count *= varies(set, axis) ? tile[axis] : 1;
-  return count;
-}
-
 class TileModel {
 public:
   TileModel(const Kernel& kernel, const Target& target, const Tiling& tiling)
@@ -56,7 +49,7 @@ public:
         outer_cost_(total_cost(kernel, kernel.outer_values())) {}
 
   bool is_legal(const std::vector<int>& tile) const {
-    const double points = distinct(tile, kernel_.spatial_axes());
+    const double points = distinct_in_tile(tile, kernel_.spatial_axes());
     if (points == 1) return true;
     const auto accumulators = static_cast<double>(kernel_.reductions.size());
     if (accumulators == 0 ? points > 4 : points * accumulators > target_.registers - 1) return false;
@@ -75,7 +68,7 @@ public:
 
 private:
   double tile_cycles(const std::vector<int>& tile) const {
-    const double points = distinct(tile, kernel_.spatial_axes());
+    const double points = distinct_in_tile(tile, kernel_.spatial_axes());
     // Without a reduction there is nothing to share, and two vectors are enough to hide the loop.
     if (kernel_.reductions.empty()) return points * (outer_cost_ + (points > 2 ? 0.6 : 0)) + 1;
     const double accumulators = points * static_cast<double>(kernel_.reductions.size());
@@ -83,17 +76,17 @@ private:
     double operations = factors_.empty() ? accumulators : 0;
     for (const int id : inner_) {
       const Kernel::Value& value = kernel_.values[id];
-      (value.access >= 0 ? loads : operations) += distinct(tile, value.axes) * ir::info(value.op).cost;
+      (value.access >= 0 ? loads : operations) += distinct_in_tile(tile, value.axes) * ir::info(value.op).cost;
     }
     double live = accumulators + 2;
     if (!factors_.empty()) {
-      live +=
-          std::min(distinct(tile, kernel_.values[factors_[0]].axes), distinct(tile, kernel_.values[factors_[1]].axes)) -
-          1;
+      live += std::min(distinct_in_tile(tile, kernel_.values[factors_[0]].axes),
+                       distinct_in_tile(tile, kernel_.values[factors_[1]].axes)) -
+              1;
     }
     // A guard that is the same over a tile becomes a branch; any other costs a blend for each point.
     const int guard = kernel_.reductions[0].guard;
-    if (guard >= 0 && distinct(tile, kernel_.values[guard].axes) > 1) operations += 2 * points;
+    if (guard >= 0 && distinct_in_tile(tile, kernel_.values[guard].axes) > 1) operations += 2 * points;
     const double busiest = std::max({loads / issue_width, operations / issue_width, latency});
     return (busiest + 0.05 * loads + 0.1) * (live > target_.registers ? 1.5 : 1);
   }
@@ -118,6 +111,12 @@ void enumerate_tiles(const Kernel& kernel, const Tiling& tiling, const TileModel
 }
 
 } // namespace
+
+double distinct_in_tile(const std::vector<int>& tile, AxisSet set) {
+  double count = 1;
+  for (int axis = 0; axis < std::ssize(tile); ++axis) count *= varies(set, axis) ? tile[axis] : 1;
+  return count;
+}
 
 int panel_factor(const Kernel& kernel, int vector_axis) {
   const std::vector<int> factors = kernel.factors();
@@ -167,8 +166,14 @@ std::vector<std::vector<int>> register_tiles(const Kernel& kernel, const Target&
   enumerate_tiles(kernel, tiling, model, std::vector<int>(kernel.spatial, 1), 0, other_axes, tiles);
   std::vector<std::pair<double, std::vector<int>>> ranked;
   ranked.reserve(tiles.size());
-  for (std::vector<int>& tile : tiles) ranked.emplace_back(model.cycles(tile), std::move(tile));
-  std::sort(ranked.begin(), ranked.end()); // on a tie, the inner axes are the tiled ones
+  for (std::vector<int>& tile : tiles) {
+    // Rows that lie close together share cache lines, so a tile across outer axes must be clearly better.
+    double spread = 1;
+    for (int axis = 0; axis < kernel.spatial; ++axis)
+      spread += tile[axis] > 1 && axis != tiling.vector_axis ? 0.02 * (kernel.spatial - axis) : 0;
+    ranked.emplace_back(model.cycles(tile) * spread, tile);
+  }
+  std::sort(ranked.begin(), ranked.end());
   std::transform(ranked.begin(), ranked.end(), tiles.begin(), [](const auto& entry) { return entry.second; });
   return tiles;
 }

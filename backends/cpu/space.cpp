@@ -129,7 +129,7 @@ private:
   void choose_chunk() {
     Values axes{-1};
     int preferred = -1;
-    const bool is_long = kernel_.points(kernel_.reduced_axes()) >= long_reduction;
+    const bool is_long = kernel_.points(kernel_.reduced_axes()) >= (strides_through_rows() ? 512 : long_reduction);
     const auto inside = [&](int axis) { return kernel_.points(kernel_.reduced_axes() & ~(only(axis + 1) - 1)); };
     for (int axis = kernel_.spatial; axis < kernel_.rank() && partial_bytes() <= largest_scratch; ++axis) {
       if (kernel_.axes[axis].extent > 1 && inside(axis - 1) >= 16) axes.push_back(axis);
@@ -144,7 +144,17 @@ private:
     t_.chunk = ask("chunk", sizes, std::clamp<std::int64_t>(wanted, 1, kernel_.axes[t_.chunk_axis].extent));
   }
 
-  double chunk_target() const { return preferred_chunk * (t_.vector_axis >= kernel_.spatial ? 4 : 1); }
+  /// Whether each step of a contraction takes its broadcast factor from another cache line, as a weight gradient
+  /// does. Those lines are used again by the next tiles only if few enough of them come between.
+  bool strides_through_rows() const {
+    if (t_.panel < 0) return false;
+    const std::vector<int> factors = kernel_.factors();
+    return transposable_axis(kernel_, factors[factors[0] == t_.panel ? 1 : 0]) < 0;
+  }
+
+  double chunk_target() const {
+    return preferred_chunk * (t_.vector_axis >= kernel_.spatial ? 4 : strides_through_rows() ? 0.5 : 1);
+  }
 
   // Nothing that orders a sum looks at the number of threads, so that results do not depend on it.
   void choose_split() {

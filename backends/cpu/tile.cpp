@@ -23,7 +23,13 @@ std::vector<Point> TileCode::points(const Place& place, AxisSet axes) const {
     if ((axes & only(axis)) != 0) order.push_back(axis);
   }
   // The factor with fewer values in a tile varies fastest, so that it is the one that stays in registers.
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return tiling_.tile[a] > tiling_.tile[b]; });
+  if (const std::vector<int> factors = kernel_.factors(); !factors.empty()) {
+    const AxisSet first = kernel_.values[factors[0]].axes;
+    const AxisSet second = kernel_.values[factors[1]].axes;
+    const AxisSet streamed =
+        distinct_in_tile(tiling_.tile, first) > distinct_in_tile(tiling_.tile, second) ? first : second;
+    std::stable_partition(order.begin(), order.end(), [&](int axis) { return (streamed & only(axis)) != 0; });
+  }
   for (const int axis : order) {
     std::vector<Point> longer;
     for (Point point : result) {

@@ -55,6 +55,8 @@ struct Tiling {
   bool has_partials() const { return split > 1 || chunk_axis >= 0; }
 };
 
+/// The distinct values that something which varies with `set` takes over a tile.
+double distinct_in_tile(const std::vector<int>& tile, AxisSet set);
 /// The value for `Tiling::panel` under this vector axis, or -1.
 int panel_factor(const Kernel& kernel, int vector_axis);
 /// A reduced axis along which all reads of `value` are contiguous, so that packing can transpose whole vectors.

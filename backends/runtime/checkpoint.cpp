@@ -30,7 +30,10 @@ std::string mismatched_names(const Instance& instance, const SafetensorsFile& fi
     if (!optional && !file.tensors.contains(tensor.info.name)) append_name(missing, tensor.info.name);
   }
   for (const auto& [name, tensor] : file.tensors) {
-    if (instance.find(name) == nullptr) append_name(unexpected, name);
+    // The state of an optimizer that the step no longer has is of no use, and no mistake.
+    const halograd_stored_tensor* owner = instance.find(std::string_view(name).substr(0, name.rfind('.')));
+    const bool is_optimizer_state = owner != nullptr && owner->info.role == HALOGRAD_PARAMETER;
+    if (instance.find(name) == nullptr && !is_optimizer_state) append_name(unexpected, name);
   }
   const std::string report = missing.empty() ? "" : "missing " + missing;
   return unexpected.empty() ? report : report + (report.empty() ? "" : "; ") + "unexpected " + unexpected;

@@ -62,6 +62,8 @@ void Entry::assign(const Tensor& variable, const Operand& value) {
   step_->entry(name_).writes.push_back(std::move(write));
 }
 
+void Entry::set_training() { step_->entry(name_).training = true; }
+
 void Step::assign_on_use(const Tensor& trigger, const Tensor& variable, const Operand& value) {
   const OperatorScope scope("assign_on_use", value.where);
   data_->writes_on_use.push_back(user_write(*data_, variable, value));

@@ -195,9 +195,8 @@ void Entry::minimize(const Tensor& loss, const Optimizer& optimizer, const Minim
 
   objective.time = *step_->clock;
   detail::expand(*step_, objective);
-  detail::EntryData& entry = step_->entry(name_);
-  entry.training = true;
-  entry.objectives.push_back(std::move(objective));
+  set_training();
+  step_->entry(name_).objectives.push_back(std::move(objective));
 }
 
 } // namespace halograd

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backends/runtime/safetensors.h"
+#include "halograd/dsl.h"
 #include "test/apps/user.h"
 
 using namespace halograd;
@@ -288,4 +289,35 @@ TEST_CASE_METHOD(User, "the example app is small and does not link Halide") {
   REQUIRE(run({"-o", "app", HALOGRAD_BINARY_DIR "/bin/train-mlp"}, STRIP).status == 0);
   CHECK(fs::file_size("app") < 1'000'000);
   CHECK_THAT(run({"--dynamic", "app"}, READELF).out, Contains("libtbb") && !Contains("libHalide"));
+}
+
+TEST_CASE("check passes a sound step, and names a gradient that is wrong") {
+  User user;
+  for (const char* name : {"resnet_small", "gpt_small"})
+    CHECK(user.result({"check", step_file(name)})["compared"] > 20);
+
+  Step step("wrong");
+  const Tensor w = step.parameter("w", {5}, init::normal());
+  const Tensor twice = custom_gradient(2 * w, {w}, [](const Tensor& g) { return std::vector{3 * g}; });
+  step.minimize(mean(square(twice - step.input("x", {4, 5}))), Sgd{});
+  save_step(step, "wrong.step");
+  CHECK_THAT(user.failure({"check", "wrong.step"}), Contains("'w' differs from finite differences"));
+}
+
+TEST_CASE("a checkpoint can be fine-tuned with another optimizer and frozen layers") {
+  User user;
+  user.result(mlp("train") + Words{"--save", "first"});
+  user.result(mlp("train") + Words{"--weights", "first", "--freeze", "fc1", "--optimizer", "adam,learning_rate=0.25",
+                                   "--save", "second"});
+  CHECK(values("second", "fc1.weight") == values("first", "fc1.weight"));
+  CHECK(values("second", "fc2.weight") != values("first", "fc2.weight"));
+  CHECK(values("second", "learning_rate") == Floats{0.25F});
+}
+
+TEST_CASE("tune reports a bad label in its data") {
+  User user;
+  Examples examples(7);
+  examples.labels[2] = 10;
+  CHECK_THAT(user.failure(mlp("tune", examples.write()) + Words{"--trials", "1"}),
+             Contains("examples: 'label' is 10 at position [2]"));
 }

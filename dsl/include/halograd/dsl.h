@@ -3,6 +3,7 @@
 // The whole language. docs/language.md is its reference.
 
 #include "halograd/grad.h"
+#include "halograd/interpreter.h"
 #include "halograd/losses.h"
 #include "halograd/nn.h"
 #include "halograd/ops.h"

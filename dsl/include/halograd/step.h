@@ -47,6 +47,8 @@ public:
   /// Adds one optimizer step on a scalar loss. The loss, from before the update, becomes an output and a metric.
   void minimize(const Tensor& loss, const Optimizer& optimizer, const MinimizeOptions& options = {},
                 Location where = Location::here());
+  /// Runs dropout and batch norm as in training, which `minimize` also does.
+  void set_training();
 
 private:
   friend class Step;

@@ -1,0 +1,176 @@
+// Compares a user's own step with the interpreter and with finite differences.
+
+#include <fmt/format.h>
+
+#include "apps/command/console.h"
+#include "apps/command/session.h"
+#include "halograd/gradient_check.h"
+
+namespace halograd::command {
+namespace {
+
+constexpr double code_tolerance = 1e-2; // f32 against float64, where a ReLU may fall on either side
+constexpr double gradient_tolerance = 1e-3;
+
+double length(const std::vector<double>& values) {
+  double total = 0;
+  for (const double value : values) total += std::isfinite(value) ? value * value : 0;
+  return std::sqrt(total);
+}
+
+/// The distance between two tensors, as a share of `scale`.
+double error_of(std::vector<double> got, const std::vector<double>& expected, double scale) {
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    got[i] = got[i] == expected[i] || (std::isnan(got[i]) && std::isnan(expected[i])) ? 0 : got[i] - expected[i];
+    if (!std::isfinite(got[i])) return INFINITY;
+  }
+  return length(got) / std::max(scale, 1e-6);
+}
+
+class Checker {
+public:
+  Checker(const Session& session, Result& result)
+      : session_(session), result_(result), executable_(session.plan, session.target, session.schedules()),
+        interpreter_(session.program) {
+    result.json = {{"compared", 0}, {"failures", nlohmann::json::array()}};
+  }
+
+  /// Runs one call both ways from the same start. Returns the interpreter's outputs.
+  Arrays compare_call(const std::string& name, const Arrays& inputs, const Arrays& gradients) {
+    const auto instance = session_.instantiate(executable_);
+    const Arrays start = variables_of(*instance);
+    for (const auto& [variable, value] : start) interpreter_.variables.at(variable) = value;
+    const Arrays got = run(*instance, name, inputs);
+    Arrays expected = interpreter_.run(name, inputs);
+
+    // A gradient that cancels to nothing is still rounded like the others.
+    double largest = 0;
+    for (const auto& [output, value] : expected) largest = std::max(largest, length(value.values()));
+    for (const auto& [output, value] : expected) {
+      const double scale = std::max(length(value.values()), 1e-3 * largest);
+      note(fmt::format("{}: '{}' differs from the interpreter", name, output),
+           error_of(got.at(output).values(), value.values(), scale), code_tolerance);
+    }
+    for (const auto& [variable, value] : variables_of(*instance)) {
+      compare_change(name, variable, start.at(variable).values(), value.values(), gradients);
+      interpreter_.variables.at(variable) = start.at(variable);
+    }
+    return expected;
+  }
+
+  void compare_slopes(const ExposedLoss& loss, const Arrays& inputs, const Arrays& gradients) {
+    for (const auto& [parameter, gradient] : gradients) {
+      note(fmt::format("{}: '{}' differs from finite differences, as it may under stop_gradient or a custom gradient",
+                       loss.gradient_entry, parameter),
+           finite_difference_error(interpreter_, loss, inputs, parameter, gradient), gradient_tolerance);
+    }
+  }
+
+  /// The first few examples; the interpreter is too slow for more.
+  Arrays inputs_for(const std::string& name) const {
+    const ir::EntryPoint& entry = session_.program.entry(name);
+    const tuning::Dataset data = session_.dataset(name);
+    const tuning::Dataset::Batch batch = data.slice(0);
+    Arrays inputs;
+    for (std::size_t i = 0; i < entry.inputs.size(); ++i) {
+      const ir::Node& input = *entry.inputs[i];
+      const std::int64_t bytes = live_bytes(entry, input, std::min(batch.examples, session_.options.examples));
+      inputs[input.name] = Array::from_bytes(
+          input.type, {static_cast<const std::byte*>(batch.inputs[i]), static_cast<std::size_t>(bytes)});
+    }
+    return inputs;
+  }
+
+private:
+  static std::int64_t live_bytes(const ir::EntryPoint& entry, const ir::Node& node, std::int64_t examples) {
+    const std::int64_t full = element_count(node.shape) * size_of(node.type);
+    return entry.is_batched(node) ? full / entry.batch * examples : full;
+  }
+
+  static Arrays variables_of(const runtime::Instance& instance) {
+    Arrays variables;
+    for (const halograd_stored_tensor& tensor : instance.tensors()) {
+      std::vector<std::byte> bytes(runtime::byte_count(tensor.info));
+      instance.get(tensor.info.name, tensor.info.type, bytes.data(), bytes.size() / runtime::size_of(tensor.info.type));
+      variables[tensor.info.name] = Array::from_bytes(static_cast<DType>(tensor.info.type), bytes);
+    }
+    return variables;
+  }
+
+  Arrays run(runtime::Instance& instance, const std::string& name, const Arrays& inputs) const {
+    const ir::EntryPoint& entry = session_.program.entry(name);
+    std::vector<std::vector<std::byte>> bytes;
+    tuning::Dataset::Batch batch{{}, entry.batch};
+    for (const ir::NodePtr& input : entry.inputs) {
+      batch.inputs.push_back(bytes.emplace_back(inputs.at(input->name).bytes()).data());
+      if (entry.is_batched(*input)) batch.examples = std::ssize(bytes.back()) / live_bytes(entry, *input, 1);
+    }
+    std::vector<void*> addresses;
+    for (const auto& output : entry.outputs)
+      addresses.push_back(bytes.emplace_back(live_bytes(entry, *output.value, batch.examples)).data());
+    run_batch(instance, session_.plan.entry_number(name), batch, addresses.data(),
+              [&](std::int64_t) { return session_.path + ": " + name; });
+    Arrays outputs;
+    for (std::size_t i = 0; i < entry.outputs.size(); ++i) {
+      outputs[entry.outputs[i].name] = Array::from_bytes(entry.outputs[i].value->type, bytes[entry.inputs.size() + i]);
+    }
+    return outputs;
+  }
+
+  void compare_change(const std::string& entry, const std::string& variable, std::vector<double> start,
+                      std::vector<double> got, const Arrays& gradients) {
+    const std::vector<double> expected = interpreter_.variables.at(variable).values();
+    if (got == start && expected == start) return;
+    const auto gradient = gradients.find(variable);
+    for (std::size_t i = 0; i < got.size(); ++i) {
+      // Optimizers like Adam blow a gradient that is only rounding error up to a whole step.
+      if (gradient != gradients.end() && std::abs(gradient->second.elements[i].real) < 1e-7) got[i] = expected[i];
+      start[i] -= expected[i];
+    }
+    note(fmt::format("{}: the change of '{}' differs from the interpreter", entry, variable),
+         error_of(got, expected, std::max({length(start), 1e-4 * length(expected), 1e-3})), code_tolerance);
+  }
+
+  void note(const std::string& fault, double error, double tolerance) {
+    result_.json["compared"] = result_.json["compared"].get<int>() + 1;
+    if (!(error <= tolerance))
+      result_.json["failures"].push_back(fmt::format("{} (relative error {:.1e})", fault, error));
+  }
+
+  const Session& session_;
+  Result& result_;
+  backend::Executable executable_;
+  Interpreter interpreter_;
+};
+
+} // namespace
+
+void check(const Options& options, Result& result) {
+  Session session(options, options.steps.front());
+  std::vector<std::string> entries;
+  for (const ir::EntryPoint& entry : std::span(session.program.entries).subspan(1)) entries.push_back(entry.name);
+  if (!options.entry.empty()) entries = {session.pick_entry(options.entry)};
+  const std::vector<ExposedLoss> losses = expose_gradients(session.step);
+  session.program = session.step.program();
+  session.make_plan();
+
+  Checker checker(session, result);
+  for (const std::string& entry : entries) {
+    const Arrays inputs = checker.inputs_for(entry);
+    Arrays all_gradients;
+    for (const ExposedLoss& loss : losses) {
+      if (loss.entry != entry) continue;
+      Arrays gradients = checker.compare_call(loss.gradient_entry, inputs, {});
+      checker.compare_slopes(loss, inputs, gradients);
+      all_gradients.merge(gradients);
+    }
+    checker.compare_call(entry, inputs, all_gradients);
+  }
+  const std::vector<std::string> failures = result.json["failures"];
+  if (!failures.empty())
+    throw Error(fmt::format("{} fails its check:\n  {}", session.path, fmt::join(failures, "\n  ")));
+  result.line("{}: {} comparisons agree, in {} entry points and {} losses", session.path,
+              result.json["compared"].get<int>(), entries.size(), losses.size());
+}
+
+} // namespace halograd::command

@@ -1,0 +1,132 @@
+#include "test/support/compiled.h"
+
+#include <catch2/catch.hpp>
+
+namespace halograd::testing {
+namespace {
+
+constexpr std::byte poison{0xFF};
+constexpr std::size_t margin = 256;
+
+std::vector<backend::Schedule> schedules_for(const backend::Plan& plan, const backend::Target& target,
+                                             std::uint64_t seed) {
+  if (seed == 0) return default_schedules(plan, target);
+  std::mt19937_64 random(seed);
+  std::vector<backend::Schedule> schedules;
+  for (const backend::Kernel& kernel : plan.kernels) schedules.push_back(random_schedule(kernel, target, random, 0.8));
+  return schedules;
+}
+
+bool is_poison(const std::byte* first) {
+  return std::all_of(first, first + margin, [](std::byte b) { return b == poison; });
+}
+
+} // namespace
+
+Compiled::Compiled(const Step& step, std::uint64_t schedule_seed, const backend::Target& target, std::uint64_t seed)
+    : plan_(backend::make_plan(deserialize(serialize(step)).program(), target)),
+      executable_(plan_, target, schedules_for(plan_, target, schedule_seed)) {
+  const halograd_memory needed = runtime::memory_needed(executable_.program(), target.threads);
+  memory_ = {runtime::Pages(needed.weights + 2 * margin), runtime::Pages(needed.progress + 2 * margin),
+             runtime::Pages(needed.workspace + 2 * margin)};
+  for (const runtime::Pages& block : memory_) std::fill_n(block.data(), block.size(), poison);
+  instance_ = std::make_unique<runtime::Instance>(
+      executable_.program(), halograd_options{target.threads, seed, memory_[0].data() + margin,
+                                              memory_[1].data() + margin, memory_[2].data() + margin});
+}
+
+Arrays Compiled::run(std::string_view entry_name, const Arrays& inputs) {
+  const int number = plan_.entry_number(entry_name);
+  const ir::EntryPoint& entry = plan_.entries[number].entry;
+  std::int64_t examples = entry.batch;
+  std::vector<std::vector<std::byte>> bytes;
+  std::vector<void*> addresses;
+  for (const ir::NodePtr& input : entry.inputs) {
+    const Array& values = inputs.at(input->name);
+    if (entry.is_batched(*input)) examples = std::ssize(values.elements) * entry.batch / element_count(input->shape);
+    addresses.push_back(bytes.emplace_back(values.bytes()).data());
+  }
+  for (const auto& [name, value] : entry.outputs) {
+    const std::int64_t full = element_count(value->shape) * size_of(value->type);
+    addresses.push_back(bytes.emplace_back(entry.is_batched(*value) ? full / entry.batch * examples : full).data());
+  }
+  std::fill_n(memory_[2].data(), memory_[2].size(), poison);
+  const halograd_status status =
+      instance_->run(number, addresses.data(), examples, addresses.data() + entry.inputs.size());
+  for (const runtime::Pages& block : memory_)
+    REQUIRE((is_poison(block.data()) && is_poison(block.data() + block.size() - margin)));
+  if (status < HALOGRAD_OK) throw Error(instance_->error());
+  Arrays outputs;
+  for (std::size_t i = 0; status == HALOGRAD_OK && i < entry.outputs.size(); ++i) {
+    outputs[entry.outputs[i].name] = Array::from_bytes(entry.outputs[i].value->type, bytes[entry.inputs.size() + i]);
+  }
+  return outputs;
+}
+
+Array Compiled::get(const std::string& name) const {
+  const halograd_stored_tensor* tensor = instance_->find(name);
+  if (tensor == nullptr) throw Error("no tensor " + name);
+  std::vector<std::byte> bytes(runtime::byte_count(tensor->info));
+  instance_->get(name, tensor->info.type, bytes.data(), bytes.size() / runtime::size_of(tensor->info.type));
+  return Array::from_bytes(static_cast<DType>(tensor->info.type), bytes);
+}
+
+Arrays random_inputs(const ir::EntryPoint& entry, std::uint64_t seed, std::int64_t examples, double low, double high,
+                     int ids) {
+  std::mt19937_64 random(seed);
+  Arrays inputs;
+  for (const ir::NodePtr& input : entry.inputs) {
+    const std::int64_t full = element_count(input->shape);
+    std::vector<double> values(examples > 0 && entry.is_batched(*input) ? full / entry.batch * examples : full);
+    for (double& value : values) {
+      value = input->type == f32 ? static_cast<float>(std::uniform_real_distribution<double>(low, high)(random))
+                                 : static_cast<double>(random() % ids);
+    }
+    inputs[input->name] = Array::of(input->type, values);
+  }
+  return inputs;
+}
+
+void require_close(const std::vector<double>& got, const std::vector<double>& expected, double tolerance) {
+  REQUIRE(got.size() == expected.size());
+  double scale = 0.05; // a result that cancels to nothing is still rounded like its terms
+  for (const double value : expected) scale = std::isfinite(value) ? std::max(scale, std::abs(value)) : scale;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    const bool close = got[i] == expected[i] || (std::isnan(got[i]) && std::isnan(expected[i])) ||
+                       std::abs(got[i] - expected[i]) <= tolerance * scale;
+    if (!close) FAIL("element " << i << " is " << got[i] << ", not " << expected[i]);
+  }
+}
+
+void require_agreement(const Step& step, Compiled& compiled, int calls, double low, double tolerance) {
+  const ir::Program program = step.program();
+  Interpreter interpreter(program);
+  const auto compare = [&](const std::string& name, const Array& got, const Array& expected) {
+    CAPTURE(name);
+    if (expected.type == f32) return require_close(got.values(), expected.values(), tolerance);
+    REQUIRE(got.bytes() == expected.bytes());
+  };
+  for (int call = 0; call < calls; ++call) {
+    for (const ir::EntryPoint& entry : std::span(program.entries).subspan(1)) {
+      CAPTURE(call, entry.name);
+      const Arrays inputs = random_inputs(entry, call, call == 1 ? (2 * entry.batch + 1) / 3 : 0, low);
+      const Arrays got = compiled.run(entry.name, inputs);
+      for (const auto& [name, expected] : interpreter.run(entry.name, inputs)) compare(name, got.at(name), expected);
+    }
+  }
+  for (const ir::VariablePtr& variable : program.variables) {
+    if (variable->role != ir::Variable::Role::Literal)
+      compare(variable->name, compiled.get(variable->name), interpreter.variables.at(variable->name));
+  }
+}
+
+std::vector<backend::Kernel> kernels_of(const Step& step, std::string_view entry) {
+  const backend::Plan plan = backend::make_plan(step.program(), backend::make_target());
+  std::vector<backend::Kernel> kernels;
+  for (const backend::Action& action : plan.entries[plan.entry_number(entry)].actions) {
+    if (action.kernel >= 0) kernels.push_back(plan.kernels[action.kernel]);
+  }
+  return kernels;
+}
+
+} // namespace halograd::testing

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <random>
+
+#include "backends/executable.h"
+#include "halograd/dsl.h"
+#include "halograd/interpreter.h"
+
+namespace halograd::testing {
+
+/// Generated code behind the interpreter's interface. Its workspace is filled with NaN before every call, and
+/// its memory lies between margins that are checked afterwards.
+class Compiled {
+public:
+  /// With a `schedule_seed` of 0 the schedules are the defaults, and otherwise they are drawn at random.
+  explicit Compiled(const Step& step, std::uint64_t schedule_seed = 0,
+                    const backend::Target& target = backend::make_target(), std::uint64_t seed = 0);
+
+  Arrays run(std::string_view entry, const Arrays& inputs = {});
+  Array get(const std::string& name) const;
+  const backend::Plan& plan() const { return plan_; }
+
+private:
+  backend::Plan plan_;
+  backend::Executable executable_;
+  std::array<runtime::Pages, 3> memory_;
+  std::unique_ptr<runtime::Instance> instance_;
+};
+
+/// Values for every input of an entry point: floats within [low, high], and integers from 0 below `ids`.
+Arrays random_inputs(const ir::EntryPoint& entry, std::uint64_t seed, std::int64_t examples = 0, double low = -1,
+                     double high = 1, int ids = 3);
+
+/// Requires equal sizes, and values that differ by at most `tolerance` times the largest one.
+void require_close(const std::vector<double>& got, const std::vector<double>& expected, double tolerance = 2e-5);
+
+/// Runs every entry point `calls` times in the interpreter and in generated code, with a short batch second,
+/// and requires the same outputs and variables.
+void require_agreement(const Step& step, Compiled& compiled, int calls = 2, double low = -1, double tolerance = 1e-4);
+
+/// The kernels of an entry point, in order.
+std::vector<backend::Kernel> kernels_of(const Step& step, std::string_view entry = ir::train_entry);
+
+} // namespace halograd::testing
