@@ -106,9 +106,7 @@ TEST_CASE("metrics add up over batches of different sizes") {
 TEST_CASE("errors name the operator, the shapes and the line") {
   const Tensor a = zeros({2, 3});
   const Tensor b = zeros({4, 5});
-  const auto here = [](int line) {
-    return Contains("language_test.cpp:" + std::to_string(line)) && Contains("[2, 3]") && Contains("[4, 5]");
-  };
+  const auto here = [](int line) { return Contains("language_test.cpp:" + std::to_string(line)); };
   const auto message = [](const std::function<void()>& f) -> std::string {
     try {
       f();
@@ -121,6 +119,8 @@ TEST_CASE("errors name the operator, the shapes and the line") {
   const std::string sum_error = message([&] { a + b; });
   const std::string product_error = message([&] { matmul(a, b); });
   const std::string loss_error = message([&] { mse_loss(a, b); });
+  for (const std::string& error : {sum_error, product_error, loss_error})
+    CHECK_THAT(error, Contains("[2, 3] and [4, 5]"));
   CHECK_THAT(sum_error, here(line + 1) && Contains("operator+"));
   CHECK_THAT(product_error, here(line + 2) && Contains("matmul"));
   CHECK_THAT(loss_error, here(line + 3) && Contains("mse_loss"));
