@@ -171,7 +171,11 @@ HExpr real_operation(Op op, const HExpr& a, const HExpr& b) {
   case Op::Sub: return sub(a, b);
   case Op::Mul: return mul(a, b);
   case Op::Div: return div(a, b);
-  case Op::Mod: return sub(a, mul(b, call("floor_f32", {div(a, b)})));
+  case Op::Mod:
+    return let(call("fmodf", {a, b}), [&](const HExpr& rest) {
+      const HExpr zero = like(a, 0);
+      return choose((less(rest, zero) && less(zero, b)) || (less(zero, rest) && less(b, zero)), add(rest, b), rest);
+    });
   case Op::Min: return extreme(less(a, b), a, b);
   case Op::Max: return extreme(less(b, a), a, b);
   case Op::Less: return less(a, b);

@@ -43,7 +43,7 @@ std::string Identifiers::add(std::string_view wanted) {
   }
   if (base.ends_with('_')) base.pop_back();
   if (base.empty() || std::isdigit(static_cast<unsigned char>(base[0])) != 0 || base.starts_with("halograd"))
-    base.insert(0, "n");
+    base.insert(base.begin(), 'n');
   const bool is_type = base.ends_with("_t") && (base.find("int") != std::string::npos || base.starts_with("char") ||
                                                 base.starts_with("wchar") || base == "size_t");
   std::string name = base;

@@ -37,12 +37,21 @@ std::vector<NodePtr> instantiate(const ir::CustomGradient& custom, const NodePtr
   const auto current = [&](const NodePtr& node) {
     return changed.contains(node.get()) ? changed.at(node.get()) : node;
   };
-  for (const NodePtr& node : ir::topological_order(custom.gradients)) {
+  // Nothing that the inputs are made of can depend on the cotangent.
+  const auto is_input = [&](const NodePtr& node) {
+    return std::count(custom.inputs.begin(), custom.inputs.end(), node) > 0;
+  };
+  for (const NodePtr& node : ir::everything_under(custom.gradients, is_input)) {
     const std::vector<NodePtr> used = ir::operands(*node);
     if (std::all_of(used.begin(), used.end(), [&](const NodePtr& operand) { return current(operand) == operand; }))
       continue;
     Node rebuilt = ir::with_operands(*node, current);
     rebuilt.checks = node->checks;
+    if (auto inner = node->custom_gradient) {
+      for (auto* list : {&inner->inputs, &inner->gradients})
+        std::transform(list->begin(), list->end(), list->begin(), current);
+      rebuilt.custom_gradient = std::move(inner);
+    }
     changed[node.get()] = ir::share(std::move(rebuilt));
   }
   std::vector<NodePtr> gradients = custom.gradients;
@@ -61,7 +70,7 @@ public:
     for (const NodePtr& node : order_) {
       if (!node->is_leaf() && depends_on_active(*node)) active_.insert(node.get());
     }
-    shares_[identity_of(*y)].push_back(filled(y->shape, 1));
+    add_share(*y, filled(y->shape, 1), true);
     for (auto it = order_.rbegin(); it != order_.rend(); ++it) {
       if ((*it)->is_leaf() || !active_.contains(it->get())) continue;
       if (const NodePtr cotangent = gradient(**it)) propagate(*it, cotangent);
@@ -121,24 +130,39 @@ private:
     return {wins, ir::make_read(each, axes)};
   }
 
+  /// `share` is zero unless `guard` holds. What all of a node's shares require of scalars, such as the training
+  /// mode, goes on to guard its whole backward pass, so that a branch which is not taken costs nothing.
+  void add_share(const Node& node, const NodePtr& share, const Expr& guard) {
+    std::vector<Expr> terms = ir::conjuncts(guard);
+    const auto [common, is_first] = scalar_guards_.emplace(identity_of(node), terms);
+    std::erase_if(common->second, [&](const Expr& term) { return term->has_index || !ir::contains(terms, term); });
+    shares_[identity_of(node)].push_back(share);
+  }
+
   void propagate(const NodePtr& node, const NodePtr& cotangent) {
+    Expr reached = true;
+    for (const Expr& term : scalar_guards_.at(node.get())) reached = reached && term;
     if (const auto& custom = node->custom_gradient) {
       const std::vector<NodePtr> gradients = instantiate(*custom, cotangent);
-      for (std::size_t i = 0; i < gradients.size(); ++i)
-        shares_[identity_of(*custom->inputs[i])].push_back(gradients[i]);
+      for (std::size_t i = 0; i < gradients.size(); ++i) {
+        const Indices at = ir::bound_indices(gradients[i]->shape);
+        add_share(*custom->inputs[i],
+                  ir::share(ir::compute_node(at, select(reached, ir::make_read(gradients[i], at), 0.0))), reached);
+      }
       return;
     }
     const Indices domain = ir::bound_indices(node->domain);
     const std::vector<Expr> parts = ir::postorder({node->body});
     const auto active = active_parts(parts);
-    const Adjoint start = seed(node, cotangent, domain);
+    Adjoint start = seed(node, cotangent, domain);
+    start.guard = reached && start.guard;
     ir::ExprMap<Adjoint> adjoints{{node->body.get(), start}};
     for (auto it = parts.rbegin(); it != parts.rend(); ++it) {
       const Expr& e = *it;
       if (!active.contains(e.get()) || !adjoints.contains(e.get())) continue;
       const Adjoint adjoint = adjoints.at(e.get());
       if (e->op == Op::Read) {
-        shares_[identity_of(*e->tensor)].push_back(ir::transpose_read(domain, e, adjoint, start.value));
+        add_share(*e->tensor, ir::transpose_read(domain, e, adjoint, start.value), adjoint.guard);
         continue;
       }
       // A map's own value is stored anyway, so its derivative reads that and frees the argument.
@@ -165,6 +189,7 @@ private:
   std::vector<NodePtr> order_;
   std::unordered_set<const void*> active_;
   std::unordered_map<const void*, std::vector<NodePtr>> shares_;
+  std::unordered_map<const void*, std::vector<Expr>> scalar_guards_;
 };
 
 } // namespace

@@ -126,20 +126,24 @@ Expr read_padded(const Expr& read, const std::vector<bool>& padded) {
   return make_read(share(compute_node(axes, select(inside, make_read(read->tensor, source), 0.0))), at);
 }
 
-/// Moves range conditions out of a sum and into a zero border around the seed, so that the sum stays a plain
-/// contraction. That is right when the rest of `value` is finite there, that is, does not use those indices.
-void pad_seed(Expr& value, std::vector<Expr>& conditions, const Expr& seed) {
-  const Expr factor = substitute(value, {seed}, {make_number(f32, 1)});
-  if (factor->op != Op::Read) return;
-  for (std::size_t i = 0; i < factor->args.size(); ++i) {
-    const bool matches_seed = contains(seed->args, factor->args[i]);
-    if (matches_seed && !is_const(in_range(factor->args[i], factor->tensor->shape[i]), 1)) return;
-  }
+/// The axes of the seed that may be read past their ends, given a zero border. The value must be the seed times a
+/// read that does not move along that axis, or it could meet an infinity that the forward pass never read.
+std::vector<bool> paddable_axes(const Adjoint& adjoint, const Expr& seed) {
+  const Expr factor = substitute(adjoint.value, {seed}, {make_number(f32, 1)});
+  const Indices elsewhere = indices_in({factor, adjoint.guard});
+  std::vector<bool> paddable;
+  for (const Expr& index : seed->args)
+    paddable.push_back(factor->op == Op::Read && index->op == Op::Index && !contains(elsewhere, index));
+  return paddable;
+}
+
+/// Moves range conditions out of a sum and into a zero border around the seed, so that it stays a plain contraction.
+void pad_seed(Expr& value, std::vector<Expr>& conditions, const Expr& seed, const std::vector<bool>& paddable) {
   std::vector<bool> padded;
   for (std::size_t i = 0; i < seed->args.size(); ++i) {
     const Dim& dim = seed->tensor->shape[i];
     const Expr inside = in_range(seed->args[i], dim);
-    padded.push_back(!dim.is_counted() && !seed->args[i]->has_read && !is_const(inside, 1) &&
+    padded.push_back(paddable[i] && !dim.is_counted() && !seed->args[i]->has_read && !is_const(inside, 1) &&
                      std::erase_if(conditions, [&](const Expr& c) { return same(c, inside); }) > 0);
   }
   if (std::count(padded.begin(), padded.end(), true) > 0)
@@ -151,7 +155,7 @@ void pad_seed(Expr& value, std::vector<Expr>& conditions, const Expr& seed) {
 NodePtr transpose_read(const Indices& domain, const Expr& read, const Adjoint& adjoint, const Expr& seed) {
   const Shape& shape = read->tensor->shape;
   std::vector<Expr> tracked = read->args;
-  tracked.insert(tracked.end(), {adjoint.guard, adjoint.value, seed.defined() ? seed : Expr(0.0)});
+  tracked.insert(tracked.end(), {adjoint.guard, adjoint.value, seed});
   Solver solver(domain, tracked);
   const Indices axes = open_indices(shape);
 
@@ -166,7 +170,7 @@ NodePtr transpose_read(const Indices& domain, const Expr& read, const Adjoint& a
 
   Adjoint result{solver.tracked()[shape.size()], solver.tracked()[shape.size() + 1]};
   std::vector<Expr> conditions = solver.conditions();
-  if (seed.defined() && !solver.free().empty()) pad_seed(result.value, conditions, solver.tracked().back());
+  if (!solver.free().empty()) pad_seed(result.value, conditions, solver.tracked().back(), paddable_axes(adjoint, seed));
   for (const Expr& condition : conditions) result.guard = condition && result.guard;
   return share(compute_node(axes, result.masked(), Reducer::Sum, solver.free()));
 }

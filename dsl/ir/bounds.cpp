@@ -99,8 +99,9 @@ void check_index(const Expr& read, std::size_t axis, const Expr& used_when, std:
     const auto value = find_violation(normalize(static_part(used_when) && outside), normalize(index), budget);
     if (!value && budget >= 0) return;
     if (value && !used_when->has_read) {
-      fail(fmt::format("index {} is read on axis {} of a tensor of shape {}; guard the read with select", *value, axis,
-                       to_string(read->tensor->shape)));
+      fail(fmt::format("index {} is read on axis {} of a tensor of shape {}; guard the read with select, inside any "
+                       "reduction around it",
+                       *value, axis, to_string(read->tensor->shape)));
     }
   }
   checks.push_back(make_check(used_when && outside, index, dim));

@@ -111,7 +111,10 @@ Scalar evaluate_real(Op op, double a, double b) {
   case Op::Sub: return real(a - b);
   case Op::Mul: return real(a * b);
   case Op::Div: return real(a / b);
-  case Op::Mod: return real(a - b * std::floor(a / b));
+  case Op::Mod: {
+    const double rest = std::fmod(a, b);
+    return real(rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest);
+  }
   case Op::Pow: return real(std::pow(a, b));
   case Op::Min: return real(a < b || std::isnan(a) ? a : b);
   case Op::Max: return real(a > b || std::isnan(a) ? a : b);

@@ -31,7 +31,8 @@ struct Sliding {
     return shape;
   }
 
-  Tensor padded(const Tensor& x, double value) const {
+  Tensor padded(Tensor x, double value) const {
+    for (int axis = 2; axis < x.rank(); ++axis) x = with_full_axis(x, axis);
     std::vector<Border> borders;
     for (const std::int64_t width : padding) borders.push_back({width, width});
     return pad(x, borders, value);

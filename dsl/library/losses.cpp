@@ -1,6 +1,7 @@
 #include "halograd/losses.h"
 
 #include "dsl/library/support.h"
+#include "halograd/grad.h"
 
 namespace halograd {
 namespace {
@@ -108,11 +109,12 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
 Tensor binary_cross_entropy(const Tensor& probability, const Tensor& target, const BinaryCrossEntropyOptions& options,
                             Location where) {
   const OperatorScope scope("binary_cross_entropy", where);
-  const auto bounded_log = [](const std::vector<Expr>& p) {
-    return select(p[0] == 0, -100.0, maximum(log(p[0]), -100.0));
+  // Bounded as in PyTorch, where a prediction that is certain and wrong still has a gradient to recover by.
+  const auto bounded_log = [](const Tensor& p) {
+    return custom_gradient(maximum(log(p), -100.0), {p},
+                           [&](const Tensor& g) { return std::vector{g / maximum(p, 1e-12)}; });
   };
-  return binary_loss(map("log", {probability}, bounded_log), map("log", {1 - probability}, bounded_log), target,
-                     options);
+  return binary_loss(bounded_log(cast(probability, f32)), bounded_log(1.0 - probability), target, options);
 }
 
 } // namespace halograd

@@ -45,9 +45,9 @@ Tensor top_k_accuracy(const Tensor& logits, const Tensor& labels, int k, Locatio
   const Dim classes = logits.dim(-1);
   const Shape examples = part(logits.shape(), 0, -1);
   // Labels that are no class, such as an ignored one, are left out. The loss reports those that are errors.
-  const Tensor counts = labels >= 0 && labels < classes.capacity();
+  const Tensor counts = labels >= 0 && labels < length(classes);
   const Tensor own = compute(examples, [&](const Indices& at) {
-    return logits(joined(at, {minimum(maximum(labels(at), 0), classes.capacity() - 1)}));
+    return logits(joined(at, {minimum(maximum(labels(at), 0), Expr(classes) - 1)}));
   });
   const Tensor ahead = compute(examples, [&](const Indices& at) {
     return sum(classes, [&](Index c) {

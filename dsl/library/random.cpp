@@ -31,7 +31,10 @@ void check_key(const Tensor& key) {
 
 Expr uniform_at(const Shape& shape, const Indices& at, const Tensor& key) {
   Expr position = cast(Expr(0), u32);
-  for (std::size_t i = 0; i < at.size(); ++i) position = position * shape[i].capacity() + cast(at[i], u32);
+  for (std::size_t i = 0; i < at.size(); ++i) {
+    // Draws must not depend on a counted axis's capacity, which can be changed in the step file.
+    position = (shape[i].is_counted() ? mix32(position) : position * shape[i].capacity()) + cast(at[i], u32);
+  }
   const Expr bits = mix32(mix32(position ^ cast(key(), u32)) + cast(key() >> 32, u32));
   return cast(cast(bits >> 8, i32), f32) * 0x1p-24;
 }

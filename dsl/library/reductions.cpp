@@ -76,7 +76,7 @@ Tensor argmax(const Tensor& x, int axis, Location where) {
   return compute(top.shape(), [&](const Indices& at) {
     return min(x.dim(axis), [&](Index k) {
       const Expr value = x(inserted(at, axis, k));
-      return select(value == top(at) || value != value, k, x.dim(axis).capacity() - 1);
+      return select(value == top(at) || value != value, k, Expr(x.dim(axis)) - 1);
     });
   });
 }

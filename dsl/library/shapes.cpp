@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "dsl/library/support.h"
+#include "halograd/ir/node.h"
 
 namespace halograd {
 namespace {
@@ -30,17 +31,14 @@ Shape completed(const Tensor& x, Shape shape) {
   return shape;
 }
 
-/// The axes from `begin` up to `end`, as one. It is counted if only the outermost is.
-Dim merged_dim(const Shape& shape, int begin, int end) {
-  const Shape inner(shape.begin() + std::min(begin + 1, end), shape.begin() + end);
-  const Dim outer = begin < end ? shape[begin] : 1;
-  const bool fixed_inside = std::none_of(inner.begin(), inner.end(), [](const Dim& dim) { return dim.is_counted(); });
-  return (fixed_inside ? outer : Dim(outer.capacity())).times(element_count(inner));
-}
-
-Tensor merge_axes(const Tensor& x, int begin, int end) {
-  const Shape shape =
-      joined(joined(first(x.shape(), begin), {merged_dim(x.shape(), begin, end)}), part(x.shape(), end));
+/// Makes one axis of those from `begin` up to `end`. The live rows stay together only if no count is inside.
+Tensor merge_axes(Tensor x, int begin, int end) {
+  Dim merged = 1;
+  for (int i = begin; i < end; ++i) {
+    if (merged != 1) x = with_full_axis(x, i);
+    merged = merged == 1 ? x.dim(i) : merged.times(x.dim(i).capacity());
+  }
+  const Shape shape = joined(joined(first(x.shape(), begin), {merged}), part(x.shape(), end));
   return compute(shape, [&](const Indices& at) {
     Indices digits(end - begin);
     Expr rest = at[begin];
@@ -53,9 +51,12 @@ Tensor merge_axes(const Tensor& x, int begin, int end) {
   });
 }
 
-Tensor split_axis(const Tensor& x, int axis, Shape parts) {
+Tensor split_axis(Tensor x, int axis, Shape parts) {
   const std::int64_t inner = parts.empty() ? 1 : element_count(part(parts, 1));
-  if (!parts.empty() && !parts[0].is_counted() && x.dim(axis).divisible_by(inner)) parts[0] = x.dim(axis).over(inner);
+  if (std::none_of(parts.begin(), parts.end(), [](const Dim& dim) { return dim.is_counted(); })) {
+    if (!x.dim(axis).divisible_by(inner)) x = with_full_axis(x, axis);
+    if (!parts.empty()) parts[0] = x.dim(axis).over(inner);
+  }
   return compute(joined(joined(first(x.shape(), axis), parts), part(x.shape(), axis + 1)), [&](const Indices& at) {
     Expr position = 0;
     for (int i = 0; i < std::ssize(parts); ++i) position = position * parts[i].capacity() + at[axis + i];
@@ -64,6 +65,19 @@ Tensor split_axis(const Tensor& x, int axis, Shape parts) {
 }
 
 } // namespace
+
+Tensor with_full_axis(const Tensor& x, int axis) {
+  const Dim dim = x.dim(axis);
+  if (!dim.is_counted()) return x;
+  const auto scalar = [](const Expr& value) { return full({}, value).node(); };
+  ir::Node node = *compute(with(x.shape(), axis, dim.capacity()), [&](const Indices& at) { return x(at); }).node();
+  node.checks.push_back(
+      {.subject = "the step slices, pads, joins or regroups the batch axis, so it needs full batches: the last row",
+       .position = scalar(select(Expr(dim) < dim.capacity(), 0, INT32_MAX)),
+       .value = scalar(cast(dim.capacity() - 1, i64)),
+       .limit = scalar(dim)});
+  return Tensor(ir::share(std::move(node)));
+}
 
 Tensor full(const Shape& shape, const Expr& value, Location where) {
   const OperatorScope scope("full", where);
@@ -165,6 +179,7 @@ Tensor slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t end, st
   }
   const std::int64_t count = ir::ceil_div(position(end) - position(begin), step);
   if (count == extent) return x;
+  if (x.dim(axis).is_counted()) return slice(with_full_axis(x, axis), axis, begin, end, step);
   return compute(with(x.shape(), axis, count),
                  [&](const Indices& at) { return x(with(at, axis, at[axis] * step + position(begin))); });
 }
@@ -199,7 +214,7 @@ Tensor concat(const std::vector<Tensor>& parts, int axis, Location where) {
     if (x.rank() != std::ssize(shape) || capacities(without(x.shape(), axis)) != capacities(without(shape, axis))) {
       fail_shapes(parts.front(), x, fmt::format("they may differ only on axis {}", axis));
     }
-    if (x.dim(axis).is_counted()) fail("the joined axis has a run-time length; join along another, or stack");
+
     for (int i = 0; i < x.rank(); ++i) {
       shape[i] = i == axis ? Dim(shape[i].capacity() + x.dim(i).capacity()) : shared_dim(shape[i], x.dim(i));
     }
@@ -210,7 +225,7 @@ Tensor concat(const std::vector<Tensor>& parts, int axis, Location where) {
     for (auto x = parts.rbegin(); x != parts.rend(); ++x) {
       const std::int64_t end = begin;
       begin -= x->dim(axis).capacity();
-      const Expr element = (*x)(with(at, axis, at[axis] - begin));
+      const Expr element = with_full_axis(*x, axis)(with(at, axis, at[axis] - begin));
       value = value.defined() ? select(at[axis] < end, element, value) : element;
     }
     return value;
@@ -235,6 +250,7 @@ Tensor pad(const Tensor& x, const std::vector<Border>& borders, const Expr& valu
   const auto changes = [&](int axis) { return border(axis).before != 0 || border(axis).after != 0; };
   Shape shape = x.shape();
   for (int i = 0; i < x.rank(); ++i) {
+    if (changes(i) && shape[i].is_counted()) return pad(with_full_axis(x, i), borders, value);
     if (changes(i)) shape[i] = shape[i].capacity() + border(i).before + border(i).after;
   }
   return compute(shape, [&](const Indices& at) {

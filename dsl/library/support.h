@@ -46,6 +46,10 @@ inline void require_integers(const Tensor& x, std::string_view what) {
   if (x.type() == f32) fail(fmt::format("{} must be integers, not f32", what));
 }
 
+/// `x` with a fixed length on `axis`, for operators that would otherwise take the rows past a run-time length
+/// for zeros. The result carries a check that the axis is full.
+Tensor with_full_axis(const Tensor& x, int axis);
+
 /// Of two axes of equal capacity, the counted one.
 inline Dim shared_dim(const Dim& a, const Dim& b) { return a.is_counted() ? a : b; }
 

@@ -38,18 +38,28 @@ void Entry::metric(std::string_view name, const Metric& metric, Location where) 
   const OperatorScope scope("metric", where);
   if (metric.terms.empty() || !metric.finish) fail("a metric needs terms and a way to finish");
   std::vector<Tensor> totals;
+  std::vector<Tensor> all_state;
   for (const Tensor& term : metric.terms) {
-    totals.push_back(step_->declare({.name = step_->unused_name(fmt::format("{}.{}.total", name_, name)),
-                                     .role = ir::Variable::Role::Progress,
-                                     .shape = term.shape()}));
-    assign(totals.back(), totals.back() + stop_gradient(term));
+    const auto state = [&](const char* part) {
+      return all_state.emplace_back(
+          step_->declare({.name = step_->unused_name(fmt::format("{}.{}.{}", name_, name, part)),
+                          .role = ir::Variable::Role::Progress,
+                          .shape = term.shape()}));
+    };
+    // Kahan's summation: a plain f32 total would be a percent off after a million batches.
+    const Tensor total = totals.emplace_back(state("total"));
+    const Tensor excess = state("excess");
+    const Tensor added = stop_gradient(term) - excess;
+    const Tensor next = total + added;
+    assign(excess, select(is_finite(next), (next - total) - added, 0.0));
+    assign(total, next);
   }
   const Tensor result = metric.finish(totals);
   if (result.rank() != 0)
     fail(fmt::format("'{}' finishes with shape {}, not a scalar", name, to_string(result.shape())));
   Entry reader(step_, ir::metrics_entry(name_));
   reader.output(name, cast(result, f32));
-  for (const Tensor& total : totals) reader.assign(total, 0);
+  for (const Tensor& state : all_state) reader.assign(state, 0);
 }
 
 void Entry::metric(std::string_view name, const Tensor& values, Location where) {

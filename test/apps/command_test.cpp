@@ -321,3 +321,12 @@ TEST_CASE("tune reports a bad label in its data") {
   CHECK_THAT(user.failure(mlp("tune", examples.write()) + Words{"--trials", "1"}),
              Contains("examples: 'label' is 10 at position [2]"));
 }
+
+TEST_CASE("files of format version 1 open") {
+  User user;
+  fs::copy(HALOGRAD_SOURCE_DIR "/test/data/version1", ".");
+  const json resumed = user.result({"train", "resnet.step", "--data", data_file("resnet"), "--save",
+                                    "checkpoint.safetensors", "--resume", "--epochs", "2", "--db", "tuning.db"});
+  CHECK(resumed["steps"] == 10);
+  CHECK(resumed["losses"][0].get<double>() == Approx(1.82657).epsilon(1e-3));
+}

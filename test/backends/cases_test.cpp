@@ -232,3 +232,17 @@ TEST_CASE("dropout masks differ by step, match the gradient's, and repeat by see
   CHECK(Compiled(step, 0, backend::make_target("host", 1)).run("train").at("mask").values() == mask);
   CHECK(Compiled(step, 0, backend::make_target(), 1).run("train").at("mask").values() != mask);
 }
+
+TEST_CASE("the remainder of a large float is exact") {
+  CHECK(compiled_value(
+            {3}, {1e9, -1e9, 4.5}, [](const Tensor& x) { return x % 3; }, 0) == Values{1, 2, 1.5});
+}
+
+TEST_CASE("a metric stays accurate over many batches") {
+  Step step("long");
+  step.metric("mean", step.input("x", {1}));
+  Compiled compiled(step);
+  const Arrays inputs = {{"x", Array::of(f32, {0.1})}};
+  for (int call = 0; call < 20000; ++call) compiled.run("train", inputs);
+  CHECK(compiled.run("train_metrics").at("mean").values()[0] == Approx(0.1).epsilon(1e-6));
+}

@@ -158,3 +158,15 @@ TEST_CASE("a large constant is stored once") {
   CHECK(executable.table().literals().size() == 1);
   CHECK(executable.program().weights_bytes == 0);
 }
+
+TEST_CASE("a gradient passes a frozen batch norm without batch statistics") {
+  const auto reductions = [](bool with_norm) {
+    Step step("through");
+    Tensor x = nn::linear(step, "fc", step.input("x", {6, 5}), 7);
+    if (with_norm) x = nn::batch_norm(step, "bn", x);
+    if (with_norm) step.freeze("bn");
+    step.minimize(mean(square(x)), Sgd{});
+    return count_type(kernels_of(step), "reduction");
+  };
+  CHECK(reductions(true) == reductions(false));
+}

@@ -195,3 +195,81 @@ TEST_CASE("a step file is the same every time, and its settings can be changed")
   CHECK_THROWS_WITH(deserialize(bytes.substr(0, bytes.size() - 1)), Contains("truncated"));
   CHECK_THROWS_WITH(deserialize("halograd-step 2 0 0 x\n"), Contains("format version 2"));
 }
+
+TEST_CASE("groups and several losses train their own parameters at their own rates") {
+  Step step("groups");
+  const Tensor a = step.parameter("a", {}, init::zeros());
+  const Tensor b = step.parameter("b", {}, init::zeros());
+  const Tensor c = step.parameter("c", {}, init::zeros());
+  step.minimize(a + b + c, Sgd{.learning_rate = 1},
+                {.parameters = {{a}}, .groups = {{{b}, Sgd{.learning_rate = 0.25}}}});
+  step.minimize(a * c, Sgd{.learning_rate = 8}, {.name = "second", .parameters = {{c}}});
+  Interpreter interpreter(deserialize(serialize(step)).program());
+  interpreter.variables.at("learning_rate") = Array::of(f32, {2});
+  interpreter.run("train");
+  CHECK(interpreter.variables.at("a").values() == Values{-2});
+  CHECK(interpreter.variables.at("b").values() == Values{-0.5});
+  CHECK(interpreter.variables.at("c").values() == Values{16}); // the second loss sees the updated a
+}
+
+TEST_CASE("operators that cannot keep a batch's length refuse a short batch") {
+  using Operator = std::function<Tensor(const Tensor&)>;
+  for (const Operator& f : std::vector<Operator>{[](const Tensor& x) { return slice(x, 0, 1, 4); },
+                                                 [](const Tensor& x) { return flatten(transpose(x)); },
+                                                 [](const Tensor& x) {
+                                                   return concat({x, x}, 0);
+                                                 },
+                                                 [](const Tensor& x) {
+                                                   return reshape(x, {-1, 4});
+                                                 },
+                                                 [](const Tensor& x) {
+                                                   return pad(x, {{1, 0}, {0, 0}}, 1);
+                                                 }}) {
+    Step step("short");
+    step.output("y", mean(f(step.input("x", {4, 2}))));
+    Interpreter interpreter(step.program());
+    CHECK(interpreter.run("predict", {{"x", Array::of(f32, Values(8, 1))}}).at("y").values()[0] == Approx(1));
+    CHECK_THROWS_WITH(interpreter.run("predict", {{"x", Array::of(f32, Values(4, 1))}}),
+                      Contains("needs full batches"));
+  }
+}
+
+TEST_CASE("the library's operators do not keep the old batch size") {
+  const auto build = [](int batch) {
+    Step step("resized");
+    const Tensor x = step.input("x", {batch, 1});
+    step.output("top", argmax(x, 0));
+    step.output("accuracy", accuracy(matmul(x, transpose(x)), arange(x.dim(0))));
+    step.output("draws", transpose(uniform({3, x.dim(0)}, zeros({}, i64))));
+    return step;
+  };
+  const Arrays inputs = {{"x", Array::of(f32, {0, 1, 2, 3, 4, 5, 6, 7})}};
+  const Arrays got = Interpreter(deserialize(serialize(build(4)), {.batch = 8}).program()).run("predict", inputs);
+  for (const auto& [name, expected] : Interpreter(build(8).program()).run("predict", inputs))
+    CHECK(got.at(name).values() == expected.values());
+}
+
+TEST_CASE("gradients touch nothing that the value does not") {
+  const Tensor a = ones({6});
+  const Tensor b = constant({9}, {1, 2, 3, 4, 5, 6, 7, 8, INFINITY});
+  const Tensor y = compute({4}, [&](Index j) { return sum(3, [&](Index k) { return a(j + k) * b(2 * j); }); });
+  CHECK(value_of(grad(y, a)) == Values{1, 4, 9, 15, 12, 7});
+
+  Step step("settled");
+  const Tensor x = constant({2, 1}, {INFINITY, 1});
+  step.output("gradient", grad(nn::batch_norm(step, "bn", x, {.epsilon = 0}), x));
+  CHECK(Interpreter(step.program()).run("predict").at("gradient").values() == Values{1, 1});
+}
+
+TEST_CASE("custom gradients nest, and a certain wrong prediction has a gradient") {
+  const auto scaled = [](const Tensor& x, const std::function<Tensor(const Tensor&)>& rule) {
+    return custom_gradient(x, {x}, [&](const Tensor& g) { return std::vector{rule(g)}; });
+  };
+  const Tensor x = ones({});
+  const Tensor weight = full({}, 2.0);
+  const Tensor y = scaled(x, [&](const Tensor& g) { return scaled(g, [](const Tensor& h) { return 100 * h; }); });
+  CHECK(value_of(grad(grad(y * weight, x), weight)) == Values{100});
+
+  const Tensor p = zeros({1});
+  CHECK(value_of(grad(binary_cross_entropy(p, ones({1})), p))[0] == Approx(-1e12));
+}
