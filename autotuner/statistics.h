@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <vector>
 
 namespace halograd::tuning {
@@ -13,7 +14,7 @@ inline double now() {
 
 /// The sample that this share of the samples is below. There must be at least one.
 inline double quantile(std::vector<double> samples, double share) {
-  const auto at = samples.begin() + static_cast<std::ptrdiff_t>(share * static_cast<double>(samples.size() - 1) + 0.5);
+  const auto at = samples.begin() + std::lround(share * static_cast<double>(samples.size() - 1));
   std::nth_element(samples.begin(), at, samples.end());
   return *at;
 }

@@ -56,7 +56,8 @@ std::string processor_name() {
   for (std::string line; std::getline(info, line) && !line.empty();) {
     const std::size_t colon = line.find(": ");
     const bool wanted = line.starts_with("model") || line.starts_with("cpu family") || line.starts_with("CPU part");
-    if (wanted && colon != std::string::npos) name = line.substr(colon + 2) + (name.empty() ? "" : "/") + name;
+    if (wanted && colon != std::string::npos)
+      name = fmt::format("{}{}{}", line.substr(colon + 2), name.empty() ? "" : "/", name);
   }
   return name.empty() ? "unknown" : name;
 }

@@ -18,7 +18,9 @@ struct Point {
 
   /// What matters of this point to a value that varies with `axes`.
   Point seen_by(AxisSet axes) const;
-  auto operator<=>(const Point&) const = default;
+  bool operator<(const Point& other) const {
+    return std::tie(offsets, vector_axis, lanes) < std::tie(other.offsets, other.vector_axis, other.lanes);
+  }
 };
 
 /// Gives out names that are the same in every run, so that equal kernels have equal text. The underscore keeps

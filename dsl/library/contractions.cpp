@@ -116,7 +116,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias, Locatio
   if (x.rank() == 0 || weight.rank() != 2 || x.dim(-1).capacity() != weight.dim(1).capacity()) {
     fail_shapes(x, weight, "the input must be [..., in] and the weight [out, in]");
   }
-  const Tensor product = compute(with(x.shape(), x.rank() - 1, weight.dim(0)), [&](const Indices& at) {
+  Tensor product = compute(with(x.shape(), x.rank() - 1, weight.dim(0)), [&](const Indices& at) {
     return sum(shared_dim(x.dim(-1), weight.dim(1)),
                [&](Index k) { return x(with(at, x.rank() - 1, k)) * weight(at.back(), k); });
   });

@@ -76,7 +76,8 @@ Tensor argmax(const Tensor& x, int axis, Location where) {
   return compute(top.shape(), [&](const Indices& at) {
     return min(x.dim(axis), [&](Index k) {
       const Expr value = x(inserted(at, axis, k));
-      return select(value == top(at) || value != value, k, Expr(x.dim(axis)) - 1);
+      const Expr is_nan = value != value; // NOLINT(misc-redundant-expression)
+      return select(value == top(at) || is_nan, k, Expr(x.dim(axis)) - 1);
     });
   });
 }
