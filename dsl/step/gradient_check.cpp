@@ -8,27 +8,42 @@
 
 namespace halograd {
 
+namespace {
+
+/// An entry point's losses, by name. An objective under a user-defined optimizer is stored expanded, and is
+/// known by the check on the output that holds its loss.
+std::vector<ir::EntryPoint::Output> losses_of(const detail::EntryData& entry) {
+  std::vector<ir::EntryPoint::Output> losses;
+  for (const detail::Objective& objective : entry.objectives) losses.push_back({objective.name, objective.loss});
+  for (const ir::Check& check : entry.checks) {
+    for (const ir::EntryPoint::Output& output : entry.outputs) {
+      const std::vector<ir::NodePtr> source = ir::operands(*output.value);
+      if (!check.position && source == std::vector{check.value}) losses.push_back(output);
+    }
+  }
+  return losses;
+}
+
+} // namespace
+
 std::vector<ExposedLoss> expose_gradients(Step& step) {
+  std::vector<Tensor> parameters = step.parameters();
+  std::erase_if(parameters, [](const Tensor& parameter) { return parameter.node()->variable->frozen; });
   std::vector<ExposedLoss> exposed;
   const std::vector<detail::EntryData> entries = step.data().entries; // a copy, since more are added below
   for (const detail::EntryData& entry : entries) {
-    for (const detail::Objective& objective : entry.objectives) {
-      const ExposedLoss& loss = exposed.emplace_back(
-          ExposedLoss{entry.name, objective.name, "value of " + objective.name, "gradient of " + objective.name});
-      std::vector<Tensor> parameters;
-      for (const detail::Objective::Group& group : objective.groups) {
-        for (const ir::VariablePtr& variable : group.parameters) {
-          if (!variable->frozen) parameters.push_back(step.tensor(variable->name));
-        }
-      }
-      const std::vector<Tensor> gradients = grad(Tensor(objective.loss), parameters);
+    for (const auto& [name, node] : losses_of(entry)) {
+      const ExposedLoss& loss =
+          exposed.emplace_back(ExposedLoss{entry.name, name, "value of " + name, "gradient of " + name});
+      const std::vector<Tensor> gradients = grad_if_used(Tensor(node), parameters);
       Entry value = step.entry(loss.value_entry);
       Entry slopes = step.entry(loss.gradient_entry);
       value.set_training();
       slopes.set_training();
-      value.output("loss", Tensor(objective.loss));
-      for (std::size_t i = 0; i < parameters.size(); ++i)
-        slopes.output(parameters[i].node()->variable->name, gradients[i]);
+      value.output("loss", Tensor(node));
+      for (std::size_t i = 0; i < parameters.size(); ++i) {
+        if (gradients[i].defined()) slopes.output(parameters[i].node()->variable->name, gradients[i]);
+      }
     }
   }
   return exposed;

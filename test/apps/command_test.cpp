@@ -299,7 +299,11 @@ TEST_CASE("check passes a sound step, and names a gradient that is wrong") {
   Step step("wrong");
   const Tensor w = step.parameter("w", {5}, init::normal());
   const Tensor twice = custom_gradient(2 * w, {w}, [](const Tensor& g) { return std::vector{3 * g}; });
-  step.minimize(mean(square(twice - step.input("x", {4, 5}))), Sgd{});
+  struct Own {
+    double learning_rate;
+    void operator()(Update& u) const { u.assign(u.parameter, u.parameter - u.rate * u.gradient); }
+  };
+  step.minimize(mean(square(twice - step.input("x", {4, 5}))), Own{0.1});
   save_step(step, "wrong.step");
   CHECK_THAT(user.failure({"check", "wrong.step"}), Contains("'w' differs from finite differences"));
 }

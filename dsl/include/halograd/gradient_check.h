@@ -13,8 +13,7 @@ struct ExposedLoss {
   std::string gradient_entry; ///< returns each trained parameter's gradient under the parameter's name
 };
 
-/// Adds entry points that show what `minimize` computes, so that it can be checked. A loss under a
-/// user-defined optimizer is not found once the step has been through a file.
+/// Adds entry points that show what `minimize` computes, so that it can be checked.
 std::vector<ExposedLoss> expose_gradients(Step& step);
 
 /// How far `gradient` is from a central difference of the loss along a random direction of that parameter,
