@@ -11,6 +11,7 @@ add_subdirectory(third_party)
 
 add_subdirectory(dsl)
 add_subdirectory(backends)
+add_subdirectory(costmodel)
 add_subdirectory(autotuner)
 add_subdirectory(apps)
 if(HALOGRAD_BUILD_TESTS)

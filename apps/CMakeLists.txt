@@ -1,5 +1,6 @@
 add_executable(halograd
-  command/bench.cpp command/check.cpp command/compile.cpp command/console.cpp command/explain.cpp command/logs.cpp command/main.cpp
+  command/bench.cpp command/check.cpp command/compile.cpp command/console.cpp command/explain.cpp
+  command/hardware.cpp command/logs.cpp command/main.cpp command/model_learning.cpp command/model_records.cpp
   command/predict.cpp command/session.cpp command/train.cpp command/tune.cpp)
 halograd_configure(halograd)
 target_compile_definitions(halograd PRIVATE HALOGRAD_VERSION="${PROJECT_VERSION}")

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <filesystem>
-#include <memory>
+#include <span>
 
+#include "autotuner/sqlite.h"
 #include "backends/plan.h"
 #include "backends/schedule.h"
-
-struct sqlite3;
+#include "costmodel/records.h"
 
 namespace halograd::tuning {
 
@@ -14,6 +13,8 @@ struct Measurement {
   backend::Schedule schedule;
   std::optional<double> seconds; ///< nothing if it failed
   std::string failure;
+  std::string source;           ///< what proposed it, as in `cost::Trial`
+  std::optional<double> repeat; ///< a second, independent timing
 };
 
 /// Every measurement, and the schedule chosen for each kernel, in one SQLite file. Each write is committed at
@@ -24,27 +25,35 @@ public:
   enum class Mode : std::uint8_t { Read, Write };
 
   /// A file that does not exist reads as empty, and is made for writing.
-  Database(std::filesystem::path path, backend::Target target, Mode mode);
+  Database(const std::filesystem::path& path, backend::Target target, Mode mode);
 
-  void record(const backend::Kernel& kernel, const Measurement& measurement);
+  /// All of them or none. The target must be at hand.
+  void record(const backend::Kernel& kernel, std::span<const Measurement> measurements);
+  void record(const backend::Kernel& kernel, const Measurement& measurement) { record(kernel, {&measurement, 1}); }
   /// Oldest first. Those whose schedules are no longer legal are left out.
   std::vector<Measurement> measurements(const backend::Kernel& kernel) const;
 
+  /// The schedule that measurement chose.
   void choose(const backend::Kernel& kernel, const backend::Schedule& schedule, double seconds);
   std::optional<Measurement> choice(const backend::Kernel& kernel) const;
-  /// For each kernel its chosen schedule, or else its default.
+  /// The schedule that the cost model chose, with its predicted time.
+  void predict(const backend::Kernel& kernel, const backend::Schedule& schedule, double seconds);
+  std::optional<Measurement> prediction(const backend::Kernel& kernel) const;
+  /// For each kernel its choice, or else its prediction, or else its default.
   std::vector<backend::Schedule> schedules(const backend::Plan& plan) const;
 
+  /// The hardware tokens of the machine that takes this target's timings. The first ones stay.
+  void describe_machine(const cost::Fields& hardware);
+  std::optional<cost::Fields> machine() const;
+
 private:
-  class Statement;
-
+  const Connection& writer() const;
+  Statement keyed(const std::string& sql, const std::string& kernel_digest) const;
+  void set(const char* table, const backend::Kernel& kernel, const backend::Schedule& schedule, double seconds);
   std::vector<Measurement> select(const char* sql, const backend::Kernel& kernel) const;
-  void execute(const char* sql) const;
-  void check(int code) const;
 
-  std::filesystem::path path_;
   backend::Target target_;
-  std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
+  std::optional<Connection> connection_;
 };
 
 } // namespace halograd::tuning

@@ -1,14 +1,12 @@
 #include "autotuner/tuner.h"
 
 #include <fmt/core.h>
-#include <oneapi/tbb/parallel_for.h>
 
-#include "autotuner/evolution.h"
+#include "autotuner/candidates.h"
+#include "autotuner/guide.h"
 #include "autotuner/runner_client.h"
 #include "autotuner/statistics.h"
 #include "backends/process.h"
-#include "halograd/error.h"
-#include "halograd/files.h"
 
 namespace halograd::tuning {
 namespace {
@@ -117,27 +115,23 @@ private:
     options_.progress(report_);
   }
 
-  /// Captures the kernel's operands from a real step, and times the default schedule, which is the reference.
+  /// Times the default schedule, which is the reference.
   void prepare(Search& search) {
-    const std::filesystem::path stem = folder_.path() / fmt::format("case{}", search.number);
-    const Code& reference = defaults_.kernels()[search.number].code;
-    write_file(stem, timer_.operands(defaults_, search.number));
-    backend::link_shared({reference}, stem.string() + ".so");
-    protocol::Case test{stem, {}, describe(reference, stem.string() + ".so"), target_.threads};
-    for (const Kernel::Buffer& b : search.kernel.buffers)
-      test.buffers.push_back({b.elements * size_of(b.type), b.type == f32, b.read, b.written});
-    search.test = test;
+    search.test = make_case(defaults_, search.number, target_.threads, timer_, folder_.path());
     const Schedule schedule = default_schedule(search.kernel, target_);
-    search.digests.insert(reference.digest);
-    if (!search.seconds.contains(to_string(schedule))) measure(search, schedule, test.reference);
+    search.digests.insert(identity_of(defaults_.kernels()[search.number].code));
+    if (!search.seconds.contains(to_string(schedule)))
+      measure(search, {.schedule = schedule, .source = "default"}, search.test->reference);
   }
 
-  void measure(Search& search, const Schedule& schedule, const protocol::Program& program) {
+  void measure(Search& search, Measurement measurement, const protocol::Program& program) {
     const auto& ranking = search.evolution.ranking();
     const double fastest = ranking.empty() ? search.weight : ranking.front().seconds.value_or(0);
     const protocol::Reply reply = runner_.measure({search.test.value(), program, ranking.empty() ? 1e9 : 1.5 * fastest},
                                                   options_.shortest_timeout + 100 * std::max(fastest, search.weight));
-    record(search, {schedule, reply.failure.empty() ? std::optional(reply.seconds) : std::nullopt, reply.failure});
+    measurement.failure = reply.failure;
+    if (reply.failure.empty()) measurement.seconds = reply.seconds;
+    record(search, measurement);
   }
 
   void record(Search& search, const Measurement& measurement) {
@@ -147,30 +141,35 @@ private:
     report_.rejected += measurement.seconds ? 0 : 1;
   }
 
-  void explore(Search& search) {
+  /// With a guide, evolution on measurements alone still has one place in a round, for what the model overlooks.
+  std::vector<Candidate> propose(Search& search) {
     const std::size_t wanted = std::min<std::size_t>(round_size, std::max(trials_left(search), 0));
-    const std::vector<Schedule> schedules = search.evolution.propose(wanted, search.incumbent);
-    search.exhausted = schedules.size() < wanted;
-    std::vector<Code> code(schedules.size());
-    std::vector<std::string> failures(schedules.size());
-    tbb::parallel_for(std::size_t{0}, schedules.size(), [&](std::size_t i) {
-      try {
-        if (!must_stop()) code[i] = options_.compile(search.kernel, schedules[i], target_, folder_.path());
-      } catch (const InternalError& error) {
-        failures[i] = fmt::format("did not compile: {}", error.what());
-      }
-    });
-    std::vector<Code> compiled = code;
-    std::erase_if(compiled, [](const Code& one) { return one.object.empty(); });
-    const std::filesystem::path library = folder_.path() / fmt::format("round{}.so", rounds_++);
-    if (!compiled.empty()) backend::link_shared(compiled, library);
+    std::vector<Candidate> candidates;
+    const auto add = [&](const std::vector<Schedule>& schedules, const char* source) {
+      for (const Schedule& schedule : schedules) candidates.push_back({{.schedule = schedule, .source = source}});
+    };
+    if (wanted > 0 && search.evolution.claim(search.incumbent)) add({search.incumbent}, "model"); // only predicted
+    const std::size_t guided = wanted - (wanted > round_size / 2 ? 1 : 0) - candidates.size();
+    if (options_.guide != nullptr && guided > 0)
+      add(options_.guide->propose(search.kernel, search.evolution, search.incumbent, guided), "model");
+    add(search.evolution.propose(wanted - candidates.size(), search.incumbent), "search");
+    search.exhausted = candidates.size() < wanted;
+    return candidates;
+  }
 
-    for (std::size_t i = 0; i < schedules.size() && !must_stop(); ++i) {
-      if (!failures[i].empty()) record(search, {schedules[i], std::nullopt, failures[i]});
-      if (code[i].object.empty()) continue;
-      // Different decisions can give the same code; only how it is spread over threads is then new.
-      const bool is_new = search.digests.insert(code[i].digest + (code[i].stages[0].parallel ? "p" : "")).second;
-      if (is_new) measure(search, schedules[i], describe(code[i], library));
+  void explore(Search& search) {
+    std::vector<Candidate> candidates = propose(search);
+    const std::filesystem::path library = folder_.path() / fmt::format("round{}.so", rounds_++);
+    const auto compile = [&](const Candidate& candidate) {
+      return must_stop() ? Code()
+                         : options_.compile(search.kernel, candidate.measurement.schedule, target_, folder_.path());
+    };
+    build_candidates(candidates, compile, library);
+    for (const Candidate& candidate : candidates) {
+      if (must_stop()) break;
+      if (!candidate.measurement.failure.empty()) record(search, candidate.measurement);
+      if (!candidate.code.object.empty() && search.digests.insert(identity_of(candidate.code)).second)
+        measure(search, candidate.measurement, candidate.program);
     }
     std::filesystem::remove(library);
   }

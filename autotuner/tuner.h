@@ -7,6 +7,8 @@
 
 namespace halograd::tuning {
 
+class Guide;
+
 struct TuneReport {
   int measured = 0; ///< in this run
   int rejected = 0; ///< of those, the ones that were wrong, crashed or hung
@@ -24,6 +26,7 @@ struct TuneOptions {
   /// Makes a candidate's code, or throws.
   std::function<decltype(backend::compile_kernel)> compile = backend::compile_kernel;
   double shortest_timeout = 3; ///< seconds that a candidate gets, however quick the kernel
+  Guide* guide = nullptr;      ///< without one, the search is evolution on measurements alone
 };
 
 /// Searches schedules for the kernels of one entry point, giving each time in proportion to its share of the

@@ -64,6 +64,14 @@ AxisSet Kernel::axes_of(const Access& access) const {
   return set;
 }
 
+void Kernel::note_dependence() {
+  for (Value& value : values) {
+    value.axes = value.reduction >= 0 ? spatial_axes() : only(value.axis);
+    if (value.access >= 0) value.axes = axes_of(accesses[value.access]);
+    for (const int arg : value.args) value.axes |= values[arg].axes;
+  }
+}
+
 bool Kernel::is_contiguous(const Access& access, int axis) const {
   for (const auto& term : access.indirect) {
     if ((values[term.value].axes & only(axis)) != 0) return false;

@@ -73,6 +73,8 @@ struct Kernel {
   /// The product of the extents, as a double so that it cannot overflow.
   double points(AxisSet set) const;
   AxisSet axes_of(const Access& access) const;
+  /// Fills in `Value::axes`.
+  void note_dependence();
   /// Whether a step along `axis` moves to the next element of memory.
   bool is_contiguous(const Access& access, int axis) const;
 
@@ -91,5 +93,8 @@ struct Kernel {
   /// A complete description. Kernels are equal when these are.
   std::string text() const;
 };
+
+/// The kernel with this `text()`. Throws an Error for any other text.
+Kernel parse_kernel(const std::string& text);
 
 } // namespace halograd::backend

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "backends/cpu/space.h"
+#include "backends/cpu/tiling_traits.h"
 #include "halograd/error.h"
 
 namespace halograd::backend {
@@ -42,9 +43,12 @@ Schedule parse_schedule(const std::string& text) {
   return schedule;
 }
 
-Schedule make_schedule(const Kernel& kernel, const Target& target, const Chooser& choose) {
+ScheduleSpace::ScheduleSpace(const Kernel& kernel, const Target& target)
+    : kernel_(kernel), target_(target), space_(std::make_shared<cpu::Space>(kernel, target)) {}
+
+Schedule ScheduleSpace::make(const Chooser& choose) const {
   Schedule schedule;
-  cpu::decide(kernel, target, [&](const Choice& choice) {
+  space_->decide([&](const Choice& choice) {
     const std::int64_t value = choose(choice);
     if (!is_legal(choice, value)) throw InternalError(fmt::format("{}={} is not a legal decision", choice.name, value));
     schedule.push_back({choice.name, value});
@@ -53,30 +57,50 @@ Schedule make_schedule(const Kernel& kernel, const Target& target, const Chooser
   return schedule;
 }
 
-Schedule default_schedule(const Kernel& kernel, const Target& target) { return closest_schedule(kernel, target, {}); }
-
-Schedule random_schedule(const Kernel& kernel, const Target& target, std::mt19937_64& random, double boldness) {
-  return make_schedule(kernel, target, [&](const Choice& choice) {
+Schedule ScheduleSpace::random(std::mt19937_64& random, double boldness) const {
+  return make([&](const Choice& choice) {
     return std::bernoulli_distribution(boldness)(random) ? choice.values[random() % choice.values.size()]
                                                          : choice.preferred;
   });
 }
 
-Schedule closest_schedule(const Kernel& kernel, const Target& target, const Schedule& wanted) {
-  return make_schedule(kernel, target, [&](const Choice& choice) {
+Schedule ScheduleSpace::closest(const Schedule& wanted) const {
+  return make([&](const Choice& choice) {
     const std::int64_t value = value_in(wanted, choice.name).value_or(choice.preferred);
     return is_legal(choice, value) ? value : choice.preferred;
   });
 }
 
-std::optional<Schedule> restore_schedule(const Kernel& kernel, const Target& target, const Schedule& stored) {
-  const Schedule schedule = make_schedule(kernel, target, [&](const Choice& choice) {
+std::optional<Schedule> ScheduleSpace::restore(const Schedule& stored) const {
+  const Schedule schedule = make([&](const Choice& choice) {
     const std::int64_t value = value_in(stored, choice.name).value_or(choice.values.front());
     return is_legal(choice, value) ? value : choice.preferred;
   });
   const bool whole = std::all_of(stored.begin(), stored.end(),
                                  [&](const Decision& d) { return value_in(schedule, d.name) == d.value; });
   return whole ? std::optional(schedule) : std::nullopt;
+}
+
+Traits ScheduleSpace::traits(const Schedule& schedule) const {
+  return cpu::tiling_traits(kernel_, target_, space_->tiling_of(schedule));
+}
+
+Schedule make_schedule(const Kernel& kernel, const Target& target, const Chooser& choose) {
+  return ScheduleSpace(kernel, target).make(choose);
+}
+
+Schedule default_schedule(const Kernel& kernel, const Target& target) { return closest_schedule(kernel, target, {}); }
+
+Schedule random_schedule(const Kernel& kernel, const Target& target, std::mt19937_64& random, double boldness) {
+  return ScheduleSpace(kernel, target).random(random, boldness);
+}
+
+Schedule closest_schedule(const Kernel& kernel, const Target& target, const Schedule& wanted) {
+  return ScheduleSpace(kernel, target).closest(wanted);
+}
+
+std::optional<Schedule> restore_schedule(const Kernel& kernel, const Target& target, const Schedule& stored) {
+  return ScheduleSpace(kernel, target).restore(stored);
 }
 
 } // namespace halograd::backend

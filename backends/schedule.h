@@ -2,12 +2,13 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <random>
 #include <string>
 #include <vector>
 
-#include "backends/kernel.h"
+#include "backends/kernel_traits.h"
 #include "backends/target.h"
 
 namespace halograd::backend {
@@ -37,15 +38,39 @@ struct Choice {
 };
 using Chooser = std::function<std::int64_t(const Choice&)>;
 
-/// The only way into a kernel's schedule space: asks `choose` for each decision in turn.
-Schedule make_schedule(const Kernel& kernel, const Target& target, const Chooser& choose);
+namespace cpu {
+class Space;
+}
 
+/// The schedules of one kernel. Keeping the space makes further schedules quicker to build. It is for one thread
+/// at a time, and the kernel and the target must outlive it.
+class ScheduleSpace {
+public:
+  ScheduleSpace(const Kernel& kernel, const Target& target);
+
+  /// The only way into the space: asks `choose` for each decision in turn.
+  Schedule make(const Chooser& choose) const;
+  /// Each decision is drawn evenly with probability `boldness`, and is otherwise the preferred one.
+  Schedule random(std::mt19937_64& random, double boldness = 1) const;
+  /// Takes decisions from `wanted` where they are legal, and the preferred ones elsewhere.
+  Schedule closest(const Schedule& wanted) const;
+  /// A stored schedule, with the decisions added since then off. Nothing if it is not legal.
+  std::optional<Schedule> restore(const Schedule& stored) const;
+
+  /// What follows from a schedule's decisions: how it fills registers, caches and threads.
+  Traits traits(const Schedule& schedule) const;
+
+private:
+  const Kernel& kernel_;
+  const Target& target_;
+  std::shared_ptr<cpu::Space> space_;
+};
+
+// The same, for a single schedule.
+Schedule make_schedule(const Kernel& kernel, const Target& target, const Chooser& choose);
 Schedule default_schedule(const Kernel& kernel, const Target& target);
-/// Each decision is drawn evenly with probability `boldness`, and is otherwise the preferred one.
 Schedule random_schedule(const Kernel& kernel, const Target& target, std::mt19937_64& random, double boldness = 1);
-/// Takes decisions from `wanted` where they are legal, and the preferred ones elsewhere.
 Schedule closest_schedule(const Kernel& kernel, const Target& target, const Schedule& wanted);
-/// A stored schedule, with the decisions added since then off. Nothing if it is not legal.
 std::optional<Schedule> restore_schedule(const Kernel& kernel, const Target& target, const Schedule& stored);
 
 } // namespace halograd::backend

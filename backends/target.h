@@ -12,7 +12,8 @@ struct Target {
   std::string halide;                ///< Halide's target string
   std::vector<std::string> features; ///< what the processor must have, in the compiler's names
   bool runs_here = true;
-  std::string processor; ///< this machine's, which is where timings are taken
+  std::string processor; ///< with `halide` and `threads`, what timings and schedules are filed under
+  bool at_hand = true;   ///< false if it describes another machine, so that nothing may be measured for it
   int threads = 1;
   int lanes = 4; ///< f32 values in a vector
   int registers = 16;

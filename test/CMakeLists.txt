@@ -24,6 +24,7 @@ endfunction()
 
 add_subdirectory(dsl)
 add_subdirectory(backends)
+add_subdirectory(costmodel)
 add_subdirectory(autotuner)
 add_subdirectory(apps)
 add_subdirectory(library)

@@ -3,6 +3,24 @@
 #include "autotuner/statistics.h"
 
 namespace halograd::command {
+namespace {
+
+/// Times the step in turns with the schedules of another database, so that noise treats both alike.
+void compare(const Session& session, const backend::Executable& executable, const std::string& entry,
+             tuning::Dataset& data, Result& result) {
+  const Options& options = session.options;
+  const tuning::Database database(options.against, session.target, tuning::Database::Mode::Read);
+  const backend::Executable other(session.plan, session.target, database.schedules(session.plan));
+  const tuning::StepTimer::Comparison times =
+      session.timer(executable, entry, data).compare(other, executable, -1, options.seconds.value_or(1));
+  result.json.update({{"ratio", times.step_ratio}, {"ratio_noise", times.step_noise}});
+  result.line("{:.3f} +- {:.3f} of the time with {}", times.step_ratio, times.step_noise,
+              std::filesystem::exists(options.against)
+                  ? options.against
+                  : fmt::format("the default schedules, since {} does not exist", options.against));
+}
+
+} // namespace
 
 void bench(const Options& options, Result& result) {
   Session session(options, options.steps.front());
@@ -58,6 +76,7 @@ void bench(const Options& options, Result& result) {
               duration_text(step), samples.size(), duration_text(slow), drift);
   result.line("{} kernels, arena {}, threads {}", kernels, size_text(static_cast<double>(arena)),
               session.target.threads);
+  if (!options.against.empty()) compare(session, executable, name, data, result);
 }
 
 } // namespace halograd::command

@@ -13,6 +13,8 @@ struct Options {
   std::string database = "halograd.db";
   std::string target = "host";
   int threads = 0;
+  std::string hardware; ///< a file, in place of the two above
+  std::string model;    ///< a cost model's file, in place of the one that ships
   std::uint64_t seed = 0;
   std::string weights;
   bool partial = false;
@@ -30,6 +32,8 @@ struct Options {
   // tune, bench
   std::optional<double> seconds;
   std::optional<int> trials;
+  std::string guide = "model";
+  std::string against;
 
   // train
   std::int64_t epochs = 1;
@@ -40,7 +44,16 @@ struct Options {
   std::string csv_log;
   std::string tensorboard;
 
+  // model
+  std::vector<std::string> records;
+  std::vector<std::string> hold_out;
+  std::vector<std::string> splits;
+  std::vector<std::string> targets;
+  int training_steps = 0;
+  int kernels = 600;
+
   std::string name;          // compile
+  std::optional<int> kernel; // explain
   bool profile = false;      // explain
   std::int64_t examples = 3; // check
 };
@@ -55,5 +68,13 @@ void predict(const Options& options, Result& result);
 void bench(const Options& options, Result& result);
 void check(const Options& options, Result& result);
 void explain(const Options& options, Result& result);
+void hardware(const Options& options, Result& result);
+
+void model_collect(const Options& options, Result& result);
+void model_export(const Options& options, Result& result);
+void model_import(const Options& options, Result& result);
+void model_train(const Options& options, Result& result);
+void model_score(const Options& options, Result& result);
+void model_eval(const Options& options, Result& result);
 
 } // namespace halograd::command

@@ -1,5 +1,6 @@
 #include "apps/command/console.h"
 #include "apps/command/session.h"
+#include "autotuner/description.h"
 #include "halograd/files.h"
 
 namespace halograd::command {
@@ -25,6 +26,44 @@ std::vector<double> profile(const Session& session, const std::vector<backend::S
   return session.timer(executable, entry, data).profile(executable, 1);
 }
 
+/// A kernel under one schedule, as the cost model sees it.
+struct Reading {
+  std::string hardware;
+  std::string task;
+  std::string decisions;
+  std::string derived;
+  double seconds;
+
+  std::string sentence() const { return fmt::format("{} {} {} {}", hardware, task, decisions, derived); }
+};
+
+std::vector<Reading> read_kernels(const Session& session, const std::vector<backend::Schedule>& schedules,
+                                  const cost::Fields& hardware) {
+  cost::Model model = load_model(session.options);
+  std::vector<Reading> readings;
+  for (std::size_t i = 0; i < schedules.size(); ++i) {
+    const tuning::Description description(session.plan.kernels[i], session.target, hardware);
+    cost::Pool pool = description.pool();
+    const cost::Trial& trial = pool.trials.emplace_back(description.trial({schedules[i]}));
+    const auto text = [&](cost::Part part, const cost::Fields& fields) {
+      return tokens_text(model.vocabulary(), part, fields);
+    };
+    readings.push_back({text(cost::Part::Hardware, pool.hardware), text(cost::Part::Task, pool.task),
+                        text(cost::Part::Schedule, trial.schedule), text(cost::Part::Derived, trial.derived),
+                        model.predict(pool).front()});
+  }
+  return readings;
+}
+
+std::string time_text(double seconds) { return std::isnan(seconds) ? "-" : duration_text(seconds); }
+
+void add_sentence(int kernel, const Reading& reading, double measured, Result& result) {
+  result.line("kernel {} as the cost model reads it: predicted {}, measured {}", kernel, duration_text(reading.seconds),
+              std::isnan(measured) ? "never" : duration_text(measured));
+  result.line("  hardware   {}\n  kernel     {}\n  decisions  {}\n  derived    {}", reading.hardware, reading.task,
+              reading.decisions, reading.derived);
+}
+
 void add_memory(const halograd_program& program, int threads, Result& result) {
   const std::int64_t scratch = program.scratch_bytes * threads;
   const auto size = [](std::int64_t bytes) { return size_text(static_cast<double>(bytes)); };
@@ -48,33 +87,47 @@ void explain(const Options& options, Result& result) {
   const std::vector<double> profiled = options.profile ? profile(session, schedules, entry) : std::vector<double>();
   if (!options.output.empty()) dump(session, schedules, options.output);
 
+  const std::vector<Reading> readings = read_kernels(session, schedules, session.hardware(database).fields);
+
   result.line("{}, entry point {}, for {} and {} threads", plan.name, entry, session.target.halide,
               session.target.threads);
-  result.line("{:>6}  {:<11}  {:<30} {:>9} {:>7}  {:<24}  {}", "kernel", "type", "shape", "time", "GFLOP/s", "tensors",
-              "schedule");
+  constexpr std::string_view row = "{:>6}  {:<11}  {:<30} {:>9} {:>9} {:>7}  {:<24}  {}{}";
+  result.line(row, "kernel", "type", "shape", "predicted", "time", "GFLOP/s", "tensors", "schedule", "");
   result.json["kernels"] = nlohmann::json::array();
   double total = 0;
+  int shown = -1; // the kernel that --kernel names, or else the slowest
+  double shown_seconds = NAN;
   const std::vector<backend::Action>& actions = plan.entries[plan.entry_number(entry)].actions;
   for (std::size_t i = 0; i < actions.size(); ++i) {
-    if (actions[i].kernel < 0) continue;
-    const backend::Kernel& kernel = plan.kernels[actions[i].kernel];
+    const int number = actions[i].kernel;
+    if (number < 0) continue;
+    const backend::Kernel& kernel = plan.kernels[number];
     const std::optional<tuning::Measurement> tuned = database.choice(kernel);
     const double seconds = options.profile ? profiled[i] : tuned ? tuned->seconds.value_or(NAN) : NAN;
-    const std::string schedule = to_string(schedules[actions[i].kernel]);
+    const std::string schedule = to_string(schedules[number]);
     total += seconds;
-    result.json["kernels"].push_back({{"kernel", actions[i].kernel},
+    if (options.kernel ? options.kernel == number : shown < 0 || readings[number].seconds > readings[shown].seconds)
+      std::tie(shown, shown_seconds) = std::pair(number, seconds);
+    result.json["kernels"].push_back({{"kernel", number},
                                       {"type", kernel.type()},
                                       {"shape", kernel.shape_text()},
                                       {"tensors", actions[i].label},
                                       {"flops", kernel.flops()},
                                       {"schedule", schedule},
                                       {"tuned", tuned.has_value()},
+                                      {"sentence", readings[number].sentence()},
+                                      {"predicted_us", readings[number].seconds * 1e6},
                                       {"time_us", seconds * 1e6}});
-    result.line("{:>6}  {:<11}  {:<30} {:>9} {:>7}  {:<24}  {}{}", actions[i].kernel, kernel.type(),
-                kernel.shape_text(), std::isnan(seconds) ? "-" : duration_text(seconds),
-                std::isnan(seconds) ? "-" : fmt::format("{:.1f}", kernel.flops() / seconds / 1e9), actions[i].label,
-                tuned ? "tuned: " : "", schedule);
+    result.line(row, number, kernel.type(), kernel.shape_text(), time_text(readings[number].seconds),
+                time_text(seconds), std::isnan(seconds) ? "-" : fmt::format("{:.1f}", kernel.flops() / seconds / 1e9),
+                actions[i].label,
+                tuned                         ? "tuned: "
+                : database.prediction(kernel) ? "predicted: "
+                                              : "",
+                schedule);
   }
+  if (shown < 0 && options.kernel) throw Error(fmt::format("entry point {} has no kernel {}", entry, *options.kernel));
+  if (shown >= 0) add_sentence(shown, readings[shown], shown_seconds, result);
   if (std::isnan(total))
     result.line("time: unknown for kernels that are not tuned; --profile measures all of them");
   else

@@ -41,6 +41,7 @@ public:
     command = add("bench", "Time whole steps of the generated code", bench);
     add_running(command);
     add_time(command, "How long to measure [1s]");
+    command->add_option("--against", options_.against, "Also time the step in turns with another database's schedules");
 
     command = add("check", "Compare generated code with the interpreter, and gradients with finite differences", check);
     add_running(command);
@@ -53,6 +54,18 @@ public:
     command->add_flag("--profile", options_.profile, "Measure each kernel inside real steps");
     command->add_option("--dump", options_.output,
                         "A folder for each kernel's formulas, Halide statements and assembly");
+    command->add_option("--kernel", options_.kernel, "The kernel whose sentence to show [the slowest]")
+        ->check(at_least(0));
+    add_model(command);
+
+    command = add_bare(app_, "hardware", "Describe this machine for the cost model", hardware);
+    add_target(command);
+    command->add_option("-o,--output,--out", options_.output, "The file to write, which --hardware takes");
+
+    CLI::App* model = app_.add_subcommand("model", "Collect records, and train and test the cost model");
+    model->require_subcommand(1);
+    add_record_commands(*model);
+    add_learning_commands(*model);
   }
 
   int run(int argc, char** argv) {
@@ -71,15 +84,39 @@ public:
   }
 
 private:
-  CLI::App* add(const std::string& name, const std::string& description, Command function) {
-    CLI::App* command = app_.add_subcommand(name, description)->callback([this, function] { chosen_ = function; });
-    CLI::Option* steps = command->add_option("step", options_.steps, "A .step file")->required();
-    if (function != tune) steps->expected(1)->allow_extra_args(false);
+  CLI::App* add_bare(CLI::App& parent, const std::string& name, const std::string& description, Command function) {
+    CLI::App* command = parent.add_subcommand(name, description)->callback([this, function] { chosen_ = function; });
+    command->add_flag("--json", options_.json, "Print the result as one JSON object");
+    return command;
+  }
+
+  void add_database(CLI::App* command) {
     command->add_option("--db", options_.database, "The tuning database")->capture_default_str();
+  }
+
+  void add_threads(CLI::App* command) {
+    command->add_option("--threads", options_.threads, "How many threads [all cores]")->check(at_least(1));
+  }
+
+  void add_target(CLI::App* command) {
     command->add_option("--target", options_.target, "host, or a Halide target such as x86-64-linux-avx2")
         ->capture_default_str();
-    command->add_option("--threads", options_.threads, "How many threads [all cores]")->check(at_least(1));
-    command->add_flag("--json", options_.json, "Print the result as one JSON object");
+    add_threads(command);
+  }
+
+  void add_model(CLI::App* command) {
+    command->add_option("--model", options_.model, "A cost model from 'model train' [the one that ships]");
+  }
+
+  /// A command that takes a step.
+  CLI::App* add(const std::string& name, const std::string& description, Command function) {
+    CLI::App* command = add_bare(app_, name, description, function);
+    CLI::Option* steps = command->add_option("step", options_.steps, "A .step file")->required();
+    if (function != tune) steps->expected(1)->allow_extra_args(false);
+    add_database(command);
+    add_target(command);
+    command->add_option("--hardware", options_.hardware, "A file from 'halograd hardware': the machine to schedule for")
+        ->excludes("--target", "--threads");
     command->add_option("--batch-size", options_.batch_size, "In place of the step's batch size")
         ->check(at_least<std::int64_t>(1));
     command->add_option("--optimizer", options_.optimizer,
@@ -113,8 +150,10 @@ private:
     add_time(command, "Wall time for the whole command, such as 90s or 5m [60s without --trials]");
     command->add_option("--trials", options_.trials, "Measurements for each kernel, counting those in the database")
         ->check(at_least(0));
-    command->add_option("--guide", "What proposes schedules; none is evolution on measurements alone")
-        ->check(CLI::IsMember({"none"}));
+    command->add_option("--guide", options_.guide, "What proposes schedules; none is evolution on measurements alone")
+        ->capture_default_str()
+        ->check(CLI::IsMember({"model", "none"}));
+    add_model(command);
   }
 
   void add_train() {
@@ -133,6 +172,50 @@ private:
     command->add_option("--validation", options_.validation, "Safetensors to evaluate after each epoch");
     command->add_option("--log", options_.csv_log, "A CSV file for losses and metrics");
     command->add_option("--tensorboard", options_.tensorboard, "A folder for TensorBoard events");
+  }
+
+  void add_record_commands(CLI::App& model) {
+    CLI::App* command = add_bare(model, "collect", "Measure schedules of a seeded family of models", model_collect);
+    add_database(command);
+    command->add_option("--kernels", options_.kernels, "How many kernels, counting those of earlier runs")
+        ->capture_default_str()
+        ->check(at_least(1));
+    add_time(command, "Stop after this long, such as 30m");
+    command->add_option("--seed", options_.seed, "Which family")->capture_default_str();
+    command->add_option("--target", options_.targets, "Halide targets [host, and each narrower vector width]");
+    add_threads(command);
+
+    command = add_bare(model, "export", "Write a database's records as JSON Lines", model_export);
+    add_database(command);
+    command->add_option("-o,--output,--out,file", options_.output, "The file to write; gzipped if it ends in .gz")
+        ->required();
+
+    command = add_bare(model, "import", "Add records to a database", model_import);
+    add_database(command);
+    command->add_option("--records,files", options_.records, "JSON Lines, plain or gzipped")->required();
+  }
+
+  void add_learning_commands(CLI::App& model) {
+    const auto add_learning = [&](const std::string& name, const std::string& description, Command function) {
+      CLI::App* command = add_bare(model, name, description, function);
+      command->add_option("--records", options_.records, "JSON Lines, plain or gzipped")->required();
+      add_threads(command);
+      if (function == model_score) return command;
+      command->add_option("--seed", options_.seed, "For first weights and the order of records")->capture_default_str();
+      command->add_option("--steps", options_.training_steps, "How long to train [by the number of records]")
+          ->check(at_least(1));
+      return command;
+    };
+    CLI::App* command = add_learning("train", "Train a cost model", model_train);
+    command->add_option("-o,--output,--out", options_.output, "The model file to write")->required();
+    command->add_option("--from", options_.model, "A model to go on from");
+    command->add_option("--hold-out", options_.hold_out, "Step files whose kernels' shapes are not trained on");
+
+    add_model(add_learning("score", "Print the predicted seconds of each record", model_score));
+
+    command = add_learning("eval", "Test models on kernels that they were not trained on", model_eval);
+    command->add_option("--split", options_.splits, "Only these splits [all that the records allow]")
+        ->check(CLI::IsMember({"shapes", "convolution", "attention", "configuration"}));
   }
 
   CLI::App app_;

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "backends/process.h"
 #include "backends/runtime/checkpoint.h"
 #include "halograd/step_file.h"
 
@@ -44,7 +45,9 @@ ir::Program program_of(const Step& step, const std::string& path) {
 } // namespace
 
 Session::Session(const Options& options, const std::string& path)
-    : options(options), path(path), target(backend::make_target(options.target, options.threads)),
+    : options(options), path(path),
+      described(options.hardware.empty() ? std::nullopt : std::optional(tuning::read_hardware(options.hardware))),
+      target(described ? described->target : backend::make_target(options.target, options.threads)),
       step(read_step(options, path)), program(program_of(step, path)) {}
 
 std::string Session::pick_entry(std::string_view preferred, std::string_view fallback) const {
@@ -63,6 +66,11 @@ std::string Session::pick_entry(std::string_view preferred, std::string_view fal
 
 void Session::make_plan(const std::vector<std::string>& entries) {
   plan = backend::make_plan(program, target, entries);
+}
+
+tuning::Hardware Session::hardware(const tuning::Database& database) const {
+  if (described) return *described;
+  return {target, database.machine().value_or(tuning::describe_hardware(target))};
 }
 
 std::vector<backend::Schedule> Session::schedules() const {
@@ -99,6 +107,12 @@ tuning::StepTimer Session::timer(const backend::Executable& executable, std::str
   if (!options.data.empty())
     run_batch(*instance, number, batches.front(), nullptr, [&](std::int64_t) { return options.data; });
   return {*instance, number, target.threads, batches};
+}
+
+cost::Model load_model(const Options& options, int threads) {
+  return cost::Model::load(options.model.empty() ? backend::installation() / "share/halograd/cost.model"
+                                                 : std::filesystem::path(options.model),
+                           threads);
 }
 
 void make_folder(const std::string& path) {

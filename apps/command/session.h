@@ -1,10 +1,11 @@
 #pragma once
 
 #include "apps/command/commands.h"
-#include "autotuner/database.h"
 #include "autotuner/dataset.h"
+#include "autotuner/hardware.h"
 #include "autotuner/step_timer.h"
 #include "backends/executable.h"
+#include "costmodel/model.h"
 #include "halograd/step.h"
 
 namespace halograd::command {
@@ -19,6 +20,8 @@ public:
   /// Plans these entry points, or all.
   void make_plan(const std::vector<std::string>& entries = {});
 
+  /// The machine's tokens, without any probe: from --hardware, or else the database, or else what can be read off.
+  tuning::Hardware hardware(const tuning::Database& database) const;
   /// From the database, or else the defaults.
   std::vector<backend::Schedule> schedules() const;
   /// With the flags' seed, threads and weights.
@@ -30,11 +33,15 @@ public:
 
   const Options& options;
   std::string path;
+  std::optional<tuning::Hardware> described; ///< by --hardware
   backend::Target target;
   Step step;
   ir::Program program;
   backend::Plan plan;
 };
+
+/// The cost model that --model names, or else the one that ships.
+cost::Model load_model(const Options& options, int threads = 0);
 
 /// Runs one batch. Returns false if it was skipped, and throws if it failed, with `context` before the cause.
 bool run_batch(runtime::Instance& instance, int entry, const tuning::Dataset::Batch& batch, void* const* outputs,

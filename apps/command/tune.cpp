@@ -1,5 +1,6 @@
 #include "apps/command/console.h"
 #include "apps/command/session.h"
+#include "autotuner/guide.h"
 #include "autotuner/statistics.h"
 #include "autotuner/tuner.h"
 
@@ -10,14 +11,44 @@ using tuning::now;
 
 constexpr double default_seconds = 60;
 
-tuning::TuneReport tune_step(Session& session, double deadline) {
+/// For a machine that is not at hand: the sums of the kernels' predicted times.
+tuning::TuneReport predicted_report(const Session& session, int entry, tuning::Guide& guide) {
+  const std::vector<backend::Schedule> schedules = session.schedules();
+  tuning::TuneReport report;
+  for (const backend::Action& action : session.plan.entries[entry].actions) {
+    if (action.kernel < 0) continue;
+    const backend::Kernel& kernel = session.plan.kernels[action.kernel];
+    report.default_step_seconds += guide.predict(kernel, default_schedule(kernel, session.target));
+    report.step_seconds += guide.predict(kernel, schedules[action.kernel]);
+  }
+  return report;
+}
+
+void check_can_tune(const Session& session) {
+  const Options& options = session.options;
+  if (tuning::can_measure(session.target) || (options.trials == 0 && options.guide == "model")) return;
+  throw Error(fmt::format("{}, so nothing can be measured for it here; tune there, or let the cost model choose with "
+                          "--trials 0",
+                          session.target.at_hand
+                              ? fmt::format("this processor cannot run code for {}", session.target.halide)
+                              : fmt::format("{} describes another machine", options.hardware)));
+}
+
+tuning::TuneReport tune_step(Session& session, cost::Model* model, double deadline) {
   const Options& options = session.options;
   const std::string entry = session.pick_entry(ir::train_entry, ir::predict_entry);
   session.make_plan({entry});
   tuning::Dataset data = session.dataset(entry);
   tuning::Database database(options.database, session.target, tuning::Database::Mode::Write);
-  const backend::Executable defaults(session.plan, session.target, default_schedules(session.plan, session.target));
   const int number = session.plan.entry_number(entry);
+  if (options.trials != 0) tuning::ensure_machine(database, session.target);
+  std::optional<tuning::Guide> guide;
+  if (model != nullptr) guide.emplace(*model, session.hardware(database), options.seed);
+  if (guide && options.trials == 0) {
+    tuning::choose_unmeasured(session.plan, number, *guide, database);
+    if (!tuning::can_measure(session.target)) return predicted_report(session, number, *guide);
+  }
+  const backend::Executable defaults(session.plan, session.target, default_schedules(session.plan, session.target));
   tuning::StepTimer timer = session.timer(defaults, entry, data);
 
   ProgressLine line;
@@ -34,7 +65,8 @@ tuning::TuneReport tune_step(Session& session, double deadline) {
                        .trials = options.trials,
                        .seed = options.seed,
                        .interrupted = interrupted,
-                       .progress = show});
+                       .progress = show,
+                       .guide = guide ? &*guide : nullptr});
 }
 
 } // namespace
@@ -43,24 +75,28 @@ void tune(const Options& options, Result& result) {
   const double deadline = now() + options.seconds.value_or(options.trials ? INFINITY : default_seconds);
   std::vector<Session> sessions;
   sessions.reserve(options.steps.size());
-  for (const std::string& path : options.steps) sessions.emplace_back(options, path);
+  for (const std::string& path : options.steps) check_can_tune(sessions.emplace_back(options, path));
+  std::optional<cost::Model> model;
+  if (options.guide == "model") model = load_model(options);
+  const bool predicted = !tuning::can_measure(sessions.front().target);
   defer_interrupts();
 
   tuning::TuneReport total;
   for (std::size_t i = 0; i < sessions.size() && !interrupted(); ++i) {
-    const tuning::TuneReport report =
-        tune_step(sessions[i], now() + (deadline - now()) / static_cast<double>(sessions.size() - i));
+    const tuning::TuneReport report = tune_step(sessions[i], model ? &*model : nullptr,
+                                                now() + (deadline - now()) / static_cast<double>(sessions.size() - i));
     total = {total.measured + report.measured, total.rejected + report.rejected,
              total.default_step_seconds + report.default_step_seconds, total.step_seconds + report.step_seconds};
-    result.line("{}: {} a step, from {} by default; {} schedules measured, {} rejected", sessions[i].plan.name,
-                duration_text(report.step_seconds), duration_text(report.default_step_seconds), report.measured,
-                report.rejected);
+    result.line("{}: {}{} a step, from {} by default; {} schedules measured, {} rejected", sessions[i].plan.name,
+                predicted ? "predicted " : "", duration_text(report.step_seconds),
+                duration_text(report.default_step_seconds), report.measured, report.rejected);
   }
   result.line("{} are in {}", interrupted() ? "Interrupted; the results so far" : "The results", options.database);
   result.json = {{"measured", total.measured},
                  {"rejected", total.rejected},
                  {"default_step_us", total.default_step_seconds * 1e6},
                  {"step_us", total.step_seconds * 1e6},
+                 {"predicted", predicted},
                  {"interrupted", interrupted()}};
 }
 

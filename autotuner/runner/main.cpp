@@ -148,15 +148,14 @@ private:
 };
 
 /// Other work on the machine only ever adds time, so a low quantile is the steadiest figure.
-double time_of(Trial& trial, double first, double hopeless) {
+double time_of(Trial& trial, double first, const protocol::Request& request) {
   constexpr double shortest_sample = 200e-6;
-  constexpr double budget = 8e-3;
   const double warm = std::min(first, trial.run(1));
   const int runs = static_cast<int>(std::clamp(shortest_sample / std::max(warm, 1e-8), 1.0, 1e4));
   std::vector<double> samples;
-  for (const double end = now() + budget; samples.size() < 3 || now() < end;) {
+  for (const double end = now() + request.budget_seconds; samples.size() < 3 || now() < end;) {
     samples.push_back(trial.run(runs));
-    if (std::min(warm, quantile(samples, 0)) > hopeless) break;
+    if (std::min(warm, quantile(samples, 0)) > request.hopeless_seconds) break;
   }
   return quantile(samples, 0.2);
 }
@@ -166,7 +165,7 @@ protocol::Reply answer(const protocol::Request& request, std::optional<Expectati
   Trial trial(request.test, request.candidate, expectation->operands);
   const double first = trial.run(1);
   const std::string fault = expectation->fault_in(trial, request.test);
-  return {fault.empty() ? time_of(trial, first, request.hopeless_seconds) : 0, fault};
+  return {fault.empty() ? time_of(trial, first, request) : 0, fault};
 }
 
 } // namespace

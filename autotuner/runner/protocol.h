@@ -38,7 +38,8 @@ struct Case {
 struct Request {
   Case test;
   Program candidate;
-  double hopeless_seconds; ///< a candidate slower than this is not timed carefully
+  double hopeless_seconds;      ///< a candidate slower than this is not timed carefully
+  double budget_seconds = 8e-3; ///< for timing one that is not
 };
 
 struct Reply {
@@ -50,7 +51,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stage, symbol, tasks, parallel)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Program, library, stages, partial_bytes, scratch_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Buffer, bytes, is_float, read, written)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Case, file, buffers, reference, threads)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, test, candidate, hopeless_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, test, candidate, hopeless_seconds, budget_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, seconds, failure)
 
 } // namespace halograd::tuning::protocol

@@ -180,7 +180,7 @@ struct Lowered::Module {
 };
 
 Lowered::Lowered(const Kernel& kernel, const Schedule& schedule, const Target& target) try {
-  const Tiling tiling = tiling_of(kernel, target, schedule);
+  const Tiling tiling = Space(kernel, target).tiling_of(schedule);
   StageBuilder builder(kernel, tiling);
   std::vector<Stmt> stages{builder.stage(false)};
   if (tiling.split > 1) stages.push_back(builder.stage(true));

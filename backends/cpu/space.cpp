@@ -28,10 +28,12 @@ Values ladder(std::int64_t limit) {
   return values;
 }
 
-class Decider {
+} // namespace
+
+class Space::Decider {
 public:
-  Decider(const Kernel& kernel, const Target& target, const Chooser& choose)
-      : kernel_(kernel), target_(target), choose_(choose) {}
+  Decider(Space& space, const Chooser& choose)
+      : space_(space), kernel_(space.kernel_), target_(space.target_), choose_(choose), cycles_(space.cycles_) {}
 
   Tiling run() {
     choose_vector();
@@ -70,19 +72,7 @@ private:
   }
 
   void choose_vector() {
-    std::vector<std::pair<double, int>> options;
-    for (int axis = 0; axis < kernel_.rank(); ++axis) {
-      const bool allowed = axis < kernel_.spatial || (axis == kernel_.rank() - 1 && !kernel_.scatters);
-      if (allowed) options.emplace_back(cycles_with_vector_axis(kernel_, target_, axis), -axis);
-    }
-    if (options.empty()) options.emplace_back(cycles_with_vector_axis(kernel_, target_, -1), 1);
-    std::sort(options.begin(), options.end());
-    cycles_ = options.front().first;
-    Values axes;
-    for (const auto& [cycles, negated] : options) {
-      if (cycles <= 4 * cycles_) axes.push_back(-negated);
-    }
-    t_.vector_axis = static_cast<int>(ask("vector", axes, -options.front().second));
+    t_.vector_axis = static_cast<int>(choose_(space_.vector_));
     t_.panel = panel_factor(kernel_, t_.vector_axis);
     if (t_.vector_axis < 0) return;
     const std::int64_t extent = kernel_.axes[t_.vector_axis].extent;
@@ -94,14 +84,17 @@ private:
   }
 
   void choose_tile() {
-    std::vector<std::vector<int>> candidates = register_tiles(kernel_, target_, t_);
+    std::vector<std::vector<int>>& all = space_.tiles_[{t_.vector_axis, t_.lanes}];
+    if (all.empty()) all = register_tiles(kernel_, target_, t_);
+    std::vector<const std::vector<int>*> candidates;
+    for (const std::vector<int>& tile : all) candidates.push_back(&tile);
     for (int axis = kernel_.spatial - 1; axis >= 0; --axis) {
       Values values;
-      for (const std::vector<int>& tile : candidates) values.push_back(tile[axis]);
+      for (const std::vector<int>* tile : candidates) values.push_back((*tile)[axis]);
       const std::int64_t chosen = ask(fmt::format("tile{}", axis), values, values.front());
-      std::erase_if(candidates, [&](const std::vector<int>& tile) { return tile[axis] != chosen; });
+      std::erase_if(candidates, [&](const std::vector<int>* tile) { return (*tile)[axis] != chosen; });
     }
-    t_.tile = candidates.front();
+    t_.tile = *candidates.front();
   }
 
   void choose_unroll() {
@@ -209,22 +202,34 @@ private:
     if (t_.panel >= 0) t_.tasks_panel_major = ask_flag("tasks_panel_major", several, false);
   }
 
+  Space& space_;
   const Kernel& kernel_;
   const Target& target_;
   const Chooser& choose_;
   Tiling t_;
-  double cycles_ = 0;
+  double cycles_;
 };
 
-} // namespace
-
-Tiling decide(const Kernel& kernel, const Target& target, const Chooser& choose) {
-  return Decider(kernel, target, choose).run();
+Space::Space(const Kernel& kernel, const Target& target) : kernel_(kernel), target_(target) {
+  std::vector<std::pair<double, int>> options;
+  for (int axis = 0; axis < kernel.rank(); ++axis) {
+    const bool allowed = axis < kernel.spatial || (axis == kernel.rank() - 1 && !kernel.scatters);
+    if (allowed) options.emplace_back(cycles_with_vector_axis(kernel, target, axis), -axis);
+  }
+  if (options.empty()) options.emplace_back(cycles_with_vector_axis(kernel, target, -1), 1);
+  const auto best = *std::min_element(options.begin(), options.end());
+  cycles_ = best.first;
+  vector_ = {"vector", {}, -best.second};
+  for (const auto& [cycles, negated] : options) {
+    if (cycles <= 4 * cycles_) vector_.values.push_back(-negated);
+  }
 }
 
-Tiling tiling_of(const Kernel& kernel, const Target& target, const Schedule& schedule) {
+Tiling Space::decide(const Chooser& choose) { return Decider(*this, choose).run(); }
+
+Tiling Space::tiling_of(const Schedule& schedule) {
   auto next = schedule.begin();
-  return decide(kernel, target, [&](const Choice& choice) {
+  return decide([&](const Choice& choice) {
     const bool legal = next != schedule.end() && next->name == choice.name &&
                        std::binary_search(choice.values.begin(), choice.values.end(), next->value);
     if (!legal) throw InternalError(fmt::format("'{}' has no legal decision '{}'", to_string(schedule), choice.name));

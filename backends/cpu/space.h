@@ -1,14 +1,30 @@
 #pragma once
 
+#include <map>
+
 #include "backends/cpu/tiling.h"
 #include "backends/schedule.h"
 
 namespace halograd::backend::cpu {
 
-/// The CPU schedule space: asks for each decision, offering only what is legal after those before it.
-Tiling decide(const Kernel& kernel, const Target& target, const Chooser& choose);
+/// The CPU schedule space of one kernel. It remembers the estimates that all schedules share.
+class Space {
+public:
+  Space(const Kernel& kernel, const Target& target);
 
-/// The tiling that a schedule from `make_schedule` stands for.
-Tiling tiling_of(const Kernel& kernel, const Target& target, const Schedule& schedule);
+  /// Asks for each decision, offering only what is legal after those before it.
+  Tiling decide(const Chooser& choose);
+  /// The tiling that a schedule from `decide` stands for.
+  Tiling tiling_of(const Schedule& schedule);
+
+private:
+  class Decider;
+
+  const Kernel& kernel_;
+  const Target& target_;
+  Choice vector_;
+  double cycles_;                                                      ///< under the preferred vector axis
+  std::map<std::pair<int, int>, std::vector<std::vector<int>>> tiles_; ///< by vector axis and lanes
+};
 
 } // namespace halograd::backend::cpu

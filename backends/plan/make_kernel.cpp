@@ -202,14 +202,6 @@ void merge_axes(Kernel& kernel) {
   }
 }
 
-void note_dependence(Kernel& kernel) {
-  for (Kernel::Value& value : kernel.values) {
-    value.axes = value.reduction >= 0 ? kernel.spatial_axes() : only(value.axis);
-    if (value.access >= 0) value.axes = kernel.axes_of(kernel.accesses[value.access]);
-    for (const int arg : value.args) value.axes |= kernel.values[arg].axes;
-  }
-}
-
 } // namespace
 
 BoundKernel make_kernel(const Group& group, const Layouts& layouts,
@@ -217,7 +209,7 @@ BoundKernel make_kernel(const Group& group, const Layouts& layouts,
   BoundKernel bound = Builder(group, layouts, storage_of).build();
   sort_axes(bound.kernel);
   merge_axes(bound.kernel);
-  note_dependence(bound.kernel);
+  bound.kernel.note_dependence();
   return bound;
 }
 

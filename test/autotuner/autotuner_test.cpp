@@ -5,61 +5,16 @@
 #include <fmt/core.h>
 #include <sqlite3.h>
 
-#include "autotuner/tuner.h"
 #include "backends/process.h"
-#include "halograd/dsl.h"
-#include "test/apps/user.h"
+#include "test/autotuner/problem.h"
 
 using namespace halograd;
 using namespace halograd::backend;
 using namespace halograd::tuning;
+using namespace halograd::test;
 using Catch::Contains;
-using halograd::test::User;
-using halograd::test::Words;
 
 namespace {
-
-Step predicting(const Shape& shape, const std::function<Tensor(const Tensor&)>& f) {
-  Step step("lone");
-  step.output("y", f(step.fixed_input("x", shape)));
-  return step;
-}
-
-/// A contraction, since those have many schedules.
-Step square(std::int64_t side = 37) {
-  return predicting({side, side}, [](const Tensor& x) { return matmul(x, x); });
-}
-
-/// A step of one kernel, with what the tuner needs around it.
-struct Problem {
-  explicit Problem(const Step& step) : program(step.program()), plan(make_plan(program, target)) {
-    REQUIRE(plan.kernels.size() == 1);
-  }
-
-  const Kernel& kernel() const { return plan.kernels.front(); }
-  Database open(Database::Mode mode = Database::Mode::Write) const { return {"halograd.db", target, mode}; }
-  Dataset data() const { return Dataset::invent(program.entry(ir::predict_entry), 1, 1); }
-
-  Schedule unusual_schedule() const {
-    Schedule schedule = make_schedule(kernel(), target, [](const Choice& choice) { return choice.values.front(); });
-    REQUIRE(schedule != default_schedule(kernel(), target));
-    return schedule;
-  }
-
-  TuneReport tune(const TuneOptions& options) const {
-    Database database = open();
-    Dataset examples = data();
-    const Executable defaults(plan, target, default_schedules(plan, target));
-    runtime::Instance start(defaults.program(), {.threads = target.threads});
-    StepTimer timer(start, entry, target.threads, examples.full_batches());
-    return tuning::tune(defaults, entry, target, timer, database, options);
-  }
-
-  Target target = make_target("host", 1);
-  ir::Program program;
-  Plan plan;
-  int entry = plan.entry_number(ir::predict_entry);
-};
 
 /// Code for a kernel from the body of a C function, in which `out` is the buffer that the kernel writes.
 Code handwritten(const Kernel& kernel, const std::string& name, const std::string& body) {
@@ -83,7 +38,7 @@ void execute(const char* path, const char* sql) {
 } // namespace
 
 TEST_CASE_METHOD(User, "a faulty candidate is recorded as failed and never chosen, and the search goes on") {
-  const Problem problem(square());
+  const Problem problem(product());
   const std::vector<std::pair<std::string, std::string>> faults = {
       {"__builtin_trap();", "crashed"},
       {"for (;;) out[0] = 0;", "timed out"},
@@ -135,7 +90,7 @@ TEST_CASE_METHOD(User, "a lone max reduction tunes with one trial") {
 }
 
 TEST_CASE_METHOD(User, "records belong to one kernel, target, thread count and processor") {
-  const Problem problem(square());
+  const Problem problem(product());
   const Schedule schedule = problem.unusual_schedule();
   problem.open().record(problem.kernel(), {schedule, 1e-6, ""});
   problem.open().choose(problem.kernel(), schedule, 1e-6);
@@ -152,7 +107,7 @@ TEST_CASE_METHOD(User, "records belong to one kernel, target, thread count and p
     CHECK(other.measurements(problem.kernel()).empty());
     CHECK(other.schedules(problem.plan) == default_schedules(problem.plan, target));
   }
-  const Problem new_shape(square(38));
+  const Problem new_shape(product(38));
   CHECK(database.measurements(new_shape.kernel()).empty());
   CHECK(database.schedules(new_shape.plan) == default_schedules(new_shape.plan, problem.target));
 
@@ -161,8 +116,8 @@ TEST_CASE_METHOD(User, "records belong to one kernel, target, thread count and p
 }
 
 TEST_CASE_METHOD(User, "the commands take the schedule that the database holds") {
-  const Problem problem(square());
-  save_step(square(), "lone.step");
+  const Problem problem(product());
+  save_step(product(), "lone.step");
   const auto archive = [&] {
     result({"compile", "lone.step", "--threads", "1", "-o", "."});
     return read_file("liblone.a");
@@ -176,7 +131,7 @@ TEST_CASE_METHOD(User, "the commands take the schedule that the database holds")
 }
 
 TEST_CASE_METHOD(User, "a newer database and a foreign file are refused, and left alone") {
-  const Problem problem(square());
+  const Problem problem(product());
   const Database::Mode mode = GENERATE(Database::Mode::Read, Database::Mode::Write);
   const auto check_refused = [&](const char* cause) {
     const std::string before = read_file("halograd.db");
@@ -196,8 +151,8 @@ TEST_CASE_METHOD(User, "a newer database and a foreign file are refused, and lef
 TEST_CASE_METHOD(User, "a tune that is interrupted or killed loses nothing") {
   const int signal = GENERATE(SIGINT, SIGKILL);
   CAPTURE(signal);
-  const Problem problem(square());
-  save_step(square(), "lone.step");
+  const Problem problem(product());
+  save_step(product(), "lone.step");
   const auto records = [&] {
     Words all;
     for (const Measurement& m : problem.open(Database::Mode::Read).measurements(problem.kernel()))

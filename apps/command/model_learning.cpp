@@ -1,0 +1,126 @@
+// The commands that train the cost model, ask it and test it.
+
+#include <set>
+
+#include <fmt/format.h>
+
+#include "apps/command/console.h"
+#include "apps/command/session.h"
+#include "autotuner/description.h"
+#include "autotuner/statistics.h"
+#include "backends/runtime/team.h"
+#include "costmodel/evaluation.h"
+#include "halograd/step_file.h"
+
+namespace halograd::command {
+namespace {
+
+using cost::Pool;
+using tuning::now;
+
+/// Drops the pools with the shape of any kernel of these steps, on any target that the pools have.
+void hold_out(std::vector<Pool>& pools, const std::vector<std::string>& steps) {
+  std::set<std::string> targets;
+  for (const Pool& pool : pools) {
+    if (!pool.origin.empty()) targets.insert(tuning::Origin::from(pool.origin).target);
+  }
+  std::set<std::string> shapes;
+  for (const std::string& path : steps) {
+    const ir::Program program = load_step(path).program();
+    for (const std::string& target : targets) {
+      for (const backend::Kernel& kernel : backend::make_plan(program, backend::make_target(target)).kernels)
+        shapes.insert(tuning::shape_of(kernel));
+    }
+  }
+  std::erase_if(pools, [&](const Pool& pool) { return shapes.contains(pool.shape); });
+}
+
+void warn_of_unknown_decisions(const cost::Model& model, const std::vector<Pool>& pools) {
+  std::set<std::string> unknown;
+  for (const Pool& pool : pools) {
+    for (const cost::Trial& trial : pool.trials) {
+      for (const cost::Field& field : trial.schedule) {
+        if (model.vocabulary().find(cost::Part::Schedule, field.name) == nullptr) unknown.insert(field.name);
+      }
+    }
+  }
+  if (unknown.empty()) return;
+  fmt::print(stderr,
+             "warning: the model ignores decisions that it was never trained on: {}. 'model train --from' adds them\n",
+             fmt::join(unknown, ", "));
+}
+
+cost::TrainOptions shown_training(const Options& options, ProgressLine& line, const std::string& title) {
+  return {options.training_steps, options.seed, [&line, title, start = now()](double done, double loss) {
+            if (line.is_due())
+              line.show(fmt::format("{}: {:.0f} s left, loss {:.4f}", title, (now() - start) * (1 / done - 1), loss));
+          }};
+}
+
+} // namespace
+
+void model_train(const Options& options, Result& result) {
+  const double start = now();
+  check_writable(options.output);
+  cost::Model model = options.model.empty() ? cost::Model(options.seed, options.threads)
+                                            : cost::Model::load(options.model, options.threads);
+  std::vector<Pool> pools = tuning::load_records(options.records, cost::Timings::Required);
+  const std::size_t read = count_trials(pools);
+  hold_out(pools, options.hold_out);
+  const std::size_t used = count_trials(pools);
+  ProgressLine line;
+  const double loss = cost::train(model, pools, shown_training(options, line, "training"));
+  model.save(options.output);
+  result.json = {{"loss", loss}, {"records", used}, {"held_out", read - used}, {"seconds", now() - start}};
+  result.line("{}: trained on {} records{} in {}; loss {:.4f}", options.output, used,
+              options.hold_out.empty() ? "" : fmt::format(", with {} more held out,", read - used),
+              duration_text(now() - start), loss);
+}
+
+void model_score(const Options& options, Result& result) {
+  cost::Model model = load_model(options, options.threads);
+  const double start = now();
+  const std::vector<Pool> pools = tuning::load_records(options.records, cost::Timings::Optional);
+  warn_of_unknown_decisions(model, pools);
+  const std::vector<std::vector<double>> predicted = model.predict(pools);
+  std::vector<double> costs(count_trials(pools));
+  for (std::size_t p = 0; p < pools.size(); ++p) {
+    for (std::size_t t = 0; t < pools[p].trials.size(); ++t) costs[pools[p].trials[t].position] = predicted[p][t];
+  }
+  result.json = {{"costs", costs}, {"records_per_second", static_cast<double>(costs.size()) / (now() - start)}};
+  for (const double cost : costs) result.line("{:.8g}", cost);
+}
+
+void model_eval(const Options& options, Result& result) {
+  const std::vector<Pool> pools = tuning::load_records(options.records, cost::Timings::Required);
+  std::vector<cost::Split> splits = cost::make_splits(pools);
+  std::erase_if(splits, [&](const cost::Split& split) {
+    return !options.splits.empty() && std::ranges::find(options.splits, split.name) == options.splits.end();
+  });
+  if (splits.empty()) {
+    throw Error(fmt::format("these records allow no such split: it needs a kernel with at least {} schedules on one "
+                            "machine to test on, and other kernels to train on",
+                            cost::least_test_pool));
+  }
+  ProgressLine line;
+  for (const cost::Split& split : splits) {
+    std::size_t records = 0;
+    for (const std::size_t i : split.training) records += pools[i].trials.size();
+    nlohmann::json& figures = result.json[split.name];
+    figures = {{"held_out", split.held_out}, {"test_pools", split.test.size()}, {"training_records", records}};
+    result.line("{}\n{} test pools, {} training records", split.held_out, split.test.size(), records);
+    result.line("  {:<24} {:>6} {:>6} {:>6}", "", "top-1", "top-5", "tau");
+    for (const auto& [ranker, ranking, missing] : cost::evaluate(
+             pools, split, shown_training(options, line, split.name), runtime::usable_threads(options.threads))) {
+      figures["rankers"][ranker] = nullptr;
+      if (!ranking) {
+        result.line("  {:<24} not tried: {}", ranker, missing);
+        continue;
+      }
+      figures["rankers"][ranker] = {{"top1", ranking->top1}, {"top5", ranking->top5}, {"tau", ranking->tau}};
+      result.line("  {:<24} {:>6.3f} {:>6.3f} {:>6.3f}", ranker, ranking->top1, ranking->top5, ranking->tau);
+    }
+  }
+}
+
+} // namespace halograd::command

@@ -1,0 +1,29 @@
+#pragma once
+
+// From schedules to something that the runner can time.
+
+#include "autotuner/database.h"
+#include "autotuner/runner/protocol.h"
+#include "autotuner/step_timer.h"
+
+namespace halograd::tuning {
+
+/// Captures a kernel's operands from a real step, into `folder`. Its default schedule is the reference.
+protocol::Case make_case(const backend::Executable& defaults, int kernel, int threads, StepTimer& timer,
+                         const std::filesystem::path& folder);
+
+struct Candidate {
+  Measurement measurement; ///< so far only its schedule and source, or why it did not compile
+  backend::Code code;      ///< has no object if it was not compiled
+  protocol::Program program;
+};
+
+/// Different decisions can give the same code on the same threads, which is not worth measuring twice.
+std::string identity_of(const backend::Code& code);
+
+/// Compiles the candidates in parallel, and links them into `library`. `compile` may throw an InternalError, which
+/// becomes the candidate's failure, or return no object to leave it out.
+void build_candidates(std::span<Candidate> candidates, const std::function<backend::Code(const Candidate&)>& compile,
+                      const std::filesystem::path& library);
+
+} // namespace halograd::tuning

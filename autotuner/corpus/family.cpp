@@ -1,0 +1,176 @@
+#include "autotuner/corpus/family.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include <fmt/core.h>
+
+#include "halograd/digest.h"
+#include "halograd/dsl.h"
+
+namespace halograd::tuning {
+namespace {
+
+class Designer {
+public:
+  explicit Designer(const std::string& name) : random_(digest64(name)), step_(name) {}
+
+  Step dense() {
+    std::vector<std::int64_t> widths = {size(8, 1200)};
+    for (std::int64_t layers = 2 + below(2); layers > 0; --layers) widths.push_back(size(16, 768));
+    Tensor x = step_.input("x", {batch(2.0 * widths[0] * widths[1], 2e5, 1.5e8, 512), widths[0]});
+    for (std::size_t i = 1; i < widths.size(); ++i) {
+      x = nn::linear(step_, "dense", x, widths[i], {.bias = chance(0.8)});
+      if (chance(0.2)) x = chance(0.5) ? nn::batch_norm(step_, "norm", x) : nn::layer_norm(step_, "norm", x);
+      x = activate(x);
+      if (chance(0.1)) x = nn::dropout(step_, x, 0.1);
+    }
+    return finish(x);
+  }
+
+  Step convolutional() {
+    const std::int64_t side = size(8, 48);
+    const std::int64_t first = size(8, 80);
+    const std::int64_t second = chance(0.4) ? first : size(8, 128);
+    const double flops = 18.0 * side * side * first * second;
+    const std::int64_t examples = std::min(batch(flops, 3e6, 6e8, 96), 1 + 2'000'000 / (side * side * first));
+    const bool normalised = chance(0.5);
+    Tensor x = step_.input("x", {examples, chance(0.5) ? 3 : chance(0.7) ? 1 : size(2, 16), side, side});
+    const auto layer = [&](std::int64_t channels, bool may_shrink) {
+      const std::int64_t window = chance(0.8) ? 3 : chance(0.6) ? 5 : 1;
+      const bool roomy = may_shrink && x.dim(2).capacity() >= 8;
+      const bool strided = roomy && chance(0.25);
+      const bool padded = !roomy || chance(0.85);
+      const bool depthwise = x.dim(1).capacity() == channels && chance(0.12);
+      const Tensor y = nn::conv2d(step_, "conv", x, channels, window,
+                                  {.stride = strided ? 2 : 1,
+                                   .padding = padded ? window / 2 : 0,
+                                   .groups = depthwise ? channels : 1,
+                                   .bias = !normalised});
+      const Tensor scaled = normalised ? nn::batch_norm(step_, "norm", y) : y;
+      x = activate(y.shape() == x.shape() && chance(0.6) ? x + scaled : scaled);
+      if (roomy && !strided && chance(0.45))
+        x = chance(0.7) ? max_pool2d(x, 2) : avg_pool2d(x, chance(0.5) ? 2 : 3, {.stride = 2});
+    };
+    layer(first, chance(0.5));
+    layer(second, true);
+    if (chance(0.5)) layer(second, false);
+    if (x.dim(2).capacity() > 8 || chance(0.4)) return finish(mean(x, {2, 3}));
+    return finish(activate(nn::linear(step_, "dense", flatten(x, 1), size(16, 192))));
+  }
+
+  Step transformer() {
+    const std::int64_t heads = 1 + below(6);
+    const std::int64_t width = heads * size(8, 64);
+    const std::int64_t context = size(12, 160);
+    const std::int64_t words = size(30, 1000);
+    const std::int64_t examples = batch(8.0 * context * width * width, 3e6, 3e8, 32);
+    const Tensor tokens = step_.input("tokens", {examples, context}, i32);
+    const Dim rows = tokens.dim(0);
+    const bool centred = chance(0.7);
+    const auto norm = [&](const Tensor& x) {
+      return centred ? nn::layer_norm(step_, "norm", x) : nn::rms_norm(step_, "norm", x);
+    };
+    Tensor x = nn::embedding(step_, "words", tokens, words, width);
+    x = x + step_.parameter("positions", {context, width}, init::normal(0.1));
+    const Tensor input = norm(x);
+    std::vector<Tensor> parts;
+    if (chance(0.5)) {
+      const Tensor packed = reshape(nn::linear(step_, "qkv", input, 3 * width), {rows, context, 3, heads, -1});
+      for (int i = 0; i < 3; ++i) parts.push_back(transpose(pick(packed, 2, i), 1, 2));
+    }
+    while (parts.size() < 3)
+      parts.push_back(transpose(reshape(nn::linear(step_, "part", input, width), {rows, context, heads, -1}), 1, 2));
+    const Tensor mixed = attention(parts[0], parts[1], parts[2], {.causal = chance(0.6)});
+    x = x + nn::linear(step_, "project", reshape(transpose(mixed, 1, 2), {rows, context, width}), width);
+    const Tensor up = nn::linear(step_, "up", norm(x), (2 + below(3)) * width);
+    x = x + nn::linear(step_, "down", chance(0.5) ? gelu_tanh(up) : activate(up), width);
+    const Tensor logits = nn::linear(step_, "out", norm(x), words);
+    step_.minimize(cross_entropy(logits, step_.input("targets", {examples, context}, i32)), optimizer());
+    return step_;
+  }
+
+  Step sequence() {
+    const std::int64_t length = size(16, 400);
+    const std::int64_t channels = size(8, 128);
+    const std::int64_t examples = batch(10.0 * length * channels * channels, 1e6, 2e8, 64);
+    Tensor x = step_.input("x", {examples, size(1, 40), length});
+    x = activate(nn::conv1d(step_, "conv", x, channels, 3 + 2 * below(3), {.padding = 2}));
+    if (chance(0.4)) x = activate(nn::conv_transpose1d(step_, "conv", x, size(8, 32), 4, {.stride = 2, .padding = 1}));
+    const std::int64_t dilation = 1 + below(2);
+    x = activate(nn::conv1d(step_, "conv", x, channels, 3, {.padding = dilation, .dilation = dilation}));
+    const std::int64_t window = x.dim(2).capacity() / 3;
+    x = transpose(chance(0.5) ? max_pool1d(x, window) : avg_pool1d(x, window));
+    return finish(pick(nn::gru(step_, "gru", x, size(16, 192)), 1, -1));
+  }
+
+private:
+  double uniform() { return static_cast<double>(random_() >> 11) * 0x1p-53; }
+  bool chance(double probability) { return uniform() < probability; }
+  std::int64_t below(std::uint64_t limit) { return static_cast<std::int64_t>(random_() % limit); }
+  double between(double low, double high) { return low * std::pow(high / low, uniform()); }
+
+  /// People choose powers of two, multiples of eight, and sometimes anything.
+  std::int64_t near(double wanted) {
+    const double kind = uniform();
+    const double rounded = kind < 0.45                 ? std::exp2(std::round(std::log2(wanted)))
+                           : kind < 0.75 && wanted > 8 ? 8 * std::round(wanted / 8)
+                                                       : std::round(wanted);
+    return std::max<std::int64_t>(std::llround(rounded), 1);
+  }
+
+  std::int64_t size(double low, double high) { return near(between(low, high)); }
+
+  /// Examples enough to give the heaviest layer between `least` and `most` operations.
+  std::int64_t batch(double flops_each, double least, double most, double largest) {
+    return near(std::clamp(between(least, most) / flops_each, 2.0, largest));
+  }
+
+  Tensor activate(const Tensor& x) {
+    switch (below(8)) {
+    case 0: return tanh(x);
+    case 1: return gelu(x);
+    case 2: return silu(x);
+    case 3: return leaky_relu(x, 0.1);
+    default: return relu(x);
+    }
+  }
+
+  Optimizer optimizer() {
+    switch (below(8)) {
+    case 0: return Sgd{};
+    case 1: return Sgd{.momentum = 0.9};
+    case 2: return Sgd{.momentum = 0.9, .weight_decay = 1e-4, .nesterov = true};
+    case 3: return RmsProp{.learning_rate = 1e-3};
+    case 4: return Adagrad{};
+    case 5: return AdamW{};
+    default: return Adam{};
+    }
+  }
+
+  Step finish(const Tensor& features) {
+    const Tensor out = nn::linear(step_, "out", features, size(2, 100));
+    const Tensor loss = chance(0.6)   ? cross_entropy(out, step_.input("label", {out.dim(0)}, i32))
+                        : chance(0.6) ? mse_loss(out, step_.input("y", out.shape()))
+                                      : binary_cross_entropy_with_logits(out, step_.input("y", out.shape()));
+    const Optimizer chosen = optimizer();
+    step_.minimize(loss, chosen, {.clip_norm = chance(0.15) ? 1.0 : 0.0});
+    return step_;
+  }
+
+  std::mt19937_64 random_;
+  Step step_;
+};
+
+} // namespace
+
+Step family_member(std::uint64_t seed, std::uint64_t number) {
+  constexpr std::array designs = {&Designer::dense,         &Designer::convolutional, &Designer::transformer,
+                                  &Designer::convolutional, &Designer::dense,         &Designer::transformer,
+                                  &Designer::convolutional, &Designer::sequence};
+  Designer designer(fmt::format("family_{}_{}", seed, number));
+  return (designer.*designs[number % designs.size()])();
+}
+
+} // namespace halograd::tuning

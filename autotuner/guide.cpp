@@ -1,0 +1,177 @@
+#include "autotuner/guide.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "autotuner/variation.h"
+#include "costmodel/training.h"
+
+namespace halograd::tuning {
+
+using backend::Choice;
+using backend::Kernel;
+using backend::Schedule;
+
+namespace {
+
+constexpr std::size_t generation_size = cost::Batch::places;
+/// Predicted gains below this are within the model's error.
+constexpr double clear_gain = 0.98;
+
+/// A value by the model's odds for its class. Only legal values are offered, which is the mask.
+std::int64_t sample(const Choice& choice, const cost::Model::Logits& logits, std::mt19937_64& random) {
+  std::vector<int> classes;
+  for (const std::int64_t value : choice.values)
+    classes.push_back(cost::class_of(static_cast<double>(value), static_cast<double>(choice.preferred)));
+  float top = -INFINITY;
+  for (const int one : classes) top = std::max(top, logits[one]);
+  std::vector<double> odds;
+  for (const int one : classes)
+    odds.push_back(std::exp(logits[one] - top) / static_cast<double>(std::ranges::count(classes, one)));
+  return choice.values[std::discrete_distribution<std::size_t>(odds.begin(), odds.end())(random)];
+}
+
+/// How much slower a schedule should count for being like one that is measured anyway, which tells less.
+double likeness_penalty(const Schedule& a, const Schedule& b) { return 1 + 0.04 * std::exp2(1 - distance(a, b)); }
+
+std::int64_t parallel_in(const Schedule& schedule) {
+  const auto decision = std::ranges::find(schedule, "parallel", &backend::Decision::name);
+  return decision != schedule.end() ? decision->value : 0;
+}
+
+} // namespace
+
+Guide::Subject& Guide::subject(const Kernel& kernel) {
+  if (!subjects_.contains(&kernel)) {
+    const Description description(kernel, hardware_.target, hardware_.fields);
+    subjects_.emplace(&kernel, Subject{description, description.pool()});
+  }
+  return subjects_.at(&kernel);
+}
+
+std::vector<Schedule> Guide::write(const Kernel& kernel, std::size_t count) {
+  const Description& description = subject(kernel).description;
+  std::vector<Schedule> schedules(count);
+  std::vector<std::vector<std::int64_t>> answers(count);
+  // Each pass replays every schedule's answers so far, and asks the model all the next questions in one call.
+  for (bool asking = true; asking;) {
+    cost::Pool questions = description.pool();
+    std::vector<std::pair<std::size_t, Choice>> open;
+    for (std::size_t i = 0; i < count; ++i) {
+      cost::Trial so_far;
+      std::size_t asked = 0;
+      schedules[i] = description.space().make([&](const Choice& choice) {
+        if (asked > answers[i].size()) return choice.preferred;
+        const bool is_open = choice.values.size() > 1;
+        const std::int64_t value = is_open && asked < answers[i].size() ? answers[i][asked] : choice.preferred;
+        add_decision(so_far, choice, value);
+        if (is_open && asked++ == answers[i].size()) open.emplace_back(i, choice);
+        return value;
+      });
+      if (asked > answers[i].size()) questions.trials.push_back(std::move(so_far));
+    }
+    const std::vector<cost::Model::Logits> logits = model_.last_decision(questions);
+    for (std::size_t q = 0; q < open.size(); ++q)
+      answers[open[q].first].push_back(sample(open[q].second, logits[q], random_));
+    asking = !open.empty();
+  }
+  return schedules;
+}
+
+double Guide::predict(const Kernel& kernel, const Schedule& schedule) {
+  const Description& description = subject(kernel).description;
+  cost::Pool pool = description.pool();
+  pool.trials.push_back(description.trial({schedule}));
+  return model_.predict(pool).front();
+}
+
+std::vector<Guide::Prediction> Guide::search(const Kernel& kernel, std::vector<Schedule> parents, int generations) {
+  const Description& description = subject(kernel).description;
+  std::vector<Prediction> population;
+  std::set<std::string> seen;
+  std::vector<Schedule> born;
+  const auto bear = [&](Schedule schedule) {
+    if (seen.insert(to_string(schedule)).second) born.push_back(std::move(schedule));
+  };
+  const auto score = [&] {
+    cost::Pool pool = description.pool();
+    for (const Schedule& schedule : born) pool.trials.push_back(description.trial({schedule}));
+    const std::vector<double> seconds = model_.predict(pool);
+    for (std::size_t i = 0; i < born.size(); ++i) population.push_back({std::move(born[i]), seconds[i]});
+    std::ranges::stable_sort(population, {}, &Prediction::seconds);
+    born.clear();
+  };
+  for (Schedule& schedule : write(kernel, generation_size - parents.size())) bear(std::move(schedule));
+  for (const Schedule& schedule : parents) bear(schedule);
+  score();
+  const auto parent = [&]() -> const Schedule& {
+    if (chance(0.2, random_)) return parents[random_() % parents.size()];
+    return population[std::geometric_distribution<std::size_t>(0.08)(random_) % population.size()].schedule;
+  };
+  for (int generation = 0; generation < generations; ++generation) {
+    for (std::size_t attempt = 0; attempt < 4 * generation_size && born.size() < generation_size; ++attempt) {
+      const Schedule& first = parent();
+      bear(chance(0.2, random_) ? cross(description.space(), first, parent(), random_)
+                                : mutate(description.space(), first, random_));
+    }
+    score();
+  }
+  return population;
+}
+
+void Guide::learn(Subject& subject, const std::vector<Measurement>& history) {
+  std::vector<cost::Trial>& trials = subject.measured.trials;
+  if (history.size() < 2 || history.size() == trials.size()) return;
+  const bool is_first = trials.empty();
+  while (trials.size() < history.size()) trials.push_back(subject.description.trial(history[trials.size()]));
+  cost::fine_tune(model_, subject.measured, learned_, random_);
+  if (is_first) learned_.push_back(&subject.measured);
+}
+
+std::vector<Schedule> Guide::propose(const Kernel& kernel, Evolution& evolution, const Schedule& incumbent,
+                                     std::size_t count) {
+  learn(subject(kernel), evolution.history());
+  std::vector<Schedule> parents = {incumbent};
+  for (std::size_t i = 0; i < std::min<std::size_t>(3, evolution.ranking().size()); ++i)
+    parents.push_back(evolution.ranking()[i].schedule);
+  std::vector<Prediction> left = search(kernel, parents, 5);
+  std::erase_if(left, [&](const Prediction& one) { return !evolution.is_new(one.schedule); });
+  std::vector<Schedule> chosen;
+  while (chosen.size() < count && !left.empty()) {
+    const auto best = std::ranges::min_element(left, {}, &Prediction::seconds);
+    evolution.claim(chosen.emplace_back(best->schedule));
+    left.erase(best);
+    for (Prediction& other : left) other.seconds *= likeness_penalty(other.schedule, chosen.back());
+  }
+  return chosen;
+}
+
+Guide::Prediction Guide::choose(const Kernel& kernel) {
+  const Schedule usual = default_schedule(kernel, hardware_.target);
+  const double usual_seconds = predict(kernel, usual);
+  // Records time kernels alone. Whether threads pay in a step depends on where its neighbours left the data.
+  for (const Prediction& one : search(kernel, {usual}, 8)) {
+    if (one.seconds < clear_gain * usual_seconds && parallel_in(one.schedule) == parallel_in(usual)) return one;
+  }
+  return {usual, usual_seconds};
+}
+
+void choose_unmeasured(const backend::Plan& plan, int entry, Guide& guide, Database& database) {
+  std::set<int> done;
+  for (const backend::Action& action : plan.entries[entry].actions) {
+    if (action.kernel < 0 || !done.insert(action.kernel).second) continue;
+    const Kernel& kernel = plan.kernels[action.kernel];
+    if (database.choice(kernel)) continue;
+    std::vector<Measurement> measured = database.measurements(kernel);
+    std::erase_if(measured, [](const Measurement& one) { return !one.seconds; });
+    if (measured.size() > 1) {
+      const Measurement& fastest = *std::ranges::min_element(measured, {}, &Measurement::seconds);
+      database.choose(kernel, fastest.schedule, fastest.seconds.value_or(0));
+    } else {
+      const Guide::Prediction predicted = guide.choose(kernel);
+      database.predict(kernel, predicted.schedule, predicted.seconds);
+    }
+  }
+}
+
+} // namespace halograd::tuning

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+
+#include "autotuner/description.h"
+#include "autotuner/evolution.h"
+#include "autotuner/hardware.h"
+#include "costmodel/model.h"
+
+namespace halograd::tuning {
+
+/// The cost model as a guide through kernels' schedule spaces on one machine. Kernels must outlive it.
+class Guide {
+public:
+  struct Prediction {
+    backend::Schedule schedule;
+    double seconds;
+  };
+
+  Guide(cost::Model& model, Hardware hardware, std::uint64_t seed)
+      : model_(model), hardware_(std::move(hardware)), random_(seed) {}
+  Guide(const Guide&) = delete;
+  Guide& operator=(const Guide&) = delete;
+
+  /// Legal schedules, written decision by decision by the model's next-decision head.
+  std::vector<backend::Schedule> write(const backend::Kernel& kernel, std::size_t count);
+
+  /// The seconds that the kernel would take alone.
+  double predict(const backend::Kernel& kernel, const backend::Schedule& schedule);
+
+  /// Learns from what `evolution` has measured since the last call, and then claims up to `count` new schedules:
+  /// promising ones that are unlike each other.
+  std::vector<backend::Schedule> propose(const backend::Kernel& kernel, Evolution& evolution,
+                                         const backend::Schedule& incumbent, std::size_t count);
+
+  /// The schedule to use without any measurement. It is the default unless the model expects a clear gain.
+  Prediction choose(const backend::Kernel& kernel);
+
+private:
+  struct Subject {
+    Description description;
+    cost::Pool measured;
+  };
+
+  Subject& subject(const backend::Kernel& kernel);
+  void learn(Subject& subject, const std::vector<Measurement>& history);
+  /// Written schedules and `parents`, evolved by predicted time. The fastest come first.
+  std::vector<Prediction> search(const backend::Kernel& kernel, std::vector<backend::Schedule> parents,
+                                 int generations);
+
+  cost::Model& model_;
+  Hardware hardware_;
+  std::mt19937_64 random_;
+  std::map<const backend::Kernel*, Subject> subjects_;
+  std::vector<const cost::Pool*> learned_;
+};
+
+/// Measures nothing, and gives a schedule to each kernel of an entry point that has no choice yet: the fastest of its
+/// measurements if the database has any, and otherwise the guide's.
+void choose_unmeasured(const backend::Plan& plan, int entry, Guide& guide, Database& database);
+
+} // namespace halograd::tuning

@@ -1,0 +1,33 @@
+#pragma once
+
+// Hardware tokens: a machine as numbers and words, for the cost model.
+
+#include "autotuner/database.h"
+
+namespace halograd::tuning {
+
+struct Hardware {
+  backend::Target target;
+  cost::Fields fields;
+};
+
+/// Whether this process can take the target's timings.
+inline bool can_measure(const backend::Target& target) { return target.at_hand && target.runs_here; }
+
+/// What is known without running anything: the instruction set, vectors, registers and threads, and for this
+/// machine its name and caches.
+cost::Fields describe_hardware(const backend::Target& target);
+/// The same with "gflops" and "memory_gbps" from two short runs of generated code, if the target can be measured.
+cost::Fields probe_hardware(const backend::Target& target);
+/// The database's tokens for the target, which are probed and stored if it has none.
+cost::Fields ensure_machine(Database& database, const backend::Target& target);
+
+/// A target that stands for what timings are filed under. It is at hand only if it is this machine.
+backend::Target filed_target(const std::string& halide, int threads, const std::string& processor,
+                             const cost::Fields& hardware);
+
+/// The file of `halograd hardware`.
+std::string hardware_text(const Hardware& hardware);
+Hardware read_hardware(const std::filesystem::path& path);
+
+} // namespace halograd::tuning

@@ -1,0 +1,30 @@
+#pragma once
+
+// What the cost model is told about a kernel, whatever its schedule.
+
+#include "backends/kernel.h"
+
+namespace halograd::backend {
+
+/// Traits whose names agree up to a dot share a token.
+struct Trait {
+  std::string name;
+  double value;
+};
+using Traits = std::vector<Trait>;
+
+/// Finer than `Kernel::type()`, and like it read from the structure alone. A contraction is a "convolution" if a
+/// window slides over a factor, "attention" if it is a batch of products, and otherwise a "matmul". A reduction
+/// with a sliding window is a "pooling".
+std::string kernel_kind(const Kernel& kernel);
+
+/// Its work, its operations and each of its axes.
+Traits kernel_traits(const Kernel& kernel);
+
+/// The bytes that one run must read and write.
+double bytes_moved(const Kernel& kernel);
+
+/// How far, in elements, a step along each axis moves an access. A computed index counts as moving by one.
+std::vector<std::int64_t> step_lengths(const Kernel& kernel, const Kernel::Access& access);
+
+} // namespace halograd::backend

@@ -1,0 +1,24 @@
+set(HALOGRAD_MODEL_TARGET host CACHE STRING "The Halide target that the cost model's own code is compiled for")
+
+add_executable(compile-cost-network network/main.cpp network/network.cpp)
+halograd_configure(compile-cost-network)
+target_link_libraries(compile-cost-network PRIVATE halograd_backends)
+
+set(network "${CMAKE_CURRENT_BINARY_DIR}/network.halograd")
+add_custom_command(
+  OUTPUT "${network}/libcost_network.a" "${network}/cost_network.h"
+  COMMAND ${CMAKE_COMMAND} -E env "CC=${CMAKE_C_COMPILER}" "AR=${CMAKE_AR}"
+          $<TARGET_FILE:compile-cost-network> ${HALOGRAD_MODEL_TARGET} "${network}"
+  DEPENDS compile-cost-network
+  VERBATIM)
+
+add_library(halograd_costmodel STATIC
+  batch.cpp boosted_trees.cpp evaluation.cpp fields_json.cpp model.cpp model_file.cpp ranking.cpp records.cpp
+  sentence.cpp splits.cpp text_file.cpp training.cpp vocabulary.cpp "${network}/cost_network.h")
+halograd_configure(halograd_costmodel)
+target_include_directories(halograd_costmodel PRIVATE "${network}")
+target_link_libraries(halograd_costmodel PUBLIC halograd::dsl nlohmann_json::nlohmann_json
+                      PRIVATE "${network}/libcost_network.a" halograd::runtime fmt::fmt ZLIB::ZLIB ${CMAKE_DL_LIBS})
+
+# The command finds the trained weights here, beside bin/.
+configure_file(cost.model "${halograd_BINARY_DIR}/share/halograd/cost.model" COPYONLY)

@@ -1,0 +1,88 @@
+#include "costmodel/evaluation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <future>
+
+#include "costmodel/boosted_trees.h"
+
+namespace halograd::cost {
+namespace {
+
+using Costs = std::vector<std::vector<double>>;
+
+Ranking mean_ranking(const std::vector<Pool>& test, const Costs& costs) {
+  Ranking mean;
+  for (std::size_t i = 0; i < test.size(); ++i) {
+    std::vector<double> seconds;
+    for (const Trial& trial : test[i].trials) seconds.push_back(trial.seconds.value_or(INFINITY));
+    mean.add(judge_ranking(costs[i], seconds), 1 / static_cast<double>(test.size()));
+  }
+  return mean;
+}
+
+/// Nothing if some trial has no cost.
+std::optional<Costs> costs_by(const std::vector<Pool>& test, std::optional<double> (*cost)(const Trial&)) {
+  Costs costs;
+  for (const Pool& pool : test) {
+    costs.emplace_back();
+    for (const Trial& trial : pool.trials) {
+      const std::optional<double> one = cost(trial);
+      if (!one) return std::nullopt;
+      costs.back().push_back(*one);
+    }
+  }
+  return costs;
+}
+
+/// The default comes first, and then the schedules that overrule the heuristic least often.
+std::optional<double> departures(const Trial& trial) {
+  if (trial.defaults.empty()) return std::nullopt;
+  double count = 0;
+  for (std::size_t i = 0; i < trial.defaults.size(); ++i)
+    count += trial.schedule[i].value == Value(trial.defaults[i]) ? 0 : 1;
+  return count;
+}
+
+std::optional<double> second_timing(const Trial& trial) { return trial.seconds ? trial.repeat : INFINITY; }
+
+Costs model_costs(std::span<const Pool> training, std::span<const Pool> test, const TrainOptions& options,
+                  int threads) {
+  Model model(options.seed, threads);
+  train(model, training, options);
+  return model.predict(test);
+}
+
+std::vector<Pool> without_hardware(std::vector<Pool> pools) {
+  for (Pool& pool : pools) pool.hardware.clear();
+  return pools;
+}
+
+} // namespace
+
+std::vector<Standing> evaluate(const std::vector<Pool>& pools, const Split& split, const TrainOptions& options,
+                               int threads) {
+  std::vector<Pool> training;
+  std::vector<Pool> test;
+  for (const std::size_t i : split.training) training.push_back(pools[i]);
+  for (const std::size_t i : split.test) test.push_back(as_test(pools[i]));
+
+  // Two models on half of the threads each finish sooner than one after the other.
+  const int half = std::max(threads / 2, 1);
+  std::future<Costs> blind = std::async(threads > 1 ? std::launch::async : std::launch::deferred, [&] {
+    return model_costs(without_hardware(training), without_hardware(test), {options.steps, options.seed}, half);
+  });
+  std::vector<Standing> standings;
+  const auto add = [&](const char* ranker, const std::optional<Costs>& costs, const char* missing = "") {
+    standings.push_back(costs ? Standing{ranker, mean_ranking(test, *costs)} : Standing{ranker, {}, missing});
+  };
+  add("model", model_costs(training, test, options, half));
+  add("model without hardware", blind.get());
+  add("boosted trees", boosted_tree_costs(training, test, threads), "libxgboost is not installed");
+  add("default heuristic", costs_by(test, departures), "the records are not of halograd's kernels");
+  add("random order", costs_by(test, [](const Trial&) { return std::optional(0.0); }));
+  add("noise ceiling", costs_by(test, second_timing), "the records were timed only once");
+  return standings;
+}
+
+} // namespace halograd::cost

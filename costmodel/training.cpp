@@ -1,0 +1,133 @@
+#include "costmodel/training.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "halograd/error.h"
+
+namespace halograd::cost {
+namespace {
+
+constexpr double peak_rate = 3e-3;
+constexpr double fine_tuning_rate = 1e-4;
+constexpr int fine_tuning_steps = 3;
+
+/// A pool, with what every draw from it needs.
+struct Lesson {
+  explicit Lesson(const Pool& pool) : pool(&pool) {
+    for (const Trial& trial : pool.trials) {
+      fastest = std::min(fastest, trial.seconds.value_or(INFINITY));
+      slowest = std::max(slowest, trial.seconds.value_or(0));
+      decisions = std::max(decisions, trial.schedule.size());
+    }
+  }
+
+  bool has_times() const { return slowest > 0; }
+
+  const Pool* pool;
+  double fastest = INFINITY;
+  double slowest = 0;
+  std::size_t decisions = 0;
+};
+
+/// Up to `count` different numbers below `size`.
+std::vector<std::size_t> draw_distinct(std::size_t size, std::size_t count, std::mt19937_64& random) {
+  std::vector<std::size_t> drawn;
+  for (std::size_t limit = size - std::min(size, count); limit < size; ++limit) {
+    const std::size_t number = random() % (limit + 1);
+    drawn.push_back(std::ranges::find(drawn, number) == drawn.end() ? number : limit);
+  }
+  return drawn;
+}
+
+void add_group(Batch& batch, int group, const Lesson& lesson, const Model& model, std::mt19937_64& random) {
+  const Pool& pool = *lesson.pool;
+  batch.set_prefix(group, prefix_of(model.vocabulary(), pool, &random));
+  std::size_t place = std::size_t{network::members} * group;
+  for (const std::size_t number : draw_distinct(pool.trials.size(), network::members, random)) {
+    const Trial& trial = pool.trials[number];
+    // A failure ranks behind everything that ran.
+    const double seconds =
+        trial.seconds ? std::sqrt(*trial.seconds * trial.repeat.value_or(*trial.seconds)) : 1.5 * lesson.slowest;
+    const double speed = trial.seconds ? std::min(lesson.fastest / seconds, 1.0) : 0;
+    batch.set_suffix(place, suffix_of(model.vocabulary(), trial), std::pow(speed, 12));
+    batch.target[place] = static_cast<float>(std::log(seconds / model.baseline(pool)));
+    // A search acts on the order among the fast ones.
+    batch.importance[place++] = static_cast<float>(0.25 + speed * speed);
+  }
+}
+
+/// Draws pools for the groups of batches. A large pool comes up more often, but less so than its size, so that a
+/// machine or a kernel with few records is still heard.
+class Sampler {
+public:
+  explicit Sampler(std::span<const Pool> pools) {
+    std::vector<double> weights;
+    for (const Pool& pool : pools) {
+      if (!Lesson(pool).has_times()) continue;
+      lessons_.emplace_back(pool);
+      weights.push_back(std::sqrt(static_cast<double>(pool.trials.size())));
+    }
+    if (lessons_.empty()) throw Error("there is nothing to learn from: no record has a time");
+    choose_ = {weights.begin(), weights.end()};
+  }
+
+  /// A batch costs as much as its longest sentence, so pools of like length follow each other.
+  const Lesson& next(std::mt19937_64& random) {
+    if (queue_.empty()) {
+      for (int i = 0; i < 3 * network::groups; ++i) queue_.push_back(&lessons_[choose_(random)]);
+      std::ranges::stable_sort(queue_, {}, &Lesson::decisions);
+    }
+    const Lesson* lesson = queue_.back();
+    queue_.pop_back();
+    return *lesson;
+  }
+
+private:
+  std::vector<Lesson> lessons_;
+  std::discrete_distribution<std::size_t> choose_;
+  std::vector<const Lesson*> queue_;
+};
+
+double rate_at(double share_done) {
+  return peak_rate * std::min(share_done / 0.03, 1.0) * (1 + std::cos(std::numbers::pi * share_done)) / 2;
+}
+
+} // namespace
+
+int default_steps(std::size_t records) {
+  return static_cast<int>(std::clamp<std::size_t>(3 * records / 2, 300, 12'000));
+}
+
+double train(Model& model, std::span<const Pool> pools, const TrainOptions& options) {
+  Sampler sampler(pools);
+  std::mt19937_64 random(options.seed);
+  model.grow(pools, random);
+  const int steps = options.steps > 0 ? options.steps : default_steps(count_trials(pools));
+  Batch batch;
+  double loss = 0;
+  for (int step = 1; step <= steps; ++step) {
+    batch.clear();
+    for (int group = 0; group < network::groups; ++group) add_group(batch, group, sampler.next(random), model, random);
+    loss += (model.step(batch, rate_at(step / (steps + 1.0))) - loss) / std::min(step, 1 + steps / 50);
+    options.progress(static_cast<double>(step) / steps, loss);
+  }
+  return loss;
+}
+
+void fine_tune(Model& model, const Pool& newest, const std::vector<const Pool*>& others, std::mt19937_64& random) {
+  const Lesson own(newest);
+  Batch batch;
+  for (int step = 0; step < fine_tuning_steps && own.has_times(); ++step) {
+    batch.clear();
+    for (int group = 0; group < network::groups; ++group) {
+      const Lesson other = group % 2 == 0 || others.empty() ? own : Lesson(*others[random() % others.size()]);
+      add_group(batch, group, other.has_times() ? other : own, model, random);
+    }
+    model.step(batch, fine_tuning_rate);
+  }
+}
+
+} // namespace halograd::cost

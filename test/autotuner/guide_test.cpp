@@ -1,0 +1,123 @@
+// The cost model that ships, as the search's guide, here and for other machines.
+
+#include "autotuner/guide.h"
+
+#include "test/autotuner/problem.h"
+
+using namespace halograd;
+using namespace halograd::test;
+using Catch::Contains;
+using nlohmann::json;
+
+namespace {
+
+constexpr const char* shipped = HALOGRAD_BINARY_DIR "/share/halograd/cost.model";
+
+} // namespace
+
+TEST_CASE("the guide writes legal schedules that it rates above random ones") {
+  const Problem problem(product(96));
+  cost::Model model = cost::Model::load(shipped);
+  Guide guide(model, {problem.target, describe_hardware(problem.target)}, 1);
+  std::mt19937_64 random(1);
+  std::set<std::string> distinct;
+  double advantage = 0;
+  for (const Schedule& schedule : guide.write(problem.kernel(), 40)) {
+    CHECK(restore_schedule(problem.kernel(), problem.target, schedule) == schedule);
+    distinct.insert(to_string(schedule));
+    advantage += std::log(guide.predict(problem.kernel(), random_schedule(problem.kernel(), problem.target, random)) /
+                          guide.predict(problem.kernel(), schedule));
+  }
+  CHECK(distinct.size() > 10);
+  CHECK(advantage / 40 > 0.3);
+}
+
+TEST_CASE("the guide learns from measurements as the search goes") {
+  const Problem problem(product(96));
+  cost::Model model = cost::Model::load(shipped);
+  Guide guide(model, {problem.target, describe_hardware(problem.target)}, 1);
+  const Schedule usual = default_schedule(problem.kernel(), problem.target);
+  const Schedule unusual = problem.unusual_schedule();
+  const auto ratio = [&] { return guide.predict(problem.kernel(), unusual) / guide.predict(problem.kernel(), usual); };
+  const double before = ratio();
+  Evolution evolution(problem.kernel(), problem.target, 1);
+  evolution.add({usual, 1e-4});
+  evolution.add({unusual, 1e-5});
+  const std::vector<Schedule> proposals = guide.propose(problem.kernel(), evolution, usual, 5);
+  CHECK(ratio() < before);
+  CHECK(proposals.size() == 5);
+  CHECK(std::ranges::count(proposals, usual) + std::ranges::count(proposals, unusual) == 0);
+}
+
+TEST_CASE_METHOD(User, "tune is guided unless it is told otherwise, and says who proposed what") {
+  const Problem problem(product());
+  save_step(product(), "lone.step");
+  const auto sources = [&](const Words& flags) {
+    std::filesystem::remove("halograd.db");
+    result(Words{"tune", "lone.step", "--threads", "1", "--trials", "12"} + flags);
+    std::set<std::string> found;
+    for (const Measurement& one : problem.open().measurements(problem.kernel())) found.insert(one.source);
+    return found;
+  };
+  CHECK(sources({"--guide", "none"}) == std::set<std::string>{"default", "search"});
+  CHECK(sources({}).contains("model"));
+
+  const json kernel = result({"explain", "lone.step", "--threads", "1"})["kernels"][0];
+  CHECK_THAT(kernel["sentence"], Contains("threads=1") && Contains("gflops=") && Contains("[type=matmul]") &&
+                                     Contains("axis0.extent=37") && Contains("[vector="));
+  CHECK(kernel["predicted_us"] > 0);
+  CHECK(kernel["time_us"] > 0);
+  CHECK_THAT(run({"explain", "lone.step", "--threads", "1"}).out, Contains("predicted") && !Contains("measured never"));
+  CHECK_THAT(failure({"explain", "lone.step", "--kernel", "5"}), Contains("has no kernel 5"));
+  CHECK_THAT(failure({"tune", "lone.step", "--model", "lone.step"}),
+             Contains("cannot load a cost model from lone.step"));
+}
+
+TEST_CASE_METHOD(User, "no trials measure nothing, give right results, and replace no measured choice") {
+  const std::string step = step_file("cnn_small");
+  CHECK(result({"tune", step, "--trials", "0"})["measured"] == 0);
+  CHECK_THAT(failure({"model", "export", "-o", "records"}), Contains("holds no records"));
+  CHECK(result({"compile", step, "-o", "."})["predicted"] > 10);
+  CHECK(result({"check", step})["compared"] > 10);
+
+  const Problem problem(product());
+  save_step(product(), "lone.step");
+  problem.open().choose(problem.kernel(), problem.unusual_schedule(), 1e-6);
+  result({"tune", "lone.step", "--threads", "1", "--trials", "0"});
+  CHECK(problem.open().schedules(problem.plan).front() == problem.unusual_schedule());
+}
+
+TEST_CASE_METHOD(User, "a hardware file schedules for another machine, under which no timing is filed") {
+  save_step(product(200), "lone.step");
+  json file = result({"hardware", "--threads", "1", "-o", "here.json"});
+  for (const char* name : {"lanes", "registers", "threads", "l1_kib", "l2_kib", "gflops", "memory_gbps"})
+    CHECK(file["hardware"].at(name) > 0);
+  CHECK(result({"tune", "lone.step", "--hardware", "here.json", "--trials", "2"})["measured"] == 2);
+  CHECK(result({"explain", "lone.step", "--threads", "1"})["kernels"][0]["tuned"] == true);
+
+  const Words there = {"lone.step", "--hardware", "there.json"};
+  for (const auto& [name, value] : std::map<std::string, json>{{"threads", 96}, {"name", "X1"}, {"l2_kib", 77}}) {
+    json other = file;
+    other["hardware"][name] = value;
+    write_file("there.json", other.dump());
+    CHECK_THAT(failure(Words{"tune"} + there), Contains("there.json describes another machine"));
+    CHECK(result(Words{"tune", "--trials", "0"} + there)["predicted"] == true);
+    const json kernel = result(Words{"explain"} + there)["kernels"][0];
+    CHECK(kernel["tuned"] == false);
+    CHECK_THAT(kernel["sentence"], Contains(name + "=" + (value.is_string() ? "[UNKNOWN]" : value.dump())));
+    CHECK(result(Words{"compile", "-o", "."} + there)["predicted"] == 1);
+  }
+  CHECK(result({"model", "export", "-o", "records"})["records"] == 2);
+
+  const auto refusal = [&](const json::json_pointer& key, const json& value) {
+    json other = file;
+    other[key] = value;
+    write_file("there.json", other.dump());
+    return failure(Words{"explain"} + there);
+  };
+  CHECK_THAT(refusal("/version"_json_pointer, 2), Contains("there.json") && Contains("version 2"));
+  CHECK_THAT(refusal("/hardware/lanes"_json_pointer, 3), Contains("it says lanes=3"));
+  CHECK_THAT(refusal("/hardware/threads"_json_pointer, "many"), Contains("\"threads\" must be"));
+  CHECK_THAT(refusal("/target"_json_pointer, "abacus"), Contains("unknown target 'abacus'"));
+  CHECK_THAT(failure(Words{"tune", "--threads", "1"} + there, 2), Contains("excludes"));
+}

@@ -1,0 +1,137 @@
+// Records on their way from the collector and users' databases to a trained model.
+
+#include <sstream>
+
+#include "autotuner/corpus/family.h"
+#include "autotuner/description.h"
+#include "costmodel/model.h"
+#include "costmodel/ranking.h"
+#include "costmodel/splits.h"
+#include "test/autotuner/problem.h"
+#include "test/costmodel/toy.h"
+
+using namespace halograd;
+using namespace halograd::test;
+using Catch::Contains;
+using nlohmann::json;
+
+namespace {
+
+std::vector<double> numbers_in(const std::string& text) {
+  std::istringstream lines(text);
+  return {std::istream_iterator<double>(lines), {}};
+}
+
+} // namespace
+
+TEST_CASE("the family is seeded, and has kernels of every kind") {
+  const Target target = make_target();
+  const auto texts = [&](std::uint64_t seed, std::uint64_t number) {
+    std::map<std::string, std::string> kinds;
+    for (const Kernel& kernel : make_plan(family_member(seed, number).program(), target, {"train"}).kernels)
+      kinds[kernel.text()] = kernel_kind(kernel);
+    return kinds;
+  };
+  CHECK(texts(0, 0) == texts(0, 0));
+  CHECK(texts(0, 0) != texts(1, 0));
+  std::set<std::string> kinds;
+  for (std::uint64_t number = 0; number < 16; ++number) {
+    for (const auto& [text, kind] : texts(0, number)) kinds.insert(kind);
+  }
+  for (const char* kind : {"matmul", "convolution", "attention", "reduction", "map", "scatter"})
+    CHECK(kinds.contains(kind));
+}
+
+TEST_CASE_METHOD(User, "collect goes on where it stopped, and its records move between databases") {
+  const json first = result({"model", "collect", "--kernels", "1"});
+  CHECK(first["measured"] > 0);
+  const json second = result({"model", "collect", "--kernels", "2"});
+  const int records = second["records"];
+  CHECK(records == first["measured"].get<int>() + second["measured"].get<int>());
+  CHECK(result({"model", "collect", "--kernels", "2"})["measured"] == 0);
+
+  CHECK(result({"model", "export", "-o", "own.jsonl.gz"})["records"] == records);
+  write_file("toy.jsonl", R"({"task":{"type":"blur"}, "schedule":{"x":1}, "seconds":2, "note":[1]})");
+  const Words import = {"model", "import", "--db", "other.db", "own.jsonl.gz", "toy.jsonl"};
+  write_file("bad.jsonl", "{");
+  CHECK_THAT(failure(import + Words{"bad.jsonl"}), Contains("bad.jsonl: line 1"));
+  CHECK(result(import)["added"] == records + 1);
+  CHECK(result(import)["added"] == 0);
+  CHECK(result({"model", "collect", "--kernels", "2", "--db", "other.db"})["measured"] == 0);
+  result({"model", "export", "-o", "own.jsonl"});
+  result({"model", "export", "--db", "other.db", "-o", "both.jsonl"});
+  CHECK((read_file("both.jsonl") == read_file("own.jsonl") + read_file("toy.jsonl") + "\n"));
+  CHECK_THAT(failure({"model", "export", "-o", "./halograd.db"}), Contains("would replace the database"));
+}
+
+TEST_CASE_METHOD(User, "a user's tuning becomes training data, which can be held out") {
+  save_step(product(), "lone.step");
+  result({"tune", "lone.step", "--trials", "6"});
+  result({"model", "export", "-o", "own.jsonl"});
+  const std::vector<cost::Pool> pools = load_records({"own.jsonl"}, cost::Timings::Required);
+  REQUIRE(pools.size() == 1);
+  CHECK(cost::number_in(pools[0].hardware, "gflops") > 0);
+  CHECK_FALSE(pools[0].trials.back().derived.empty());
+
+  write_file("toy.jsonl", records_text(toy_pool(8, 100)));
+  const Words train = {"model", "train", "--records", "own.jsonl", "toy.jsonl", "--steps", "3", "--out", "mine.model"};
+  CHECK(result(train + Words{"--hold-out", "lone.step"})["held_out"] == 6);
+  CHECK(result(train + Words{"--from", "mine.model"})["loss"] > 0);
+  CHECK(result({"tune", "lone.step", "--trials", "8", "--model", "mine.model"})["measured"] == 2);
+}
+
+TEST_CASE_METHOD(User, "score prints one cost a line, in the records' order") {
+  const std::array pools = {toy_pool(2, 100), toy_pool(32, 1000)};
+  std::string text;
+  std::vector<double> seconds;
+  for (std::size_t i = 0; i < 2 * pools[0].trials.size(); ++i) {
+    const cost::Pool& pool = pools.at(i % 2);
+    text += record_text(pool, pool.trials[i / 2]) + "\n";
+    seconds.push_back(seconds_of(pool)[i / 2]);
+  }
+  write_file("toy.jsonl", text);
+  result({"model", "train", "--records", "toy.jsonl", "--out", "toy.model", "--steps", "200", "--threads", "1"});
+  const std::vector<double> costs =
+      numbers_in(run({"model", "score", "--model", "toy.model", "--records", "toy.jsonl"}).out);
+  REQUIRE(costs.size() == seconds.size());
+  CHECK(cost::kendall_tau(costs, seconds) > 0.85);
+
+  CHECK_THAT(run({"model", "score", "--records", "toy.jsonl"}).err, Contains("never trained on: order, tile"));
+  CHECK_THAT(failure({"model", "eval", "--records", "toy.jsonl", "--split", "attention"}), Contains("no such split"));
+  write_file("empty.jsonl", "");
+  CHECK_THAT(failure({"model", "train", "--records", "empty.jsonl", "--out", "none.model"}), Contains("no records"));
+  CHECK_FALSE(std::filesystem::exists("none.model"));
+}
+
+TEST_CASE("the corpus is whole, and the model that ships ranks it") {
+  std::vector<std::string> files;
+  std::uintmax_t bytes = 0;
+  for (const auto& file : std::filesystem::directory_iterator(HALOGRAD_SOURCE_DIR "/costmodel/corpus")) {
+    files.push_back(file.path());
+    bytes += file.file_size();
+  }
+  CHECK(bytes < 10'000'000);
+  CHECK(std::filesystem::file_size(HALOGRAD_SOURCE_DIR "/costmodel/cost.model") < 2'000'000);
+  const std::vector<cost::Pool> pools = load_records(files, cost::Timings::Required);
+  CHECK(count_trials(pools) >= 30'000);
+  const std::vector<cost::Split> splits = make_splits(pools);
+  REQUIRE(splits.size() == 4);
+
+  // This fails if a change to the traits or the schedule space leaves the weights behind.
+  cost::Model model = cost::Model::load(HALOGRAD_SOURCE_DIR "/costmodel/cost.model");
+  double tau = 0;
+  for (const std::size_t i : splits[0].test)
+    tau += cost::judge_ranking(model.predict(pools[i]), seconds_of(pools[i])).tau;
+  CHECK(tau / static_cast<double>(splits[0].test.size()) > 0.75);
+}
+
+TEST_CASE_METHOD(User, "a database of version 1 is read unchanged, and upgraded by a writer") {
+  std::filesystem::copy(HALOGRAD_SOURCE_DIR "/test/data/version1/tuning.db", "halograd.db");
+  const std::string before = read_file("halograd.db");
+  CHECK(result({"model", "export", "-o", "old.jsonl"})["records"] == 10);
+  CHECK((read_file("halograd.db") == before));
+  CHECK(result({"model", "import", "old.jsonl"})["known"] == 10);
+  result({"model", "export", "-o", "new.jsonl"});
+  CHECK(read_file("new.jsonl") == read_file("old.jsonl"));
+  CHECK(numbers_in(run({"model", "score", "--records", "new.jsonl"}).out).size() == 10);
+}
