@@ -11,6 +11,12 @@ namespace halograd::tuning {
 
 using backend::Kernel;
 
+namespace {
+
+constexpr const char* key_matches = "kernel = ? AND target = ? AND threads = ? AND processor = ? AND lowering = ?";
+
+} // namespace
+
 Database::Database(const std::filesystem::path& path, backend::Target target, Mode mode)
     : target_(std::move(target)), connection_(open_database(path, mode == Mode::Write)) {}
 
@@ -41,6 +47,10 @@ void Database::record(const Kernel& kernel, std::span<const Measurement> measure
           .bind(measurement.source)
           .bind(measurement.repeat)
           .step();
+      if (!measurement.seconds)
+        keyed(fmt::format("DELETE FROM predictions WHERE {} AND schedule = ?", key_matches), name)
+            .bind(to_string(measurement.schedule))
+            .step();
     }
   });
 }
@@ -64,9 +74,7 @@ std::vector<Measurement> Database::select(const char* sql, const Kernel& kernel)
   std::vector<Measurement> found;
   if (!connection_) return found;
   const backend::ScheduleSpace space(kernel, target_);
-  Statement rows = keyed(
-      fmt::format(fmt::runtime(sql), "kernel = ? AND target = ? AND threads = ? AND processor = ? AND lowering = ?"),
-      digest(kernel.text()));
+  Statement rows = keyed(fmt::format(fmt::runtime(sql), key_matches), digest(kernel.text()));
   while (rows.step()) {
     const auto schedule = space.restore(backend::parse_schedule(rows.text(0)));
     if (schedule) found.push_back({*schedule, rows.real(1), rows.text(2), rows.text(3), rows.real(4)});
@@ -100,7 +108,7 @@ std::vector<backend::Schedule> Database::schedules(const backend::Plan& plan) co
 }
 
 void Database::describe_machine(const cost::Fields& hardware) {
-  Statement(writer(), "INSERT OR IGNORE INTO machines VALUES (?, ?, ?, ?)")
+  Statement(writer(), "INSERT OR REPLACE INTO machines VALUES (?, ?, ?, ?)")
       .bind(target_.halide)
       .bind(target_.threads)
       .bind(target_.processor)

@@ -27,7 +27,7 @@ public:
   /// A file that does not exist reads as empty, and is made for writing.
   Database(const std::filesystem::path& path, backend::Target target, Mode mode);
 
-  /// All of them or none. The target must be at hand.
+  /// All of them or none. The target must be at hand. A schedule that failed is no longer the prediction.
   void record(const backend::Kernel& kernel, std::span<const Measurement> measurements);
   void record(const backend::Kernel& kernel, const Measurement& measurement) { record(kernel, {&measurement, 1}); }
   /// Oldest first. Those whose schedules are no longer legal are left out.
@@ -42,7 +42,7 @@ public:
   /// For each kernel its choice, or else its prediction, or else its default.
   std::vector<backend::Schedule> schedules(const backend::Plan& plan) const;
 
-  /// The hardware tokens of the machine that takes this target's timings. The first ones stay.
+  /// The hardware tokens of the machine that takes this target's timings.
   void describe_machine(const cost::Fields& hardware);
   std::optional<cost::Fields> machine() const;
 

@@ -29,6 +29,8 @@ constexpr std::array upgrades = {
     R"(
   ALTER TABLE measurements ADD COLUMN source TEXT NOT NULL DEFAULT '';
   ALTER TABLE measurements ADD COLUMN repeat REAL;
+  DROP INDEX measurements_by_kernel;
+  CREATE INDEX measurements_by_schedule ON measurements (kernel, target, threads, processor, lowering, schedule);
   CREATE TABLE predictions (
     kernel TEXT NOT NULL, target TEXT NOT NULL, threads INTEGER NOT NULL, processor TEXT NOT NULL, lowering INTEGER NOT NULL,
     schedule TEXT NOT NULL, seconds REAL NOT NULL,

@@ -52,25 +52,39 @@ public:
   }
 
 private:
+  /// The hardware that already goes by the origin's processor string: in the database, or here.
+  cost::Fields namesake(const Origin& origin) const {
+    Statement row(connection_, "SELECT hardware FROM machines WHERE target = ? AND threads = ? AND processor = ?");
+    const backend::Target local = backend::make_target(origin.target);
+    if (local.processor == origin.processor) return describe_hardware(local);
+    return row.bind(origin.target).bind(origin.threads).bind(origin.processor).step() ? cost::parse_fields(row.text(0))
+                                                                                      : cost::Fields();
+  }
+
+  void enter_pool(const cost::Context& context) {
+    origin_ = Origin::from(context.origin);
+    origin_.processor = distinct_processor(origin_.processor, context.hardware, namesake(origin_));
+    kernel_ = add_kernel(connection_, backend::parse_kernel(origin_.kernel));
+    Statement machine(connection_, "INSERT OR IGNORE INTO machines VALUES (?, ?, ?, ?)");
+    machine.bind(origin_.target)
+        .bind(origin_.threads)
+        .bind(origin_.processor)
+        .bind(cost::fields_text(context.hardware));
+    if (!context.hardware.empty()) machine.step();
+    pool_ = context;
+  }
+
   void add_measurement(const cost::Context& context, const cost::Trial& trial) {
-    const Origin origin = Origin::from(context.origin);
-    if (context.origin != last_origin_) {
-      backend::make_target(origin.target); // or it could not be exported again
-      kernel_ = add_kernel(connection_, backend::parse_kernel(origin.kernel));
-      Statement machine(connection_, "INSERT OR IGNORE INTO machines VALUES (?, ?, ?, ?)");
-      machine.bind(origin.target).bind(origin.threads).bind(origin.processor).bind(cost::fields_text(context.hardware));
-      if (!context.hardware.empty()) machine.step();
-      last_origin_ = context.origin;
-    }
+    if (context.origin != pool_.origin || context.hardware != pool_.hardware) enter_pool(context);
     Statement(connection_, R"(
       INSERT INTO measurements (kernel, target, threads, processor, lowering, schedule, seconds, failure, source, repeat)
       SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10 WHERE NOT EXISTS (SELECT 1 FROM measurements WHERE kernel = ?1
         AND target = ?2 AND threads = ?3 AND processor = ?4 AND lowering = ?5 AND schedule = ?6 AND seconds IS ?7))")
         .bind(kernel_)
-        .bind(origin.target)
-        .bind(origin.threads)
-        .bind(origin.processor)
-        .bind(origin.lowering)
+        .bind(origin_.target)
+        .bind(origin_.threads)
+        .bind(origin_.processor)
+        .bind(origin_.lowering)
         .bind(to_string(to_schedule(trial.schedule)))
         .bind(trial.seconds)
         .bind(trial.failure)
@@ -80,7 +94,8 @@ private:
   }
 
   const Connection& connection_;
-  cost::Fields last_origin_;
+  cost::Context pool_; ///< of the last record, with its origin and its kernel's digest
+  Origin origin_{};
   std::string kernel_;
 };
 

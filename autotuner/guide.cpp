@@ -146,31 +146,37 @@ std::vector<Schedule> Guide::propose(const Kernel& kernel, Evolution& evolution,
   return chosen;
 }
 
-Guide::Prediction Guide::choose(const Kernel& kernel) {
+Guide::Prediction Guide::choose(const Kernel& kernel, const std::vector<Measurement>& known) {
   const Schedule usual = default_schedule(kernel, hardware_.target);
-  const double usual_seconds = predict(kernel, usual);
-  // Records time kernels alone. Whether threads pay in a step depends on where its neighbours left the data.
-  for (const Prediction& one : search(kernel, {usual}, 8)) {
-    if (one.seconds < clear_gain * usual_seconds && parallel_in(one.schedule) == parallel_in(usual)) return one;
+  std::vector<Prediction> options;
+  std::set<std::string> failed;
+  for (const Measurement& one : known) {
+    if (one.seconds)
+      options.push_back({one.schedule, *one.seconds});
+    else
+      failed.insert(to_string(one.schedule));
   }
-  return {usual, usual_seconds};
+  std::ranges::stable_sort(options, {}, &Prediction::seconds);
+  const auto find_usual = [&] { return std::ranges::find(options, usual, &Prediction::schedule); };
+  if (options.size() < 2 || find_usual() == options.end()) options = search(kernel, {usual}, 8);
+  // Records time kernels alone. Whether threads pay in a step depends on where its neighbours left the data.
+  const auto wins = [&, bar = clear_gain * find_usual()->seconds](const Prediction& one) {
+    return one.seconds < bar && parallel_in(one.schedule) == parallel_in(usual) &&
+           !failed.contains(to_string(one.schedule));
+  };
+  const auto winner = std::ranges::find_if(options, wins);
+  return winner != options.end() ? *winner : *find_usual();
 }
 
-void choose_unmeasured(const backend::Plan& plan, int entry, Guide& guide, Database& database) {
+void choose_unmeasured(const backend::Plan& plan, int entry, Guide& guide, Database& database,
+                       const std::function<bool()>& must_stop) {
   std::set<int> done;
   for (const backend::Action& action : plan.entries[entry].actions) {
-    if (action.kernel < 0 || !done.insert(action.kernel).second) continue;
+    if (action.kernel < 0 || !done.insert(action.kernel).second || must_stop()) continue;
     const Kernel& kernel = plan.kernels[action.kernel];
     if (database.choice(kernel)) continue;
-    std::vector<Measurement> measured = database.measurements(kernel);
-    std::erase_if(measured, [](const Measurement& one) { return !one.seconds; });
-    if (measured.size() > 1) {
-      const Measurement& fastest = *std::ranges::min_element(measured, {}, &Measurement::seconds);
-      database.choose(kernel, fastest.schedule, fastest.seconds.value_or(0));
-    } else {
-      const Guide::Prediction predicted = guide.choose(kernel);
-      database.predict(kernel, predicted.schedule, predicted.seconds);
-    }
+    const Guide::Prediction predicted = guide.choose(kernel, database.measurements(kernel));
+    database.predict(kernel, predicted.schedule, predicted.seconds);
   }
 }
 

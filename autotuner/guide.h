@@ -33,8 +33,9 @@ public:
   std::vector<backend::Schedule> propose(const backend::Kernel& kernel, Evolution& evolution,
                                          const backend::Schedule& incumbent, std::size_t count);
 
-  /// The schedule to use without any measurement. It is the default unless the model expects a clear gain.
-  Prediction choose(const backend::Kernel& kernel);
+  /// The schedule to use without measuring anything more. It is the default unless a clear gain is expected: by
+  /// the `known` measurements if they include the default's, and otherwise by the model.
+  Prediction choose(const backend::Kernel& kernel, const std::vector<Measurement>& known);
 
 private:
   struct Subject {
@@ -55,8 +56,8 @@ private:
   std::vector<const cost::Pool*> learned_;
 };
 
-/// Measures nothing, and gives a schedule to each kernel of an entry point that has no choice yet: the fastest of its
-/// measurements if the database has any, and otherwise the guide's.
-void choose_unmeasured(const backend::Plan& plan, int entry, Guide& guide, Database& database);
+/// Stores the guide's choice as the prediction for each kernel of an entry point that has no measured one.
+void choose_unmeasured(const backend::Plan& plan, int entry, Guide& guide, Database& database,
+                       const std::function<bool()>& must_stop);
 
 } // namespace halograd::tuning

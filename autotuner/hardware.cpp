@@ -30,12 +30,6 @@ std::string instruction_set(const Target& target) {
 
 double two_digits(double number) { return std::stod(fmt::format("{:.1e}", number)); }
 
-/// Without what the probes measure, which differs from run to run.
-std::string lasting_part(Fields fields) {
-  std::erase_if(fields, [](const cost::Field& f) { return f.name == "gflops" || f.name == "memory_gbps"; });
-  return cost::key_of(fields);
-}
-
 Hardware parse_hardware(const std::string& text) {
   const cost::Json file = cost::parse_object(text);
   if (!file.contains("version") || !file["version"].is_number()) throw Error("\"version\" is missing");
@@ -65,10 +59,10 @@ Hardware parse_hardware(const std::string& text) {
                               target.halide, cost::to_string({fixed})));
     }
   }
-  // This machine's file, edited, is about another machine, which must not share this one's schedules.
-  if (target.at_hand && lasting_part(fields) != lasting_part(describe_hardware(target))) target.at_hand = false;
-  if (!target.at_hand && target.processor == backend::make_target().processor)
-    target.processor += fmt::format(" as described by {:.8}", digest(lasting_part(fields)));
+  if (const Target local = backend::make_target(target.halide); local.processor == target.processor) {
+    target.processor = distinct_processor(target.processor, fields, describe_hardware(local));
+    target.at_hand = target.at_hand && target.processor == local.processor;
+  }
   return {target, fields};
 }
 
@@ -77,12 +71,12 @@ Hardware parse_hardware(const std::string& text) {
 Fields describe_hardware(const Target& target) {
   const bool detected = target.at_hand && cpuinfo_initialize();
   const bool named = detected && cpuinfo_get_packages_count() > 0 && cpuinfo_get_package(0)->name[0] != '\0';
-  Fields fields = {{"name", named ? std::string(cpuinfo_get_package(0)->name) : target.processor},
-                   {"isa", instruction_set(target)},
+  Fields fields = {{"isa", instruction_set(target)},
                    {"lanes", static_cast<double>(target.lanes)},
                    {"registers", static_cast<double>(target.registers)},
                    {"threads", static_cast<double>(target.threads)}};
   if (!target.at_hand) return fields;
+  fields.insert(fields.begin(), {"name", named ? std::string(cpuinfo_get_package(0)->name) : target.processor});
   // The first two levels are the ones that the schedule space works with.
   fields.push_back({"l1_kib", static_cast<double>(target.l1_bytes) / 1024});
   fields.push_back({"l2_kib", static_cast<double>(target.l2_bytes) / 1024});
@@ -100,9 +94,19 @@ Fields probe_hardware(const Target& target) {
   return fields;
 }
 
-Fields ensure_machine(Database& database, const Target& target) {
-  if (!database.machine()) database.describe_machine(probe_hardware(target));
-  return database.machine().value_or(Fields());
+void ensure_machine(Database& database, const Target& target) {
+  if (!cost::number_in(database.machine().value_or(Fields()), "gflops"))
+    database.describe_machine(probe_hardware(target));
+}
+
+std::string distinct_processor(const std::string& processor, const Fields& hardware, const Fields& namesake) {
+  Fields lasting = cost::lasting_part(hardware);
+  std::erase_if(lasting, [](const cost::Field& field) { return field.name == "threads"; }); // filed apart anyway
+  const bool differs = std::ranges::any_of(lasting, [&](const cost::Field& field) {
+    const cost::Value* other = cost::find(namesake, field.name);
+    return other != nullptr && *other != field.value;
+  });
+  return differs ? fmt::format("{} as described by {:.8}", processor, digest(cost::key_of(lasting))) : processor;
 }
 
 Target filed_target(const std::string& halide, int threads, const std::string& processor, const Fields& hardware) {

@@ -19,8 +19,13 @@ inline bool can_measure(const backend::Target& target) { return target.at_hand &
 cost::Fields describe_hardware(const backend::Target& target);
 /// The same with "gflops" and "memory_gbps" from two short runs of generated code, if the target can be measured.
 cost::Fields probe_hardware(const backend::Target& target);
-/// The database's tokens for the target, which are probed and stored if it has none.
-cost::Fields ensure_machine(Database& database, const backend::Target& target);
+/// Probes the target and stores its tokens, unless the database has them.
+void ensure_machine(Database& database, const backend::Target& target);
+
+/// What to file `hardware` under when `namesake` has the same processor string, as different virtual machines do:
+/// that string if the two agree in all that lasts, and otherwise one of its own.
+std::string distinct_processor(const std::string& processor, const cost::Fields& hardware,
+                               const cost::Fields& namesake);
 
 /// A target that stands for what timings are filed under. It is at hand only if it is this machine.
 backend::Target filed_target(const std::string& halide, int threads, const std::string& processor,

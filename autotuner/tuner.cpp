@@ -139,6 +139,15 @@ private:
     remember(search, measurement);
     ++report_.measured;
     report_.rejected += measurement.seconds ? 0 : 1;
+    if (measurement.seconds || measurement.schedule != search.incumbent) return;
+    search.incumbent = default_schedule(search.kernel, target_); // it had only been predicted
+    best_ = best_with(search, defaults_.kernels()[search.number]);
+  }
+
+  std::unique_ptr<Executable> best_with(const Search& search, backend::LoadedCode code) const {
+    std::vector<backend::LoadedCode> kernels = best_->kernels();
+    kernels[search.number] = std::move(code);
+    return std::make_unique<Executable>(plan_, target_, std::move(kernels));
   }
 
   /// With a guide, evolution on measurements alone still has one place in a round, for what the model overlooks.
@@ -152,7 +161,8 @@ private:
     const std::size_t guided = wanted - (wanted > round_size / 2 ? 1 : 0) - candidates.size();
     if (options_.guide != nullptr && guided > 0)
       add(options_.guide->propose(search.kernel, search.evolution, search.incumbent, guided), "model");
-    add(search.evolution.propose(wanted - candidates.size(), search.incumbent), "search");
+    add(search.evolution.propose(wanted - candidates.size(), search.incumbent),
+        options_.guide != nullptr ? "exploration" : "search");
     search.exhausted = candidates.size() < wanted;
     return candidates;
   }
@@ -194,10 +204,8 @@ private:
   }
 
   void judge(Search& search, const Schedule& schedule, double seconds) {
-    std::vector<backend::LoadedCode> kernels = best_->kernels();
-    kernels[search.number] =
-        backend::load({options_.compile(search.kernel, schedule, target_, folder_.path())}, target_).front();
-    auto challenger = std::make_unique<Executable>(plan_, target_, std::move(kernels));
+    auto challenger = best_with(
+        search, backend::load({options_.compile(search.kernel, schedule, target_, folder_.path())}, target_).front());
     const auto wins = [](const StepTimer::Comparison& c) {
       const bool step_is_faster = c.step_ratio + c.step_noise < 0.998;
       const bool kernel_is_faster = c.kernel_ratio + c.kernel_noise < 0.995;

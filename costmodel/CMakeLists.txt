@@ -1,4 +1,6 @@
-set(HALOGRAD_MODEL_TARGET host CACHE STRING "The Halide target that the cost model's own code is compiled for")
+# Not the host's own, so that the command also runs on other recent processors.
+set(HALOGRAD_MODEL_TARGET x86-64-linux-avx2 CACHE STRING
+    "The Halide target of the cost model's own code; host is used if this machine cannot run it")
 
 add_executable(compile-cost-network network/main.cpp network/network.cpp)
 halograd_configure(compile-cost-network)

@@ -21,18 +21,18 @@ Ranking mean_ranking(const std::vector<Pool>& test, const Costs& costs) {
   return mean;
 }
 
-/// Nothing if some trial has no cost.
+/// A trial without a cost comes last. Nothing if no trial that ran has one.
 std::optional<Costs> costs_by(const std::vector<Pool>& test, std::optional<double> (*cost)(const Trial&)) {
   Costs costs;
+  bool any = false;
   for (const Pool& pool : test) {
     costs.emplace_back();
     for (const Trial& trial : pool.trials) {
-      const std::optional<double> one = cost(trial);
-      if (!one) return std::nullopt;
-      costs.back().push_back(*one);
+      costs.back().push_back(cost(trial).value_or(INFINITY));
+      any = any || (trial.seconds && cost(trial));
     }
   }
-  return costs;
+  return any ? std::optional(costs) : std::nullopt;
 }
 
 /// The default comes first, and then the schedules that overrule the heuristic least often.
@@ -44,7 +44,7 @@ std::optional<double> departures(const Trial& trial) {
   return count;
 }
 
-std::optional<double> second_timing(const Trial& trial) { return trial.seconds ? trial.repeat : INFINITY; }
+std::optional<double> second_timing(const Trial& trial) { return trial.repeat; }
 
 Costs model_costs(std::span<const Pool> training, std::span<const Pool> test, const TrainOptions& options,
                   int threads) {

@@ -1,5 +1,6 @@
 #include "costmodel/fields_json.h"
 
+#include <array>
 #include <cmath>
 
 #include <fmt/core.h>
@@ -9,14 +10,20 @@
 namespace halograd::cost {
 
 Json parse_object(std::string_view text) {
+  // Copying recurses, and an object finds its keys one by one.
   static constexpr int deepest = 64;
-  const auto limit_depth = [](int depth, Json::parse_event_t, const Json&) {
+  static constexpr int most_keys = 4096;
+  std::array<int, deepest + 2> keys{};
+  const auto check_limits = [&](int depth, Json::parse_event_t event, const Json&) {
     if (depth > deepest) throw Error(fmt::format("it is nested more than {} deep", deepest));
+    if (event == Json::parse_event_t::object_start) keys.at(depth + 1) = 0;
+    if (event == Json::parse_event_t::key && ++keys.at(depth) > most_keys)
+      throw Error(fmt::format("an object in it has more than {} keys", most_keys));
     return true;
   };
   Json parsed;
   try {
-    parsed = Json::parse(text, limit_depth);
+    parsed = Json::parse(text, check_limits);
   } catch (const Json::parse_error& error) {
     throw Error(error.byte > text.size() ? "it is not JSON: the text ends too early"
                                          : fmt::format("it is not JSON in UTF-8, at byte {}", error.byte));

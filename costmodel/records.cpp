@@ -89,6 +89,11 @@ std::string key_of(const Fields& fields) {
   return key + "\n";
 }
 
+Fields lasting_part(Fields hardware) {
+  std::erase_if(hardware, [](const Field& f) { return f.name == "gflops" || f.name == "memory_gbps"; });
+  return hardware;
+}
+
 void for_each_record(const std::filesystem::path& path, Timings timings,
                      const std::function<void(Context&&, Trial&&, std::string_view)>& use) {
   const std::string text = read_text(path);

@@ -33,13 +33,16 @@ std::string to_string(const Fields& fields);
 /// Equal for equal fields in any order.
 std::string key_of(const Fields& fields);
 
+/// Hardware without what probes measure, which differs from run to run.
+Fields lasting_part(Fields hardware);
+
 /// One schedule of one task on one machine.
 struct Trial {
   Fields schedule;
   std::optional<double> seconds; ///< nothing if it failed, or was not measured
   std::optional<double> repeat;  ///< a second, independent timing
   std::string failure;
-  std::string source;       ///< what proposed it: "default", "random", "search" or "model"
+  std::string source;       ///< what proposed it: "default", "random", "search", "model" or "exploration"
   std::size_t position = 0; ///< among the records that were read together
 
   // What a tuner that knows the schedule space can add. Files do not hold these.

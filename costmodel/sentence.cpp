@@ -52,6 +52,9 @@ std::vector<Group> groups_of(Part part, const Fields& fields) {
   return merged;
 }
 
+/// A number far outside what training saw must not drown the rest of its token.
+double bounded(double scaled) { return std::clamp(scaled, -3.0, 3.0); }
+
 void add_field(Token& token, Part part, const Term& term, const Value& value) {
   token.add(term.row(Term::Name), part == Part::Derived ? 0.25 : 1);
   if (const std::string* word = std::get_if<std::string>(&value)) {
@@ -60,7 +63,7 @@ void add_field(Token& token, Part part, const Term& term, const Value& value) {
   }
   const double number = std::get<double>(value);
   const double scaled = term.scaled(number);
-  token.add(term.row(Term::Logarithm), scaled);
+  token.add(term.row(Term::Logarithm), bounded(scaled));
   if ((part == Part::Task || part == Part::Schedule) && number >= 1 && number < 0x1p53 && number == std::floor(number))
     token.add(term.row(Term::Twos), std::min(std::countr_zero(static_cast<std::uint64_t>(number)), 8) / 4.0);
   if (term.knots.empty()) return;
@@ -127,9 +130,10 @@ std::vector<Token> suffix_of(const Vocabulary& vocabulary, const Trial& trial) {
     before.next_class = class_of(value, from_a_space ? std::optional(trial.defaults[i]) : std::nullopt);
     add_field(token, Part::Schedule, *term, value);
     if (!from_a_space) continue;
-    before.add(term->row(Term::NextDefault), term->scaled(trial.defaults[i]));
+    before.add(term->row(Term::NextDefault), bounded(term->scaled(trial.defaults[i])));
     token.add(term->row(Term::Default), before.next_class == 0 ? 1 : 0);
-    token.add(term->row(Term::Departure), term->scaled(std::get<double>(value)) - term->scaled(trial.defaults[i]));
+    token.add(term->row(Term::Departure),
+              bounded(term->scaled(std::get<double>(value)) - term->scaled(trial.defaults[i])));
   }
   tokens.back().add(Vocabulary::end_row);
   for (const Group& group : groups_of(Part::Derived, trial.derived)) {

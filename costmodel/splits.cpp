@@ -13,7 +13,9 @@ namespace {
 
 using Test = std::function<bool(const Pool&)>;
 
-bool is_unguided(const Trial& trial) { return trial.source != "model"; }
+std::string configuration(const Fields& hardware) { return key_of(lasting_part(hardware)); }
+
+bool is_unguided(const Trial& trial) { return trial.source != "model" && trial.source != "exploration"; }
 
 bool can_test(const Pool& pool) {
   return static_cast<std::size_t>(std::ranges::count_if(pool.trials, is_unguided)) >= least_test_pool &&
@@ -38,11 +40,11 @@ std::set<std::string> test_shapes(const std::vector<Pool>& pools) {
 /// Of the hardware with test pools, that with the fewest records, so that most are left to train on.
 const Fields* rarest_hardware(const std::vector<Pool>& pools, const Test& is_test) {
   std::map<std::string, std::size_t> records;
-  for (const Pool& pool : pools) records[key_of(pool.hardware)] += pool.trials.size();
+  for (const Pool& pool : pools) records[configuration(pool.hardware)] += pool.trials.size();
   const Fields* rarest = nullptr;
   for (const Pool& pool : pools) {
     if (is_test(pool) && can_test(pool) &&
-        (rarest == nullptr || records[key_of(pool.hardware)] < records[key_of(*rarest)]))
+        (rarest == nullptr || records[configuration(pool.hardware)] < records[configuration(*rarest)]))
       rarest = &pool.hardware;
   }
   return rarest;
@@ -67,7 +69,9 @@ std::vector<Split> make_splits(const std::vector<Pool>& pools) {
     add({type, fmt::format("an unseen type: {}", type)}, std::not_fn(is_type), is_type);
   }
   if (const Fields* hardware = rarest_hardware(pools, is_held)) {
-    const Test is_there = [key = key_of(*hardware)](const Pool& pool) { return key_of(pool.hardware) == key; };
+    const Test is_there = [key = configuration(*hardware)](const Pool& pool) {
+      return configuration(pool.hardware) == key;
+    };
     add(
         {"configuration", fmt::format("unseen shapes on an unseen configuration: {}", to_string(*hardware))},
         [&](const Pool& pool) { return !is_held(pool) && !is_there(pool); },

@@ -19,7 +19,7 @@ namespace {
 constexpr std::size_t most_words = 256; // of one field
 /// Knots and words leave this many rows to the fields of later records.
 constexpr int spare_rows = 1024;
-constexpr double largest_scaled = 6;
+double logarithm_of(double number) { return std::asinh(std::clamp(number, -1e100, 1e100)); }
 
 int fixed_rows(Part part) { return part == Part::Schedule ? Term::NextDefault + 1 : Term::UnknownWord + 1; }
 
@@ -36,7 +36,7 @@ void fit_scale(Term& term, const std::vector<double>& numbers) {
   double sum = 0;
   double squares = 0;
   for (const double number : numbers) {
-    const double logarithm = std::asinh(std::clamp(number / term.unit, -1e100, 1e100));
+    const double logarithm = logarithm_of(number / term.unit);
     sum += logarithm;
     squares += logarithm * logarithm;
   }
@@ -60,9 +60,7 @@ std::vector<double> knot_numbers(const std::vector<double>& numbers, std::size_t
 
 } // namespace
 
-double Term::scaled(double number) const {
-  return std::clamp((std::asinh(number / unit) - centre) / spread, -largest_scaled, largest_scaled);
-}
+double Term::scaled(double number) const { return (logarithm_of(number / unit) - centre) / spread; }
 
 std::array<std::pair<int, double>, 2> Term::knots_around(double scaled_number) const {
   const auto above =

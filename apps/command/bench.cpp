@@ -24,6 +24,7 @@ void compare(const Session& session, const backend::Executable& executable, cons
 
 void bench(const Options& options, Result& result) {
   Session session(options, options.steps.front());
+  session.check_can_measure();
   const std::string name = session.pick_entry(ir::train_entry, ir::predict_entry);
   session.make_plan({name});
   tuning::Dataset data = session.dataset(name);

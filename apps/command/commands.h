@@ -50,7 +50,7 @@ struct Options {
   std::vector<std::string> splits;
   std::vector<std::string> targets;
   int training_steps = 0;
-  int kernels = 600;
+  int kernels = 500;
 
   std::string name;          // compile
   std::optional<int> kernel; // explain

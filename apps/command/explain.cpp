@@ -21,6 +21,7 @@ void dump(const Session& session, const std::vector<backend::Schedule>& schedule
 
 std::vector<double> profile(const Session& session, const std::vector<backend::Schedule>& schedules,
                             const std::string& entry) {
+  session.check_can_measure();
   tuning::Dataset data = session.dataset(entry);
   const backend::Executable executable(session.plan, session.target, schedules);
   return session.timer(executable, entry, data).profile(executable, 1);

@@ -18,6 +18,21 @@ namespace {
 using cost::Pool;
 using tuning::now;
 
+std::vector<Pool> load_pools(const Options& options, cost::Timings timings) {
+  std::vector<Pool> pools = tuning::load_records(options.records, timings);
+  std::ptrdiff_t stale = 0;
+  for (const Pool& pool : pools) {
+    if (!pool.origin.empty())
+      stale += std::ranges::count_if(pool.trials, [](const auto& t) { return t.derived.empty(); });
+  }
+  if (stale > 0)
+    fmt::print(
+        stderr,
+        "warning: {} of halograd's records have no legal schedule of this version, so only their decisions are read\n",
+        stale);
+  return pools;
+}
+
 /// Drops the pools with the shape of any kernel of these steps, on any target that the pools have.
 void hold_out(std::vector<Pool>& pools, const std::vector<std::string>& steps) {
   std::set<std::string> targets;
@@ -64,7 +79,7 @@ void model_train(const Options& options, Result& result) {
   check_writable(options.output);
   cost::Model model = options.model.empty() ? cost::Model(options.seed, options.threads)
                                             : cost::Model::load(options.model, options.threads);
-  std::vector<Pool> pools = tuning::load_records(options.records, cost::Timings::Required);
+  std::vector<Pool> pools = load_pools(options, cost::Timings::Required);
   const std::size_t read = count_trials(pools);
   hold_out(pools, options.hold_out);
   const std::size_t used = count_trials(pools);
@@ -80,7 +95,7 @@ void model_train(const Options& options, Result& result) {
 void model_score(const Options& options, Result& result) {
   cost::Model model = load_model(options, options.threads);
   const double start = now();
-  const std::vector<Pool> pools = tuning::load_records(options.records, cost::Timings::Optional);
+  const std::vector<Pool> pools = load_pools(options, cost::Timings::Optional);
   warn_of_unknown_decisions(model, pools);
   const std::vector<std::vector<double>> predicted = model.predict(pools);
   std::vector<double> costs(count_trials(pools));
@@ -92,7 +107,7 @@ void model_score(const Options& options, Result& result) {
 }
 
 void model_eval(const Options& options, Result& result) {
-  const std::vector<Pool> pools = tuning::load_records(options.records, cost::Timings::Required);
+  const std::vector<Pool> pools = load_pools(options, cost::Timings::Required);
   std::vector<cost::Split> splits = cost::make_splits(pools);
   std::erase_if(splits, [&](const cost::Split& split) {
     return !options.splits.empty() && std::ranges::find(options.splits, split.name) == options.splits.end();

@@ -73,6 +73,14 @@ tuning::Hardware Session::hardware(const tuning::Database& database) const {
   return {target, database.machine().value_or(tuning::describe_hardware(target))};
 }
 
+void Session::check_can_measure(std::string_view advice) const {
+  if (tuning::can_measure(target)) return;
+  throw Error(fmt::format("{}, so nothing can be measured for it here{}",
+                          target.at_hand ? fmt::format("this processor cannot run code for {}", target.halide)
+                                         : fmt::format("{} describes another machine", options.hardware),
+                          advice));
+}
+
 std::vector<backend::Schedule> Session::schedules() const {
   return tuning::Database(options.database, target, tuning::Database::Mode::Read).schedules(plan);
 }

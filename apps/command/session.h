@@ -22,6 +22,8 @@ public:
 
   /// The machine's tokens, without any probe: from --hardware, or else the database, or else what can be read off.
   tuning::Hardware hardware(const tuning::Database& database) const;
+  /// Fails unless timings taken here would be the target's. `advice` ends the message.
+  void check_can_measure(std::string_view advice = {}) const;
   /// From the database, or else the defaults.
   std::vector<backend::Schedule> schedules() const;
   /// With the flags' seed, threads and weights.

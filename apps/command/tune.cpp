@@ -24,16 +24,6 @@ tuning::TuneReport predicted_report(const Session& session, int entry, tuning::G
   return report;
 }
 
-void check_can_tune(const Session& session) {
-  const Options& options = session.options;
-  if (tuning::can_measure(session.target) || (options.trials == 0 && options.guide == "model")) return;
-  throw Error(fmt::format("{}, so nothing can be measured for it here; tune there, or let the cost model choose with "
-                          "--trials 0",
-                          session.target.at_hand
-                              ? fmt::format("this processor cannot run code for {}", session.target.halide)
-                              : fmt::format("{} describes another machine", options.hardware)));
-}
-
 tuning::TuneReport tune_step(Session& session, cost::Model* model, double deadline) {
   const Options& options = session.options;
   const std::string entry = session.pick_entry(ir::train_entry, ir::predict_entry);
@@ -45,7 +35,8 @@ tuning::TuneReport tune_step(Session& session, cost::Model* model, double deadli
   std::optional<tuning::Guide> guide;
   if (model != nullptr) guide.emplace(*model, session.hardware(database), options.seed);
   if (guide && options.trials == 0) {
-    tuning::choose_unmeasured(session.plan, number, *guide, database);
+    tuning::choose_unmeasured(session.plan, number, *guide, database,
+                              [&] { return interrupted() || now() > deadline; });
     if (!tuning::can_measure(session.target)) return predicted_report(session, number, *guide);
   }
   const backend::Executable defaults(session.plan, session.target, default_schedules(session.plan, session.target));
@@ -75,7 +66,9 @@ void tune(const Options& options, Result& result) {
   const double deadline = now() + options.seconds.value_or(options.trials ? INFINITY : default_seconds);
   std::vector<Session> sessions;
   sessions.reserve(options.steps.size());
-  for (const std::string& path : options.steps) check_can_tune(sessions.emplace_back(options, path));
+  for (const std::string& path : options.steps) sessions.emplace_back(options, path);
+  if (options.trials != 0 || options.guide != "model")
+    sessions.front().check_can_measure("; tune there, or let the cost model choose with --trials 0");
   std::optional<cost::Model> model;
   if (options.guide == "model") model = load_model(options);
   const bool predicted = !tuning::can_measure(sessions.front().target);

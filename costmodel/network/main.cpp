@@ -13,7 +13,8 @@ int main(int argc, char** argv) try {
     std::cerr << "usage: compile-cost-network TARGET FOLDER\n";
     return 2;
   }
-  const backend::Target target = backend::make_target(argv[1]);
+  backend::Target target = backend::make_target(argv[1]);
+  if (!target.runs_here) target = backend::make_target();
   const backend::Plan plan = backend::make_plan(cost::network::make_step().program(), target);
   write_library(plan, default_schedules(plan, target), target, argv[2]);
   return 0;

@@ -71,6 +71,18 @@ TEST_CASE_METHOD(User, "a faulty candidate is recorded as failed and never chose
   CHECK_FALSE(faulty.contains(to_string(database.schedules(problem.plan).front())));
 }
 
+TEST_CASE_METHOD(User, "a predicted schedule that fails when it is measured gives way to the default") {
+  const Problem problem(product());
+  problem.open().predict(problem.kernel(), problem.unusual_schedule(), 1e-6);
+  REQUIRE(problem.open().schedules(problem.plan).front() == problem.unusual_schedule());
+  const auto compile = [](const Kernel& kernel, const Schedule&, const Target&, const std::filesystem::path&) {
+    return handwritten(kernel, "idle", "");
+  };
+  CHECK(problem.tune({.trials = 2, .compile = compile}).rejected == 1);
+  CHECK(problem.open().schedules(problem.plan) == default_schedules(problem.plan, problem.target));
+  CHECK_FALSE(problem.open().prediction(problem.kernel()).has_value());
+}
+
 TEST_CASE_METHOD(User, "a lone max reduction tunes with one trial") {
   const Problem problem(predicting({1009}, [](const Tensor& x) { return max(x); }));
   const TuneReport report = problem.tune({.trials = 1});

@@ -101,6 +101,7 @@ TEST_CASE_METHOD(User, "a hardware file schedules for another machine, under whi
     other["hardware"][name] = value;
     write_file("there.json", other.dump());
     CHECK_THAT(failure(Words{"tune"} + there), Contains("there.json describes another machine"));
+    CHECK_THAT(failure(Words{"bench"} + there), Contains("there.json describes another machine"));
     CHECK(result(Words{"tune", "--trials", "0"} + there)["predicted"] == true);
     const json kernel = result(Words{"explain"} + there)["kernels"][0];
     CHECK(kernel["tuned"] == false);

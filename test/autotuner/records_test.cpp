@@ -80,6 +80,25 @@ TEST_CASE_METHOD(User, "a user's tuning becomes training data, which can be held
   CHECK(result({"tune", "lone.step", "--trials", "8", "--model", "mine.model"})["measured"] == 2);
 }
 
+TEST_CASE_METHOD(User, "imported timings count here only if this machine took them") {
+  save_step(product(), "lone.step");
+  const Words tune = {"tune", "lone.step", "--trials", "1"};
+  result(tune + Words{"--db", "first.db"});
+  result({"model", "export", "--db", "first.db", "-o", "own.jsonl"});
+  json namesake = json::parse(read_file("own.jsonl"));
+  namesake["hardware"]["l2_kib"] = 77;
+  write_file("namesake.jsonl", namesake.dump());
+
+  result({"model", "import", "own.jsonl", "--db", "same.db"});
+  CHECK(result(tune + Words{"--db", "same.db"})["measured"] == 0);
+  result({"model", "import", "namesake.jsonl"});
+  CHECK(result(tune)["measured"] == 1);
+  result({"model", "export", "-o", "both.jsonl"});
+  const std::vector<cost::Pool> pools = load_records({"both.jsonl"}, cost::Timings::Required);
+  REQUIRE(pools.size() == 2);
+  CHECK(cost::number_in(pools[0].hardware, "l2_kib") != cost::number_in(pools[1].hardware, "l2_kib"));
+}
+
 TEST_CASE_METHOD(User, "score prints one cost a line, in the records' order") {
   const std::array pools = {toy_pool(2, 100), toy_pool(32, 1000)};
   std::string text;
