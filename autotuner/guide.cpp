@@ -15,8 +15,17 @@ using backend::Schedule;
 namespace {
 
 constexpr std::size_t generation_size = cost::Batch::places;
-/// Predicted gains below this are within the model's error.
+/// Smaller gains are within the noise of the records.
 constexpr double clear_gain = 0.98;
+
+/// A search by predicted time finds the model's errors too. So a schedule counts as slower for each decision that
+/// departs from the default, and for any loss that the plain count of cycles sees in it.
+double doubt(const cost::Trial& trial, const cost::Trial& usual) {
+  const auto counted = [](const cost::Trial& t) {
+    return cost::number_in(t.derived, backend::estimate_trait).value_or(1);
+  };
+  return std::pow(1.013, departures(trial)) * std::max(counted(trial) / counted(usual), 1.0);
+}
 
 /// A value by the model's odds for its class. Only legal values are offered, which is the mask.
 std::int64_t sample(const Choice& choice, const cost::Model::Logits& logits, std::mt19937_64& random) {
@@ -34,9 +43,13 @@ std::int64_t sample(const Choice& choice, const cost::Model::Logits& logits, std
 /// How much slower a schedule should count for being like one that is measured anyway, which tells less.
 double likeness_penalty(const Schedule& a, const Schedule& b) { return 1 + 0.04 * std::exp2(1 - distance(a, b)); }
 
-std::int64_t parallel_in(const Schedule& schedule) {
-  const auto decision = std::ranges::find(schedule, "parallel", &backend::Decision::name);
-  return decision != schedule.end() ? decision->value : 0;
+/// Whether both give each thread about the same part of the data.
+bool place_data_alike(const Schedule& a, const Schedule& b) {
+  const auto value = [](const Schedule& schedule, std::string_view name) {
+    const auto decision = std::ranges::find(schedule, name, &backend::Decision::name);
+    return decision != schedule.end() ? decision->value : 0;
+  };
+  return value(a, "parallel") == value(b, "parallel") && value(a, "tasks_panel_major") == value(b, "tasks_panel_major");
 }
 
 } // namespace
@@ -85,8 +98,10 @@ double Guide::predict(const Kernel& kernel, const Schedule& schedule) {
   return model_.predict(pool).front();
 }
 
-std::vector<Guide::Prediction> Guide::search(const Kernel& kernel, std::vector<Schedule> parents, int generations) {
+std::vector<Guide::Prediction> Guide::search(const Kernel& kernel, std::vector<Schedule> parents, int generations,
+                                             double caution) {
   const Description& description = subject(kernel).description;
+  const cost::Trial usual = description.trial({description.space().closest({})});
   std::vector<Prediction> population;
   std::set<std::string> seen;
   std::vector<Schedule> born;
@@ -97,7 +112,8 @@ std::vector<Guide::Prediction> Guide::search(const Kernel& kernel, std::vector<S
     cost::Pool pool = description.pool();
     for (const Schedule& schedule : born) pool.trials.push_back(description.trial({schedule}));
     const std::vector<double> seconds = model_.predict(pool);
-    for (std::size_t i = 0; i < born.size(); ++i) population.push_back({std::move(born[i]), seconds[i]});
+    for (std::size_t i = 0; i < born.size(); ++i)
+      population.push_back({std::move(born[i]), seconds[i] * std::pow(doubt(pool.trials[i], usual), caution)});
     std::ranges::stable_sort(population, {}, &Prediction::seconds);
     born.clear();
   };
@@ -134,7 +150,7 @@ std::vector<Schedule> Guide::propose(const Kernel& kernel, Evolution& evolution,
   std::vector<Schedule> parents = {incumbent};
   for (std::size_t i = 0; i < std::min<std::size_t>(3, evolution.ranking().size()); ++i)
     parents.push_back(evolution.ranking()[i].schedule);
-  std::vector<Prediction> left = search(kernel, parents, 5);
+  std::vector<Prediction> left = search(kernel, parents, 5, 1);
   std::erase_if(left, [&](const Prediction& one) { return !evolution.is_new(one.schedule); });
   std::vector<Schedule> chosen;
   while (chosen.size() < count && !left.empty()) {
@@ -158,14 +174,15 @@ Guide::Prediction Guide::choose(const Kernel& kernel, const std::vector<Measurem
   }
   std::ranges::stable_sort(options, {}, &Prediction::seconds);
   const auto find_usual = [&] { return std::ranges::find(options, usual, &Prediction::schedule); };
-  if (options.size() < 2 || find_usual() == options.end()) options = search(kernel, {usual}, 8);
-  // Records time kernels alone. Whether threads pay in a step depends on where its neighbours left the data.
+  const bool unmeasured = options.size() < 2 || find_usual() == options.end();
+  if (unmeasured) options = search(kernel, {usual}, 8, 3); // no measurement will catch a mistake
+  // Records time kernels alone. How best to use threads in a step depends on where its neighbours left the data.
   const auto wins = [&, bar = clear_gain * find_usual()->seconds](const Prediction& one) {
-    return one.seconds < bar && parallel_in(one.schedule) == parallel_in(usual) &&
-           !failed.contains(to_string(one.schedule));
+    return one.seconds < bar && place_data_alike(one.schedule, usual) && !failed.contains(to_string(one.schedule));
   };
   const auto winner = std::ranges::find_if(options, wins);
-  return winner != options.end() ? *winner : *find_usual();
+  const Prediction& chosen = winner != options.end() ? *winner : *find_usual();
+  return {chosen.schedule, unmeasured ? predict(kernel, chosen.schedule) : chosen.seconds};
 }
 
 void choose_unmeasured(const backend::Plan& plan, int entry, Guide& guide, Database& database,

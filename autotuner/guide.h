@@ -45,9 +45,10 @@ private:
 
   Subject& subject(const backend::Kernel& kernel);
   void learn(Subject& subject, const std::vector<Measurement>& history);
-  /// Written schedules and `parents`, evolved by predicted time. The fastest come first.
-  std::vector<Prediction> search(const backend::Kernel& kernel, std::vector<backend::Schedule> parents,
-                                 int generations);
+  /// Written schedules and `parents`, evolved by predicted time, with a margin that grows with `caution`.
+  /// The fastest come first.
+  std::vector<Prediction> search(const backend::Kernel& kernel, std::vector<backend::Schedule> parents, int generations,
+                                 double caution);
 
   cost::Model& model_;
   Hardware hardware_;

@@ -13,6 +13,9 @@ struct Trait {
 };
 using Traits = std::vector<Trait>;
 
+/// Among the traits of a schedule, the one that adds its counts up to a rough time.
+inline constexpr const char* estimate_trait = "tasks.estimate";
+
 /// Finer than `Kernel::type()`, and like it read from the structure alone. A contraction is a "convolution" if a
 /// window slides over a factor, "attention" if it is a batch of products, and otherwise a "matmul". A reduction
 /// with a sliding window is a "pooling".

@@ -36,12 +36,8 @@ std::optional<Costs> costs_by(const std::vector<Pool>& test, std::optional<doubl
 }
 
 /// The default comes first, and then the schedules that overrule the heuristic least often.
-std::optional<double> departures(const Trial& trial) {
-  if (trial.defaults.empty()) return std::nullopt;
-  double count = 0;
-  for (std::size_t i = 0; i < trial.defaults.size(); ++i)
-    count += trial.schedule[i].value == Value(trial.defaults[i]) ? 0 : 1;
-  return count;
+std::optional<double> heuristic(const Trial& trial) {
+  return trial.defaults.empty() ? std::nullopt : std::optional<double>(departures(trial));
 }
 
 std::optional<double> second_timing(const Trial& trial) { return trial.repeat; }
@@ -79,7 +75,7 @@ std::vector<Standing> evaluate(const std::vector<Pool>& pools, const Split& spli
   add("model", model_costs(training, test, options, half));
   add("model without hardware", blind.get());
   add("boosted trees", boosted_tree_costs(training, test, threads), "libxgboost is not installed");
-  add("default heuristic", costs_by(test, departures), "the records are not of halograd's kernels");
+  add("default heuristic", costs_by(test, heuristic), "the records are not of halograd's kernels");
   add("random order", costs_by(test, [](const Trial&) { return std::optional(0.0); }));
   add("noise ceiling", costs_by(test, second_timing), "the records were timed only once");
   return standings;

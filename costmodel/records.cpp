@@ -89,6 +89,13 @@ std::string key_of(const Fields& fields) {
   return key + "\n";
 }
 
+int departures(const Trial& trial) {
+  int count = 0;
+  for (std::size_t i = 0; i < trial.defaults.size(); ++i)
+    count += trial.schedule[i].value == Value(trial.defaults[i]) ? 0 : 1;
+  return count;
+}
+
 Fields lasting_part(Fields hardware) {
   std::erase_if(hardware, [](const Field& f) { return f.name == "gflops" || f.name == "memory_gbps"; });
   return hardware;

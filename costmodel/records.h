@@ -50,6 +50,9 @@ struct Trial {
   Fields derived;
 };
 
+/// How many decisions overrule their defaults.
+int departures(const Trial& trial);
+
 /// What the trials of a pool share.
 struct Context {
   Fields hardware;

@@ -97,9 +97,7 @@ double rate_at(double share_done) {
 
 } // namespace
 
-int default_steps(std::size_t records) {
-  return static_cast<int>(std::clamp<std::size_t>(3 * records / 2, 300, 12'000));
-}
+int default_steps(std::size_t records) { return static_cast<int>(std::clamp<std::size_t>(3 * records / 2, 300, 4000)); }
 
 double train(Model& model, std::span<const Pool> pools, const TrainOptions& options) {
   Sampler sampler(pools);

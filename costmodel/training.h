@@ -11,7 +11,7 @@ struct TrainOptions {
   std::function<void(double, double)> progress = [](double, double) {};
 };
 
-/// Enough for the records to be learned, and never more than two cores do in a few minutes.
+/// Enough for the records to be learned. Much longer, and the model learns the noise in their times.
 int default_steps(std::size_t records);
 
 /// Grows the vocabulary and trains on all pools together. Returns the mean loss of the last steps.

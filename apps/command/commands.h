@@ -51,6 +51,7 @@ struct Options {
   std::vector<std::string> targets;
   int training_steps = 0;
   int kernels = 500;
+  bool large = false;
 
   std::string name;          // compile
   std::optional<int> kernel; // explain

@@ -180,6 +180,7 @@ private:
     command->add_option("--kernels", options_.kernels, "How many kernels, counting those of earlier runs")
         ->capture_default_str()
         ->check(at_least(1));
+    command->add_flag("--large", options_.large, "Only large kernels, which are rare otherwise");
     add_time(command, "Stop after this long, such as 30m");
     command->add_option("--seed", options_.seed, "Which family")->capture_default_str();
     command->add_option("--target", options_.targets, "Halide targets [host, and each narrower vector width]");

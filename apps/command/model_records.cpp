@@ -22,9 +22,9 @@ void model_collect(const Options& options, Result& result) {
     if (line.is_due())
       line.show(fmt::format("{} of {} kernels, {} records", report.kernels, options.kernels, report.records));
   };
-  const tuning::CollectReport report =
-      tuning::collect(options.database, targets,
-                      {options.kernels, options.seed, [&] { return interrupted() || tuning::now() > deadline; }, show});
+  const tuning::CollectReport report = tuning::collect(
+      options.database, targets,
+      {options.kernels, options.seed, options.large, [&] { return interrupted() || tuning::now() > deadline; }, show});
   result.json = {{"kernels", report.kernels},
                  {"records", report.records},
                  {"measured", report.measured},

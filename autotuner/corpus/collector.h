@@ -16,6 +16,7 @@ struct CollectReport {
 struct CollectOptions {
   int kernels = 0;
   std::uint64_t seed = 0;
+  bool large = false; ///< only kernels that take milliseconds or overflow the caches, which are rare otherwise
   std::function<bool()> must_stop = [] { return false; };
   std::function<void(const CollectReport&)> progress = [](const CollectReport&) {};
 };

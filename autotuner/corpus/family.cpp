@@ -14,7 +14,7 @@ namespace {
 
 class Designer {
 public:
-  explicit Designer(const std::string& name) : random_(digest64(name)), step_(name) {}
+  Designer(const std::string& name, bool large) : random_(digest64(name)), step_(name), large_(large) {}
 
   Step dense() {
     std::vector<std::int64_t> widths = {size(8, 1200)};
@@ -120,11 +120,11 @@ private:
     return std::max<std::int64_t>(std::llround(rounded), 1);
   }
 
-  std::int64_t size(double low, double high) { return near(between(low, high)); }
+  std::int64_t size(double low, double high) { return near(between(large_ ? std::sqrt(low * high) : low, high)); }
 
   /// Examples enough to give the heaviest layer between `least` and `most` operations.
   std::int64_t batch(double flops_each, double least, double most, double largest) {
-    return near(std::clamp(between(least, most) / flops_each, 2.0, largest));
+    return near(std::clamp(between(large_ ? most / 3 : least, most) / flops_each, 2.0, large_ ? 4 * largest : largest));
   }
 
   Tensor activate(const Tensor& x) {
@@ -161,15 +161,16 @@ private:
 
   std::mt19937_64 random_;
   Step step_;
+  bool large_;
 };
 
 } // namespace
 
-Step family_member(std::uint64_t seed, std::uint64_t number) {
+Step family_member(std::uint64_t seed, std::uint64_t number, bool large) {
   constexpr std::array designs = {&Designer::dense,         &Designer::convolutional, &Designer::transformer,
                                   &Designer::convolutional, &Designer::dense,         &Designer::transformer,
                                   &Designer::convolutional, &Designer::sequence};
-  Designer designer(fmt::format("family_{}_{}", seed, number));
+  Designer designer(fmt::format("family_{}_{}", seed, number), large);
   return (designer.*designs[number % designs.size()])();
 }
 

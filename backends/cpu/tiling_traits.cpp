@@ -256,7 +256,7 @@ private:
     add("tasks.thread_run", thread_run);
     add("tasks.serial", serial);
     add("tasks.waiting", waiting / (serial * share + waiting));
-    add("tasks.estimate", (serial * share + waiting) / steps_);
+    add(estimate_trait, (serial * share + waiting) / steps_);
   }
 
   const Kernel& kernel_;
