@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autotuner/handover.h"
 #include "autotuner/variation.h"
 #include "costmodel/training.h"
 
@@ -112,8 +113,10 @@ std::vector<Guide::Prediction> Guide::search(const Kernel& kernel, std::vector<S
     cost::Pool pool = description.pool();
     for (const Schedule& schedule : born) pool.trials.push_back(description.trial({schedule}));
     const std::vector<double> seconds = model_.predict(pool);
-    for (std::size_t i = 0; i < born.size(); ++i)
-      population.push_back({std::move(born[i]), seconds[i] * std::pow(doubt(pool.trials[i], usual), caution)});
+    for (std::size_t i = 0; i < born.size(); ++i) {
+      const double doubted = seconds[i] * std::pow(doubt(pool.trials[i], usual), caution);
+      population.push_back({born[i], with_slow_handover(born[i], doubted)});
+    }
     std::ranges::stable_sort(population, {}, &Prediction::seconds);
     born.clear();
   };

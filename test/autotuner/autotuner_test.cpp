@@ -1,5 +1,6 @@
 // The search, its runner and its database.
 
+#include <atomic>
 #include <mutex>
 
 #include <fmt/core.h>
@@ -81,6 +82,27 @@ TEST_CASE_METHOD(User, "a predicted schedule that fails when it is measured give
   CHECK(problem.tune({.trials = 2, .compile = compile}).rejected == 1);
   CHECK(problem.open().schedules(problem.plan) == default_schedules(problem.plan, problem.target));
   CHECK_FALSE(problem.open().prediction(problem.kernel()).has_value());
+}
+
+TEST_CASE_METHOD(User, "a kernel of a few microseconds is not given threads for a lucky timing") {
+  Problem problem(product(24));
+  problem.target = make_target("host", 2);
+  if (problem.target.threads < 2) {
+ WARN("this needs two cores");
+ return;
+}
+  const Schedule serial = default_schedule(problem.kernel(), problem.target);
+  const Schedule parallel = closest_schedule(problem.kernel(), problem.target, {{"parallel", 1}});
+  REQUIRE(parallel != serial);
+  problem.open().record(problem.kernel(), std::vector<Measurement>{{serial, 2e-6}, {parallel, 1e-6}});
+  std::atomic<bool> judged = false;
+  const auto compile = [&](const Kernel& kernel, const Schedule& schedule, const Target& target,
+                           const std::filesystem::path& folder) {
+    if (schedule == parallel) judged = true;
+    return compile_kernel(kernel, schedule, target, folder);
+  };
+  CHECK(problem.tune({.trials = 4, .compile = compile}).measured == 2);
+  CHECK_FALSE(judged);
 }
 
 TEST_CASE_METHOD(User, "a lone max reduction tunes with one trial") {

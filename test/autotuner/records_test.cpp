@@ -1,5 +1,6 @@
 // Records on their way from the collector and users' databases to a trained model.
 
+#include <set>
 #include <sstream>
 
 #include "autotuner/corpus/family.h"
@@ -122,7 +123,7 @@ TEST_CASE_METHOD(User, "score prints one cost a line, in the records' order") {
   CHECK_FALSE(std::filesystem::exists("none.model"));
 }
 
-TEST_CASE("the corpus is whole, and the model that ships ranks it") {
+TEST_CASE("the corpus is whole, and the model that ships ranks it better than counting cycles does") {
   std::vector<std::string> files;
   std::uintmax_t bytes = 0;
   for (const auto& file : std::filesystem::directory_iterator(HALOGRAD_SOURCE_DIR "/costmodel/corpus")) {
@@ -138,10 +139,15 @@ TEST_CASE("the corpus is whole, and the model that ships ranks it") {
 
   // This fails if a change to the traits or the schedule space leaves the weights behind.
   cost::Model model = cost::Model::load(HALOGRAD_SOURCE_DIR "/costmodel/cost.model");
-  double tau = 0;
-  for (const std::size_t i : splits[0].test)
-    tau += cost::judge_ranking(model.predict(pools[i]), seconds_of(pools[i])).tau;
-  CHECK(tau / static_cast<double>(splits[0].test.size()) > 0.75);
+  double lead = 0;
+  for (const std::size_t i : splits[0].test) {
+    std::vector<double> counted;
+    for (const cost::Trial& trial : pools[i].trials)
+      counted.push_back(cost::number_in(trial.derived, estimate_trait).value_or(INFINITY));
+    const std::vector<double> seconds = seconds_of(pools[i]);
+    lead += cost::kendall_tau(model.predict(pools[i]), seconds) - cost::kendall_tau(counted, seconds);
+  }
+  CHECK(lead / static_cast<double>(splits[0].test.size()) > 0.05);
 }
 
 TEST_CASE_METHOD(User, "a database of version 1 is read unchanged, and upgraded by a writer") {
@@ -153,4 +159,16 @@ TEST_CASE_METHOD(User, "a database of version 1 is read unchanged, and upgraded 
   result({"model", "export", "-o", "new.jsonl"});
   CHECK(read_file("new.jsonl") == read_file("old.jsonl"));
   CHECK(numbers_in(run({"model", "score", "--records", "new.jsonl"}).out).size() == 10);
+}
+
+TEST_CASE_METHOD(User, "the files of the cost model's first release open") {
+  std::filesystem::copy(HALOGRAD_SOURCE_DIR "/test/data/version2", ".");
+  CHECK(result({"model", "import", "records.jsonl", "--db", "tuning.db"})["added"] == 0);
+  const Words there = {"tiny.step", "--db", "tuning.db", "--hardware", "hardware.json"};
+  CHECK_THAT(result(Words{"explain"} + there)["kernels"][0]["sentence"], Contains("threads=64"));
+  CHECK(result(Words{"compile", "-o", "."} + there)["predicted"] > 0);
+  // The model was trained on the last two records, which are another tuner's.
+  const json costs = result({"model", "score", "--model", "cost.model", "--records", "records.jsonl"})["costs"];
+  CHECK(costs[costs.size() - 2].get<double>() == Approx(0.002).epsilon(0.1));
+  CHECK(costs[costs.size() - 1].get<double>() == Approx(0.005).epsilon(0.1));
 }

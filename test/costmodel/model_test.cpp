@@ -23,7 +23,7 @@ double tau_on(cost::Model& model, const Pool& pool) { return cost::kendall_tau(m
 TEST_CASE("the model learns what depends on the hardware, and carries it to new shapes and types") {
   std::vector<Pool> pools;
   for (const double lanes : {2, 8, 32}) {
-    for (const double size : {100, 1000}) pools.push_back(toy_pool(lanes, size));
+    for (const double size : {100, 1000, 160, 250, 384, 600}) pools.push_back(toy_pool(lanes, size));
   }
   cost::Model model = trained(pools, 500);
   for (const double lanes : {2, 32}) {
