@@ -189,12 +189,15 @@ private:
   void judge_contenders(Search& search, double budget) {
     const double end = now() + budget;
     search.judged.insert(to_string(search.incumbent));
-    const auto counted = [](const Measurement& m) { return with_slow_handover(m.schedule, m.seconds.value_or(INFINITY)); };
+    const auto counted = [](const Measurement& m) {
+      return with_slow_handover(m.schedule, m.seconds.value_or(INFINITY));
+    };
     std::vector<Measurement> ranking = search.evolution.ranking();
     std::ranges::stable_sort(ranking, {}, counted);
     for (const Measurement& contender : ranking) {
       const auto incumbent = search.seconds.find(to_string(search.incumbent));
-      const double bar = incumbent != search.seconds.end() ? with_slow_handover(search.incumbent, incumbent->second) : INFINITY;
+      const double bar =
+          incumbent != search.seconds.end() ? with_slow_handover(search.incumbent, incumbent->second) : INFINITY;
       const double seconds = contender.seconds.value_or(INFINITY);
       // When a step takes long, only a clear gain is worth a comparison.
       const bool is_cheap = 8 * report_.step_seconds < budget;

@@ -88,9 +88,9 @@ TEST_CASE_METHOD(User, "a kernel of a few microseconds is not given threads for 
   Problem problem(product(24));
   problem.target = make_target("host", 2);
   if (problem.target.threads < 2) {
- WARN("this needs two cores");
- return;
-}
+    WARN("this needs two cores");
+    return;
+  }
   const Schedule serial = default_schedule(problem.kernel(), problem.target);
   const Schedule parallel = closest_schedule(problem.kernel(), problem.target, {{"parallel", 1}});
   REQUIRE(parallel != serial);
