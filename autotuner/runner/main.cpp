@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include <bit>
 #include <cmath>
 #include <csignal>
 #include <cstring>
@@ -69,6 +70,14 @@ public:
     return seconds;
   }
 
+  /// Moves every float of a buffer by a few units in the last place. Equal values stay equal, and zeros stay.
+  void nudge(std::size_t i, std::uint32_t salt) {
+    for (float& value : std::span(static_cast<float*>(buffers_[i]), sizes_[i] / sizeof(float))) {
+      const std::uint32_t hash = (std::bit_cast<std::uint32_t>(value) ^ salt) * 0x9E3779B1U;
+      value *= 1 + 0x1p-23F * (static_cast<float>(hash >> 28U) - 8);
+    }
+  }
+
   std::span<const std::byte> buffer(std::size_t i) const {
     return {static_cast<const std::byte*>(buffers_[i]), static_cast<std::size_t>(sizes_[i])};
   }
@@ -97,17 +106,19 @@ std::span<const float> floats(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float)};
 }
 
-/// Sums in another order differ by rounding. The allowance is relative to how much the kernel changes the
-/// buffer, because an update in place is small beside the weights.
-bool agrees(std::span<const float> got, std::span<const float> expected, std::span<const float> before) {
-  float largest_change = 0;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    const float change = std::abs(expected[i] - (std::isfinite(before[i]) ? before[i] : 0));
-    if (std::isfinite(change)) largest_change = std::max(largest_change, change);
+/// The largest finite difference between two buffers. With `from` empty or not finite, it is taken from zero.
+float largest_change(std::span<const float> to, std::span<const float> from = {}) {
+  float largest = 0;
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    const float change = std::abs(to[i] - (i < from.size() && std::isfinite(from[i]) ? from[i] : 0));
+    if (std::isfinite(change)) largest = std::max(largest, change);
   }
+  return largest;
+}
+
+bool agrees(std::span<const float> got, std::span<const float> expected, float allowance) {
   return std::equal(got.begin(), got.end(), expected.begin(), [&](float a, float b) {
-    return a == b || (std::isnan(a) && std::isnan(b)) ||
-           std::abs(a - b) <= 2e-3F * largest_change + 1e-6F * std::abs(b);
+    return a == b || (std::isnan(a) && std::isnan(b)) || std::abs(a - b) <= allowance + 1e-6F * std::abs(b);
   });
 }
 
@@ -127,13 +138,12 @@ public:
     keep(after_);
   }
 
-  std::string fault_in(const Trial& trial, const protocol::Case& test) const {
+  std::string fault_in(const Trial& trial, const protocol::Case& test) {
     if (!trial.margins_are_intact()) return "wrote outside its buffers";
     for (std::size_t i = 0; i < test.buffers.size(); ++i) {
       if (!test.buffers[i].written) continue;
-      const bool right = test.buffers[i].is_float
-                             ? agrees(floats(trial.buffer(i)), floats(after_[i]), floats(before_[i]))
-                             : std::ranges::equal(trial.buffer(i), after_[i]);
+      const bool right =
+          test.buffers[i].is_float ? is_close(trial, test, i) : std::ranges::equal(trial.buffer(i), after_[i]);
       if (!right) return "computed a wrong value";
     }
     return "";
@@ -143,6 +153,39 @@ public:
   runtime::Pages operands;
 
 private:
+  /// Sums in another order differ by rounding. The allowance is relative to how much the kernel changes the
+  /// buffer, because an update in place is small beside the weights.
+  bool is_close(const Trial& trial, const protocol::Case& test, std::size_t i) {
+    const auto got = floats(trial.buffer(i));
+    const auto expected = floats(after_[i]);
+    if (agrees(got, expected, 2e-3F * largest_change(expected, floats(before_[i])))) return true;
+    if (residue_.empty()) find_residues(test);
+    return agrees(got, expected, 4 * residue_[i]);
+  }
+
+  /// Where terms cancel, as in the gradient of a bias before a normalisation, a result is all rounding error. It
+  /// shows as how far the reference's own result moves when the last bits of the operands do.
+  void find_residues(const protocol::Case& test) {
+    residue_.assign(test.buffers.size(), 0);
+    for (std::uint32_t salt = 0; salt < 4; ++salt) {
+      Trial nudged(test, test.reference, operands);
+      float scale = 0;
+      for (std::size_t i = 0; i < test.buffers.size(); ++i) {
+        if (!test.buffers[i].read || !test.buffers[i].is_float) continue;
+        scale = std::max(scale, largest_change(floats(nudged.buffer(i))));
+        nudged.nudge(i, salt);
+      }
+      nudged.run(1);
+      for (std::size_t i = 0; i < test.buffers.size(); ++i) {
+        if (!test.buffers[i].written || !test.buffers[i].is_float) continue;
+        const float moved = largest_change(floats(nudged.buffer(i)), floats(after_[i]));
+        // A larger move is a comparison that fell the other way, and must not excuse a fault.
+        if (moved <= 1e-3F * scale) residue_[i] = std::max(residue_[i], moved);
+      }
+    }
+  }
+
+  std::vector<float> residue_; ///< for each buffer, once a candidate has needed it
   std::vector<Bytes> before_;
   std::vector<Bytes> after_;
 };

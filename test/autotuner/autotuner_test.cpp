@@ -72,6 +72,21 @@ TEST_CASE_METHOD(User, "a faulty candidate is recorded as failed and never chose
   CHECK_FALSE(faulty.contains(to_string(database.schedules(problem.plan).front())));
 }
 
+TEST_CASE_METHOD(User, "a sum whose terms cancel may be taken in any order, but must still be near zero") {
+  const Problem problem(predicting({8, 300}, [](const Tensor& x) {
+    return compute({8}, [&](Index i) { return sum(300, [&](Index k) { return x(i, k) - x(i, 299 - k); }); });
+  }));
+  std::atomic<bool> first = true;
+  const auto compile = [&](const Kernel& kernel, const Schedule& schedule, const Target& target,
+                           const std::filesystem::path& folder) {
+    return first.exchange(false) ? handwritten(kernel, "off", "for (int i = 0; i < 8; ++i) out[i] = 0.01F;")
+                                 : compile_kernel(kernel, schedule, target, folder);
+  };
+  const TuneReport report = problem.tune({.trials = 12, .compile = compile});
+  CHECK(report.measured >= 12);
+  CHECK(report.rejected == 1);
+}
+
 TEST_CASE_METHOD(User, "a predicted schedule that fails when it is measured gives way to the default") {
   const Problem problem(product());
   problem.open().predict(problem.kernel(), problem.unusual_schedule(), 1e-6);
