@@ -18,7 +18,7 @@ halograd_configure(write-workload)
 target_link_libraries(write-workload PRIVATE workloads)
 
 set(steps "${halograd_BINARY_DIR}/steps")
-foreach(name tiny mlp cnn resnet gpt)
+foreach(name tiny mlp cnn resnet gpt two_tower shortlist)
   foreach(file "${steps}/${name}.step" "${steps}/${name}_small.step")
     halograd_add_step("${file}" GENERATOR write-workload)
     list(APPEND step_files "${file}")
@@ -38,16 +38,34 @@ foreach(name mlp cnn)
   target_link_libraries(train-${name} PRIVATE ${name} fashion_mnist)
 endforeach()
 
-# add_example(<folder> <library>): the program train-<folder>, from the folder's step.cpp and main.cpp.
-function(add_example folder library)
+# add_example(<folder> <library>...): the program train-<folder>, from the folder's main.cpp. Its step.cpp gives
+# each library's step.
+function(add_example folder)
   string(REPLACE "_" "-" program train-${folder})
-  halograd_add_library(${library} SOURCES ${folder}/step.cpp)
-  halograd_configure(${library}.generator)
+  add_executable(${folder}.generator ${folder}/step.cpp)
+  halograd_configure(${folder}.generator)
+  target_link_libraries(${folder}.generator PRIVATE halograd::dsl)
+  foreach(library ${ARGN})
+    halograd_add_step(${library}.step GENERATOR ${folder}.generator)
+    halograd_add_library(${library} STEP "${CMAKE_CURRENT_BINARY_DIR}/${library}.step")
+  endforeach()
   add_executable(${program} ${folder}/main.cpp)
   halograd_configure(${program})
-  target_link_libraries(${program} PRIVATE ${library})
+  target_link_libraries(${program} PRIVATE ${ARGN})
 endfunction()
 
 add_example(gpt gpt)
 add_example(actor_critic agent)
 add_example(hash_grid hash_grid)
+
+add_library(text_table STATIC common/text_table.cpp)
+halograd_configure(text_table)
+target_link_libraries(text_table PUBLIC halograd::dsl fmt::fmt PRIVATE csv::csv)
+
+add_example(two_tower two_tower_sum two_tower_mean)
+target_sources(train-two-tower PRIVATE two_tower/ratings.cpp)
+target_link_libraries(train-two-tower PRIVATE text_table)
+
+add_example(shortlist reduced_softmax full_softmax)
+target_sources(train-shortlist PRIVATE shortlist/alignment.cpp shortlist/corpus.cpp)
+target_link_libraries(train-shortlist PRIVATE text_table)

@@ -1,4 +1,4 @@
-add_executable(halograd-runner runner/main.cpp)
+add_executable(halograd-runner runner/expectation.cpp runner/main.cpp runner/trial.cpp)
 halograd_configure(halograd-runner)
 target_link_libraries(halograd-runner PRIVATE halograd::runtime nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 

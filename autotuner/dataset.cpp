@@ -14,12 +14,15 @@ namespace {
 
 /// Values below this pass every index check that `input` takes part in, if it is used as it is.
 std::int64_t id_limit(const ir::EntryPoint& entry, const ir::NodePtr& input) {
+  const auto is_unique = [](const ir::NodePtr& node) { return node->kind == ir::Node::Kind::Unique; };
+  const auto depends = [&](const std::vector<ir::NodePtr>& nodes) { return std::ranges::count(nodes, input) > 0; };
   std::int64_t limit = INT64_MAX;
   for (const ir::Check& check : entry.checks) {
-    if (!check.position || check.limit->is_leaf()) continue;
-    const std::vector<ir::NodePtr> used = ir::topological_order({check.position});
-    if (std::count(used.begin(), used.end(), input) > 0)
-      limit = std::min(limit, ir::as_integer(check.limit->body).value_or(1));
+    if (!check.position || check.limit->is_leaf() || !depends(ir::topological_order({check.position}))) continue;
+    // A limit that a unique sets, by its count or its capacity, is not one on the ids that went in.
+    const bool is_on_unique = std::ranges::any_of(ir::topological_order({check.limit}), is_unique) ||
+                              std::ranges::any_of(ir::operands(*check.position), is_unique);
+    if (!is_on_unique) limit = std::min(limit, ir::as_integer(check.limit->body).value_or(1));
   }
   return limit != INT64_MAX ? limit : input->type == u8 ? 256 : 2;
 }

@@ -63,11 +63,6 @@ public:
     if (action(number).kernel == number_ && !std::exchange(taken_, true)) {
       for (std::size_t i = 0; i < kernel_.buffers.size(); ++i)
         std::memcpy(&picture[offsets_[i]], buffers[i], offsets_[i + 1] - offsets_[i]);
-      // What a tile leaves past a count depends on the schedule, and could not be compared.
-      for (const auto& axis : kernel_.axes) {
-        const auto full = static_cast<std::int32_t>(axis.extent / axis.scale);
-        if (axis.count >= 0) std::memcpy(&picture[offsets_[axis.count]], &full, sizeof full);
-      }
     }
     return !taken_ && Stopwatch::before(number, buffers);
   }
@@ -96,9 +91,15 @@ StepTimer::StepTimer(runtime::Instance& start, int entry, int threads, std::vect
   }
   const std::array sizes = {start.program().weights_bytes, start.program().progress_bytes};
   for (const halograd_block block : {HALOGRAD_IN_WEIGHTS, HALOGRAD_IN_PROGRESS}) {
-    const std::byte* const first = start.address({block, 0});
-    start_.at(block).assign(first, first + sizes.at(block));
     memory_.at(block) = runtime::Pages(sizes.at(block));
+    std::copy_n(start.address({block, 0}), sizes.at(block), memory_.at(block).data());
+  }
+  // Putting a large table back would take longer than the timing, so it goes on training.
+  constexpr std::int64_t largest_restored = 32 << 20;
+  for (const halograd_stored_tensor& tensor : start.tensors()) {
+    std::byte* const first = memory_.at(tensor.place.block).data() + tensor.place.offset;
+    const std::int64_t bytes = runtime::byte_count(tensor.info);
+    if (bytes <= largest_restored) start_.emplace_back(first, std::vector(first, first + bytes));
   }
 }
 
@@ -112,9 +113,9 @@ StepTimer::instances(const std::vector<const Executable*>& executables) {
   const halograd_options options{threads_, 0, memory_[0].data(), memory_[1].data(), memory_[2].data()};
   made.reserve(executables.size());
   for (const Executable* executable : executables)
-    made.push_back(std::make_unique<runtime::Instance>(executable->program(), options));
-  for (std::size_t block = 0; block < start_.size(); ++block)
-    std::copy(start_[block].begin(), start_[block].end(), memory_[block].data());
+    made.push_back(
+        std::make_unique<runtime::Instance>(executable->program(), options, runtime::Instance::Start::AsGiven));
+  for (const auto& [place, bytes] : start_) std::ranges::copy(bytes, place);
   return made;
 }
 

@@ -28,7 +28,7 @@ public:
   /// `kernel` is the one that differs, or -1.
   Comparison compare(const backend::Executable& first, const backend::Executable& second, int kernel, double seconds);
 
-  /// The buffers that the first run of `kernel` reads, one after the other, with every count at its capacity.
+  /// The buffers that the first run of `kernel` reads, one after the other.
   std::string operands(const backend::Executable& executable, int kernel);
 
 private:
@@ -40,7 +40,7 @@ private:
   int threads_;
   std::vector<Dataset::Batch> batches_;
   std::size_t next_batch_ = 0;
-  std::array<std::vector<std::byte>, 2> start_;
+  std::vector<std::pair<std::byte*, std::vector<std::byte>>> start_; ///< where each tensor lies, and its first bytes
   std::array<runtime::Pages, 3> memory_;
 };
 

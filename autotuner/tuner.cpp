@@ -128,8 +128,12 @@ private:
   void measure(Search& search, Measurement measurement, const protocol::Program& program) {
     const auto& ranking = search.evolution.ranking();
     const double fastest = ranking.empty() ? search.weight : ranking.front().seconds.value_or(0);
-    const protocol::Reply reply = runner_.measure({search.test.value(), program, ranking.empty() ? 1e9 : 1.5 * fastest},
-                                                  options_.shortest_timeout + 100 * std::max(fastest, search.weight));
+    double copying = 0; // the runner makes fresh copies of the buffers, and a table may have gigabytes
+    for (const protocol::Buffer& buffer : search.test.value().buffers)
+      copying += 1e-8 * static_cast<double>(buffer.bytes);
+    const protocol::Reply reply =
+        runner_.measure({search.test.value(), program, ranking.empty() ? 1e9 : 1.5 * fastest},
+                        options_.shortest_timeout + copying + 100 * std::max(fastest, search.weight));
     measurement.failure = reply.failure;
     if (reply.failure.empty()) measurement.seconds = reply.seconds;
     record(search, measurement);

@@ -1,5 +1,7 @@
 #include "backends/kernel.h"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 
 namespace halograd::backend {
@@ -27,7 +29,23 @@ std::vector<int> stored_values(const Kernel& kernel) {
     roots.push_back(store.value);
     for (const auto& term : kernel.accesses[store.access].indirect) roots.push_back(term.value);
   }
+  if (kernel.unique) roots.push_back(kernel.unique->guard);
   return needed_for(kernel, roots);
+}
+
+/// Whether the access's longest step is taken by an id in memory, and no index waits for a reduction.
+bool takes_row_by_id(const Kernel& kernel, const Kernel::Access& access) {
+  std::int64_t by_id = 0;
+  std::int64_t other = 0;
+  for (const std::int64_t stride : access.strides) other = std::max(other, std::abs(stride));
+  for (const auto& term : access.indirect) {
+    const std::vector<int> needed = needed_for(kernel, {term.value});
+    if (std::ranges::any_of(needed, [&](int id) { return kernel.values[id].reduction >= 0; })) return false;
+    const bool is_id = std::ranges::any_of(needed, [&](int id) { return kernel.values[id].access >= 0; });
+    std::int64_t& longest = is_id ? by_id : other;
+    longest = std::max(longest, std::abs(term.stride));
+  }
+  return by_id > other;
 }
 
 std::string access_text(const Kernel::Access& access) {
@@ -80,7 +98,7 @@ bool Kernel::is_contiguous(const Access& access, int axis) const {
 }
 
 std::vector<int> Kernel::inner_values() const {
-  if (scatters) return stored_values(*this);
+  if (scatters || unique) return stored_values(*this);
   std::vector<int> roots;
   for (const Reduction& reduction : reductions) {
     roots.push_back(reduction.value);
@@ -89,7 +107,7 @@ std::vector<int> Kernel::inner_values() const {
   return needed_for(*this, roots);
 }
 
-std::vector<int> Kernel::outer_values() const { return scatters ? std::vector<int>() : stored_values(*this); }
+std::vector<int> Kernel::outer_values() const { return scatters || unique ? std::vector<int>() : stored_values(*this); }
 
 std::vector<int> Kernel::factors() const {
   if (reductions.size() != 1 || reductions[0].reducer != ir::Reducer::Sum) return {};
@@ -100,7 +118,24 @@ std::vector<int> Kernel::factors() const {
                                                                                        : std::vector<int>();
 }
 
+std::vector<int> Kernel::lookups() const {
+  constexpr std::int64_t large_table = 2 << 20; // bytes
+  std::vector<int> found;
+  const auto consider = [&](int number) {
+    const Buffer& buffer = buffers[accesses[number].buffer];
+    if (buffer.elements * size_of(buffer.type) >= large_table && takes_row_by_id(*this, accesses[number]))
+      found.push_back(number);
+  };
+  for (const Value& value : values) {
+    if (value.access >= 0) consider(value.access);
+  }
+  if (scatters) consider(stores[0].access);
+  return found;
+}
+
 std::string Kernel::type() const {
+  if (unique) return "unique";
+  if (patches && factors().empty()) return "patch";
   if (scatters) return "scatter";
   if (!factors().empty()) return "contraction";
   if (!reductions.empty()) return "reduction";
@@ -139,8 +174,11 @@ std::string Kernel::text() const {
     text += fmt::format("r{} = {} of v{}{}\n", i, to_string(r.reducer), r.value,
                         r.guard >= 0 ? fmt::format(" where v{}", r.guard) : "");
   }
+  if (unique)
+    text += fmt::format("unique where v{}, from {} to {}\n", unique->guard, unique->range.low, unique->range.high);
+  const char* const how = scatters ? "+=" : patches ? ":=" : "=";
   for (const Store& store : stores)
-    text += fmt::format("{} {}= v{}\n", access_text(accesses[store.access]), scatters ? "+" : "", store.value);
+    text += fmt::format("{} {} v{}\n", access_text(accesses[store.access]), how, store.value);
   return text;
 }
 

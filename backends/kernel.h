@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -56,6 +57,12 @@ struct Kernel {
     int access;
     int value;
   };
+  /// The kernel runs over one reduced axis, and fills its store's buffer as `ir::UniqueParts` says. The store's
+  /// value is the key.
+  struct Unique {
+    int guard;       ///< only positions where this holds take part
+    ir::Range range; ///< of the key
+  };
 
   std::vector<Axis> axes; ///< spatial, then reduced; each outermost first
   int spatial = 0;
@@ -65,6 +72,8 @@ struct Kernel {
   std::vector<Reduction> reductions;
   std::vector<Store> stores;
   bool scatters = false; ///< the one store adds, at every point of all axes
+  bool patches = false;  ///< it replaces rows of a table, so it must store nothing past a count
+  std::optional<Unique> unique;
 
   int rank() const { return static_cast<int>(axes.size()); }
   AxisSet all_axes() const { return only(rank()) - 1; }
@@ -84,7 +93,10 @@ struct Kernel {
   /// The two values whose product is summed, if the kernel does just that and uses some of them many times.
   std::vector<int> factors() const;
 
-  /// "contraction", "reduction", "scatter", "map" or "scalar".
+  /// The accesses that take rows, chosen by data, of a table that is too large to stay near the core.
+  std::vector<int> lookups() const;
+
+  /// "contraction", "reduction", "scatter", "unique", "patch", "map" or "scalar".
   std::string type() const;
   /// Such as "64x256 over 784".
   std::string shape_text() const;

@@ -24,6 +24,7 @@ public:
     while (rest_.starts_with(fmt::format("b{}:", kernel_.buffers.size()))) buffer();
     while (take("v")) value();
     while (take("r")) reduction();
+    if (take("unique where v")) unique();
     while (!rest_.empty()) store();
     for (const Kernel::Axis& a : kernel_.axes) {
       require(a.count < std::ssize(kernel_.buffers));
@@ -138,10 +139,20 @@ private:
     kernel_.reductions.push_back(r);
   }
 
+  void unique() {
+    const int guard = one_of(kernel_.values);
+    require(take(", from "));
+    const std::int64_t low = number();
+    require(take(" to "));
+    kernel_.unique = {guard, {low, within(low, INT64_MAX)}};
+    require(take("\n") && kernel_.rank() == 1 && kernel_.spatial == 0 && kernel_.reductions.empty());
+  }
+
   void store() {
     const int destination = access();
     kernel_.scatters = take(" += v");
-    require(kernel_.scatters || take(" = v"));
+    kernel_.patches = take(" := v");
+    require(kernel_.scatters || kernel_.patches || take(" = v"));
     kernel_.stores.push_back({destination, one_of(kernel_.values)});
     require(take("\n"));
     Kernel::Buffer& written = kernel_.buffers[kernel_.accesses[destination].buffer];

@@ -55,6 +55,9 @@ std::vector<std::int64_t> step_lengths(const Kernel& kernel, const Kernel::Acces
 
 std::string kernel_kind(const Kernel& kernel) {
   const std::vector<int> factors = kernel.factors();
+  if (kernel.patches && factors.empty()) return "patch";
+  if (!kernel.patches && !kernel.scatters && !kernel.unique && !kernel.lookups().empty())
+    return kernel.reductions.empty() ? "lookup" : "bag";
   if (kernel.reductions.empty()) return kernel.type();
   if (has_window(kernel)) return factors.empty() ? "pooling" : "convolution";
   if (factors.empty()) return "reduction";

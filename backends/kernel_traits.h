@@ -18,7 +18,7 @@ inline constexpr const char* estimate_trait = "tasks.estimate";
 
 /// Finer than `Kernel::type()`, and like it read from the structure alone. A contraction is a "convolution" if a
 /// window slides over a factor, "attention" if it is a batch of products, and otherwise a "matmul". A reduction
-/// with a sliding window is a "pooling".
+/// with a sliding window is a "pooling". Taking rows of a large table is a "lookup", or with a reduction a "bag".
 std::string kernel_kind(const Kernel& kernel);
 
 /// Its work, its operations and each of its axes.

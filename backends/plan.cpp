@@ -26,6 +26,10 @@ public:
       if (ordering_.in_place.contains(value.get())) numbers_[value.get()] = storage_of(variable);
     }
     for (const auto& [name, value] : fused.entry.outputs) names_[value.get()] = name;
+    for (const NodePtr& root : fused.entry.roots()) ++uses_[root.get()];
+    for (const Group& group : fused.groups) {
+      for (const NodePtr& operand : group.operands()) ++uses_[operand.get()];
+    }
   }
 
   EntryPlan run() {
@@ -68,8 +72,31 @@ private:
     return "";
   }
 
+  /// Gives a scatter the elements that it starts from.
+  void prepare(const NodePtr& node) {
+    const auto is_counted_by_data = [](const Dim& dim) {
+      return dim.is_counted() && dim.count()->kind != ir::Node::Kind::BatchCount;
+    };
+    if (const NodePtr& base = node->base) {
+      if (!base->is_leaf() && uses_.at(base.get()) == 1) numbers_.emplace(node.get(), storage_of(base));
+      if (storage_of(node) != storage_of(base))
+        result_.actions.push_back({Action::Kind::Copy, {storage_of(node), storage_of(base)}});
+    } else if (std::ranges::any_of(node->shape, is_counted_by_data)) { // a kernel stops at the count
+      const Indices axes = ir::open_indices(node->shape);
+      add_kernel({.axes = axes, .stores = {{node, axes, ir::make_number(node->type, 0)}}});
+    } else {
+      result_.actions.push_back({Action::Kind::Zero, {storage_of(node)}});
+    }
+  }
+
   void add_group(const Group& group) {
-    if (group.scatters) result_.actions.push_back({Action::Kind::Zero, {storage_of(group.stores[0].node)}});
+    for (const Group::Store& store : group.stores) {
+      if (store.node->kind == ir::Node::Kind::Scatter) prepare(store.node);
+    }
+    add_kernel(group);
+  }
+
+  void add_kernel(const Group& group) {
     BoundKernel bound = make_kernel(group, layouts_, [&](const NodePtr& node) { return storage_of(node); });
     const auto [known, is_new] = kernel_numbers_.emplace(bound.kernel.text(), plan_.kernels.size());
     if (is_new) plan_.kernels.push_back(std::move(bound.kernel));
@@ -90,8 +117,27 @@ private:
   Ordering ordering_;
   std::map<const void*, int> numbers_;
   ir::NodeMap<std::string> names_;
+  ir::NodeMap<int> uses_;
   EntryPlan result_;
 };
+
+/// A patch that cannot be made in place costs two copies of its whole table. That happens if a check, or another
+/// reader of the table, waits for something that was fused with it.
+bool copies_a_table(const FusedEntry& fused) {
+  const auto is_patch = [](const ir::EntryPoint::Update& update) { return update.value->is_patch(); };
+  if (std::ranges::none_of(fused.entry.updates, is_patch)) return false;
+  const Ordering ordering = order(fused);
+  return std::ranges::any_of(fused.entry.updates, [&](const ir::EntryPoint::Update& update) {
+    return is_patch(update) && !ordering.in_place.contains(update.value.get());
+  });
+}
+
+FusedEntry fused_entry(const ir::EntryPoint& entry) {
+  FusedEntry fused{inline_single_uses(ir::simplify(entry))};
+  fused.groups = fuse(fused.entry);
+  if (copies_a_table(fused)) fused.groups = fuse(fused.entry, Patches::Apart);
+  return fused;
+}
 
 } // namespace
 
@@ -109,11 +155,7 @@ int Plan::entry_number(std::string_view entry_name) const {
 
 Plan make_plan(const ir::Program& program, const Target& target, const std::vector<std::string>& only) {
   std::vector<FusedEntry> fused;
-  for (const ir::EntryPoint& entry : program.entries) {
-    ir::EntryPoint reduced = inline_single_uses(ir::simplify(entry));
-    std::vector<Group> groups = fuse(reduced);
-    fused.push_back({std::move(reduced), std::move(groups)});
-  }
+  for (const ir::EntryPoint& entry : program.entries) fused.push_back(fused_entry(entry));
 
   std::vector<const FusedEntry*> by_weight;
   for (const FusedEntry& entry : fused) by_weight.push_back(&entry);

@@ -49,6 +49,19 @@ Costs model_costs(std::span<const Pool> training, std::span<const Pool> test, co
   return model.predict(test);
 }
 
+Standing standing(const char* ranker, const std::vector<Pool>& test, const std::optional<Costs>& costs,
+                  const char* missing = "") {
+  return costs ? Standing{ranker, mean_ranking(test, *costs)} : Standing{ranker, {}, missing};
+}
+
+void add_untrained(std::vector<Standing>& standings, const std::vector<Pool>& test) {
+  standings.push_back(
+      standing("default heuristic", test, costs_by(test, heuristic), "the records are not of halograd's kernels"));
+  standings.push_back(standing("random order", test, costs_by(test, [](const Trial&) { return std::optional(0.0); })));
+  standings.push_back(
+      standing("noise ceiling", test, costs_by(test, second_timing), "the records were timed only once"));
+}
+
 std::vector<Pool> without_hardware(std::vector<Pool> pools) {
   for (Pool& pool : pools) pool.hardware.clear();
   return pools;
@@ -68,16 +81,17 @@ std::vector<Standing> evaluate(const std::vector<Pool>& pools, const Split& spli
   std::future<Costs> blind = std::async(threads > 1 ? std::launch::async : std::launch::deferred, [&] {
     return model_costs(without_hardware(training), without_hardware(test), {options.steps, options.seed}, half);
   });
-  std::vector<Standing> standings;
-  const auto add = [&](const char* ranker, const std::optional<Costs>& costs, const char* missing = "") {
-    standings.push_back(costs ? Standing{ranker, mean_ranking(test, *costs)} : Standing{ranker, {}, missing});
-  };
-  add("model", model_costs(training, test, options, half));
-  add("model without hardware", blind.get());
-  add("boosted trees", boosted_tree_costs(training, test, threads), "libxgboost is not installed");
-  add("default heuristic", costs_by(test, heuristic), "the records are not of halograd's kernels");
-  add("random order", costs_by(test, [](const Trial&) { return std::optional(0.0); }));
-  add("noise ceiling", costs_by(test, second_timing), "the records were timed only once");
+  std::vector<Standing> standings = {standing("model", test, model_costs(training, test, options, half))};
+  standings.push_back(standing("model without hardware", test, blind.get()));
+  standings.push_back(
+      standing("boosted trees", test, boosted_tree_costs(training, test, threads), "libxgboost is not installed"));
+  add_untrained(standings, test);
+  return standings;
+}
+
+std::vector<Standing> evaluate(Model& model, const std::vector<Pool>& pools) {
+  std::vector<Standing> standings = {standing("model", pools, model.predict(pools))};
+  add_untrained(standings, pools);
   return standings;
 }
 

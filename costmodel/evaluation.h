@@ -18,4 +18,7 @@ struct Standing {
 std::vector<Standing> evaluate(const std::vector<Pool>& pools, const Split& split, const TrainOptions& options,
                                int threads);
 
+/// Tests a model as it is on all of `pools`, beside the default heuristic and random order.
+std::vector<Standing> evaluate(Model& model, const std::vector<Pool>& pools);
+
 } // namespace halograd::cost

@@ -1,7 +1,5 @@
 #include "costmodel/text_file.h"
 
-#include <iconv.h>
-
 #include <memory>
 #include <system_error>
 
@@ -36,21 +34,6 @@ std::string unzipped(const std::filesystem::path& path) {
   return text;
 }
 
-std::string from_utf16(std::string text, const std::filesystem::path& path) {
-  std::string converted(2 * text.size(), '\0');
-  char* in = text.data();
-  char* out = converted.data();
-  std::size_t in_left = text.size();
-  std::size_t out_left = converted.size();
-  if (iconv_t converter = iconv_open("UTF-8", "UTF-16"); reinterpret_cast<std::intptr_t>(converter) != -1) {
-    iconv(converter, &in, &in_left, &out, &out_left);
-    iconv_close(converter);
-  }
-  if (in_left != 0) throw Error(fmt::format("{}: cannot read it as UTF-16; save it as UTF-8", path.string()));
-  converted.resize(converted.size() - out_left);
-  return converted;
-}
-
 std::string zipped(const std::string& text) {
   constexpr int gzip_window = 15 + 16;
   z_stream stream{};
@@ -70,12 +53,7 @@ std::string zipped(const std::string& text) {
 
 } // namespace
 
-std::string read_text(const std::filesystem::path& path) {
-  std::string text = unzipped(path);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return from_utf16(std::move(text), path);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return text;
-}
+std::string read_text(const std::filesystem::path& path) { return decode_text(unzipped(path), path); }
 
 void write_text(const std::filesystem::path& path, const std::string& text) {
   if (text.size() > largest_text) throw Error(fmt::format("{}: it would hold more than 2 GiB of text", path.string()));

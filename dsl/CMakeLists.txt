@@ -1,13 +1,13 @@
 add_library(halograd_dsl STATIC
   digest.cpp error.cpp files.cpp interpreter.cpp tensor.cpp types.cpp
-  autodiff/derivatives.cpp autodiff/grad.cpp autodiff/transpose_read.cpp
+  autodiff/derivatives.cpp autodiff/grad.cpp autodiff/row_gradient.cpp autodiff/transpose_read.cpp
   ir/affine.cpp ir/bounds.cpp ir/expr.cpp ir/intern.cpp ir/node.cpp ir/op.cpp ir/program.cpp ir/rewrite.cpp
   ir/simplify.cpp
-  library/attention.cpp library/contractions.cpp library/convolution.cpp library/normalization.cpp
-  library/losses.cpp library/metrics.cpp library/nn.cpp library/optimizers.cpp
-  library/random.cpp library/reductions.cpp library/shapes.cpp
-  step/entry.cpp step/gradient_check.cpp step/minimize.cpp step/resolve.cpp step/step.cpp step/step_data.cpp step/step_file.cpp
-  step/step_reader.cpp step/step_writer.cpp)
+  library/attention.cpp library/contractions.cpp library/convolution.cpp library/distinct.cpp library/lexicon.cpp
+  library/losses.cpp library/metrics.cpp library/nn.cpp library/normalization.cpp library/optimizers.cpp
+  library/random.cpp library/reductions.cpp library/shapes.cpp library/shortlist.cpp library/sparse.cpp
+  step/entry.cpp step/gradient_check.cpp step/minimize.cpp step/parameter_update.cpp step/resolve.cpp step/step.cpp
+  step/step_data.cpp step/step_file.cpp step/step_reader.cpp step/step_writer.cpp)
 add_library(halograd::dsl ALIAS halograd_dsl)
 halograd_configure(halograd_dsl)
 target_include_directories(halograd_dsl PUBLIC include)

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <map>
 
 #include <fmt/format.h>
 
@@ -49,6 +50,8 @@ public:
 
   /// Where a scatter adds the last result, or -1.
   std::int64_t target(const Shape& shape) const { return offset(shape, targets_); }
+  /// Whether the last result takes part in a Unique.
+  bool takes_part() const { return results_[targets_.front()].integer != 0; }
 
 private:
   struct Line {
@@ -87,13 +90,38 @@ private:
   std::vector<Scalar> results_;
 };
 
+std::int64_t live_length(const Dim& dim, const Values& values) {
+  return dim.is_counted() ? values.at(dim.count().get())[0].integer * dim.scale() : dim.capacity();
+}
+
+std::vector<Scalar> evaluate_unique(const Node& node, const Values& values) {
+  Formula formula(node, values);
+  std::map<std::int64_t, std::vector<std::int64_t>> positions;
+  for (std::int64_t i = 0; i < live_length(node.domain[0], values); ++i) {
+    const Scalar key = formula.at({i});
+    if (formula.takes_part()) positions[key.integer].push_back(i);
+  }
+  const ir::UniqueParts parts(node.domain[0].capacity());
+  std::vector<Scalar> result(parts.size);
+  std::int64_t& count = result[parts.count].integer;
+  for (const auto& [key, own] : positions) {
+    result[parts.values + count].integer = key;
+    result[parts.counts + count].integer = std::ssize(own);
+    for (const std::int64_t i : own) result[parts.inverse + i].integer = count;
+    ++count;
+  }
+  return result;
+}
+
 std::vector<Scalar> evaluate(const Node& node, const Values& values) {
+  if (node.kind == Node::Kind::Unique) return evaluate_unique(node, values);
   const bool reduces = node.reducer != ir::Reducer::None;
   std::vector<Scalar> result(element_count(node.shape),
                              reduces ? ir::identity(node.reducer, node.type) : Scalar{.real = NAN});
+  if (node.base) result = values.at(node.base.get());
   std::vector<std::int64_t> extents;
   for (const Dim& dim : node.domain) {
-    extents.push_back(dim.is_counted() ? values.at(dim.count().get())[0].integer * dim.scale() : dim.capacity());
+    extents.push_back(live_length(dim, values));
     if (extents.back() == 0) return result;
   }
   Formula formula(node, values);

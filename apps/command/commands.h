@@ -52,6 +52,7 @@ struct Options {
   int training_steps = 0;
   int kernels = 500;
   bool large = false;
+  bool sparse = false;
 
   std::string name;          // compile
   std::optional<int> kernel; // explain

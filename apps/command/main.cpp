@@ -180,7 +180,10 @@ private:
     command->add_option("--kernels", options_.kernels, "How many kernels, counting those of earlier runs")
         ->capture_default_str()
         ->check(at_least(1));
-    command->add_flag("--large", options_.large, "Only large kernels, which are rare otherwise");
+    CLI::Option* const large =
+        command->add_flag("--large", options_.large, "Only large kernels, which are rare otherwise");
+    command->add_flag("--sparse", options_.sparse, "Only kernels that look up, merge and update rows of tables")
+        ->excludes(large);
     add_time(command, "Stop after this long, such as 30m");
     command->add_option("--seed", options_.seed, "Which family")->capture_default_str();
     command->add_option("--target", options_.targets, "Halide targets [host, and each narrower vector width]");
@@ -215,7 +218,10 @@ private:
     add_model(add_learning("score", "Print the predicted seconds of each record", model_score));
 
     command = add_learning("eval", "Test models on kernels that they were not trained on", model_eval);
+    CLI::Option* const model_file = command->add_option(
+        "--model", options_.model, "Test this model on all the records, by kernel type, and train none");
     command->add_option("--split", options_.splits, "Only these splits [all that the records allow]")
+        ->excludes(model_file)
         ->check(CLI::IsMember({"shapes", "convolution", "attention", "configuration"}));
   }
 

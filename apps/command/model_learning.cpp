@@ -1,5 +1,6 @@
 // The commands that train the cost model, ask it and test it.
 
+#include <map>
 #include <set>
 
 #include <fmt/format.h>
@@ -72,6 +73,37 @@ cost::TrainOptions shown_training(const Options& options, ProgressLine& line, co
           }};
 }
 
+void report(const std::vector<cost::Standing>& standings, nlohmann::json& figures, Result& result) {
+  result.line("  {:<24} {:>6} {:>6} {:>6}", "", "top-1", "top-5", "tau");
+  for (const auto& [ranker, ranking, missing] : standings) {
+    figures["rankers"][ranker] = nullptr;
+    if (!ranking) {
+      result.line("  {:<24} not tried: {}", ranker, missing);
+      continue;
+    }
+    figures["rankers"][ranker] = {{"top1", ranking->top1}, {"top5", ranking->top5}, {"tau", ranking->tau}};
+    result.line("  {:<24} {:>6.3f} {:>6.3f} {:>6.3f}", ranker, ranking->top1, ranking->top5, ranking->tau);
+  }
+}
+
+/// Nothing is trained, so it is for the caller to bring records that the model has not seen.
+void test_by_type(const Options& options, const std::vector<Pool>& pools, Result& result) {
+  cost::Model model = load_model(options, options.threads);
+  warn_of_unknown_decisions(model, pools);
+  std::map<std::string, std::vector<Pool>> by_type;
+  for (const Pool& pool : pools) {
+    Pool test = cost::as_test(pool);
+    if (std::ranges::count_if(test.trials, [](const cost::Trial& t) { return t.seconds.has_value(); }) < 2) continue;
+    by_type[cost::word_in(pool.task, "type")].push_back(std::move(test));
+  }
+  if (by_type.empty()) throw Error("no kernel of these records has two timed schedules that a model did not propose");
+  for (const auto& [type, own] : by_type) {
+    nlohmann::json& figures = result.json[type] = {{"test_pools", own.size()}, {"test_records", count_trials(own)}};
+    result.line("{}\n{} test pools, {} records", type, own.size(), count_trials(own));
+    report(cost::evaluate(model, own), figures, result);
+  }
+}
+
 } // namespace
 
 void model_train(const Options& options, Result& result) {
@@ -108,6 +140,7 @@ void model_score(const Options& options, Result& result) {
 
 void model_eval(const Options& options, Result& result) {
   const std::vector<Pool> pools = load_pools(options, cost::Timings::Required);
+  if (!options.model.empty()) return test_by_type(options, pools, result);
   std::vector<cost::Split> splits = cost::make_splits(pools);
   std::erase_if(splits, [&](const cost::Split& split) {
     return !options.splits.empty() && std::ranges::find(options.splits, split.name) == options.splits.end();
@@ -124,17 +157,9 @@ void model_eval(const Options& options, Result& result) {
     nlohmann::json& figures = result.json[split.name];
     figures = {{"held_out", split.held_out}, {"test_pools", split.test.size()}, {"training_records", records}};
     result.line("{}\n{} test pools, {} training records", split.held_out, split.test.size(), records);
-    result.line("  {:<24} {:>6} {:>6} {:>6}", "", "top-1", "top-5", "tau");
-    for (const auto& [ranker, ranking, missing] : cost::evaluate(
-             pools, split, shown_training(options, line, split.name), runtime::usable_threads(options.threads))) {
-      figures["rankers"][ranker] = nullptr;
-      if (!ranking) {
-        result.line("  {:<24} not tried: {}", ranker, missing);
-        continue;
-      }
-      figures["rankers"][ranker] = {{"top1", ranking->top1}, {"top5", ranking->top5}, {"tau", ranking->tau}};
-      result.line("  {:<24} {:>6.3f} {:>6.3f} {:>6.3f}", ranker, ranking->top1, ranking->top5, ranking->tau);
-    }
+    report(cost::evaluate(pools, split, shown_training(options, line, split.name),
+                          runtime::usable_threads(options.threads)),
+           figures, result);
   }
 }
 

@@ -16,6 +16,8 @@ void model_collect(const Options& options, Result& result) {
       throw Error(fmt::format("this processor cannot run code for {}, so nothing can be measured for it here", name));
   }
   if (targets.empty()) targets = tuning::target_configurations(options.threads);
+  using tuning::Family;
+  const Family family = options.sparse ? Family::Sparse : options.large ? Family::Large : Family::Dense;
   defer_interrupts();
   ProgressLine line;
   const auto show = [&](const tuning::CollectReport& report) {
@@ -24,7 +26,7 @@ void model_collect(const Options& options, Result& result) {
   };
   const tuning::CollectReport report = tuning::collect(
       options.database, targets,
-      {options.kernels, options.seed, options.large, [&] { return interrupted() || tuning::now() > deadline; }, show});
+      {options.kernels, options.seed, family, [&] { return interrupted() || tuning::now() > deadline; }, show});
   result.json = {{"kernels", report.kernels},
                  {"records", report.records},
                  {"measured", report.measured},

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "apps/gpt/model.h"
+#include "apps/shortlist/model.h"
 
 namespace workloads {
 
@@ -91,9 +92,40 @@ Step gpt(Size size) {
   return step;
 }
 
+Step two_tower(Size size) {
+  const auto [batch, rows, bag, width, hidden] = sized<5>(size, {256, 1'000'000, 16, 32, 64}, {5, 23, 3, 6, 9});
+  Step step = named("two_tower", size);
+  std::vector<Tensor> towers;
+  for (const char* side : {"user", "item"}) {
+    const Tensor ids = step.input(side, {batch, bag}, i32);
+    const Scope scope = step.scope(side);
+    const Tensor pooled = nn::embedding_bag(step, "table", ids, rows, width, {.mode = BagMode::Sum});
+    towers.push_back(nn::linear(step, "fc2", relu(nn::linear(step, "fc1", pooled, hidden)), width));
+  }
+  const Tensor logit = sum(towers[0] * towers[1], 1);
+  step.output("probability", sigmoid(logit));
+  step.minimize(binary_cross_entropy_with_logits(logit, step.input("click", {batch})),
+                Adagrad{.learning_rate = 0.01, .epsilon = 1e-6});
+  return step;
+}
+
+Step shortlist(Size size) {
+  const auto [batch, source_length, length, words, width, top, per_word] =
+      sized<7>(size, {16, 16, 16, 32'000, 128, 500, 10}, {3, 4, 5, 97, 6, 4, 2});
+  Step step = named("shortlist", size);
+  const Tensor source = step.input("source", {batch, source_length}, i32);
+  const Tensor hidden = translation::decode(step, source, step.input("previous", {batch, length}, i32), words, width);
+  const nn::Shortlist out = nn::shortlist(step, "out", hidden, words, step.input("next", {batch, length}, i32), source,
+                                          step.state("lexicon", {words, per_word}, i32), {.top = top, .bias = false});
+  step.output("word", argmax(out.full_logits));
+  step.minimize(out.loss, Adagrad{.learning_rate = 0.01, .epsilon = 1e-6});
+  return step;
+}
+
 Step by_name(std::string_view name) {
   const std::map<std::string_view, Step (*)(Size)> builders = {
-      {"tiny", tiny}, {"mlp", mlp}, {"cnn", cnn}, {"resnet", resnet}, {"gpt", gpt}};
+      {"tiny", tiny},          {"mlp", mlp}, {"cnn", cnn}, {"resnet", resnet}, {"gpt", gpt}, {"two_tower", two_tower},
+      {"shortlist", shortlist}};
   const std::string_view suffix = "_small";
   const bool small = name.ends_with(suffix);
   const auto found = builders.find(small ? name.substr(0, name.size() - suffix.size()) : name);

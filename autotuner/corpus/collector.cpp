@@ -4,7 +4,6 @@
 #include <set>
 
 #include "autotuner/candidates.h"
-#include "autotuner/corpus/family.h"
 #include "autotuner/corpus/survey.h"
 #include "autotuner/hardware.h"
 #include "backends/process.h"
@@ -29,8 +28,12 @@ double share_wanted(const std::string& kind) {
   return shares.contains(kind) ? shares.at(kind) : 0.08;
 }
 
-bool is_wanted(const Kernel& kernel, bool large) {
-  if (large && (kernel.factors().empty() ? bytes_moved(kernel) < 2e6 : kernel.flops() < 4e7)) return false;
+bool is_wanted(const Kernel& kernel, Family family) {
+  static const std::set<std::string> on_ids = {"unique", "lookup", "bag", "patch", "scatter"};
+  if (family == Family::Sparse)
+    return on_ids.contains(kernel_kind(kernel)) && kernel.points(kernel.all_axes()) >= fewest_points;
+  if (family == Family::Large && (kernel.factors().empty() ? bytes_moved(kernel) < 2e6 : kernel.flops() < 4e7))
+    return false;
   const double draw = static_cast<double>(digest64(kernel.text()) >> 11) * 0x1p-53;
   return draw < share_wanted(kernel_kind(kernel)) && kernel.flops() <= most_flops &&
          kernel.points(kernel.all_axes()) >= fewest_points;
@@ -61,13 +64,13 @@ public:
   void add_model(std::uint64_t number, const Target& target) {
     std::vector<Target> targets = {target};
     if (target.threads > 1) targets.push_back(backend::make_target(target.halide, 1));
-    const ir::Program program = family_member(options_.seed, number, options_.large).program();
+    const ir::Program program = family_member(options_.seed, number, options_.family).program();
     const backend::Plan plan = backend::make_plan(program, target, {std::string(ir::train_entry)});
     std::optional<RunningStep> step;
     for (const backend::Action& action : plan.entries[plan.entry_number(ir::train_entry)].actions) {
       if (action.kernel < 0 || is_done()) continue;
       const Kernel& kernel = plan.kernels[action.kernel];
-      if (!is_wanted(kernel, options_.large) || !seen_.insert(digest(kernel.text())).second) continue;
+      if (!is_wanted(kernel, options_.family) || !seen_.insert(digest(kernel.text())).second) continue;
       add_kernel(kernel, targets, [&] {
         RunningStep& running = step ? *step : step.emplace(program, plan, target);
         return make_case(running.defaults, action.kernel, target.threads, running.timer, running.folder.path());
@@ -78,7 +81,7 @@ public:
 private:
   void add_kernel(const Kernel& kernel, const std::vector<Target>& targets,
                   const std::function<protocol::Case()>& make_test) {
-    const bool for_tests = !options_.large && ++of_kind_[kernel_kind(kernel)] % test_period == 0;
+    const bool for_tests = options_.family == Family::Dense && ++of_kind_[kernel_kind(kernel)] % test_period == 0;
     std::vector<Target> missing;
     for (const Target& target : targets) {
       Database database(database_, target, Database::Mode::Write);

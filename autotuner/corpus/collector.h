@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 
+#include "autotuner/corpus/family.h"
 #include "backends/target.h"
 
 namespace halograd::tuning {
@@ -16,7 +17,9 @@ struct CollectReport {
 struct CollectOptions {
   int kernels = 0;
   std::uint64_t seed = 0;
-  bool large = false; ///< only kernels that take milliseconds or overflow the caches, which are rare otherwise
+  /// Of the large family, only kernels that take milliseconds or overflow the caches are taken. Of the sparse one,
+  /// only those that handle ids.
+  Family family = Family::Dense;
   std::function<bool()> must_stop = [] { return false; };
   std::function<void(const CollectReport&)> progress = [](const CollectReport&) {};
 };

@@ -105,7 +105,52 @@ public:
     return finish(pick(nn::gru(step_, "gru", x, size(16, 192)), 1, -1));
   }
 
+  Step recommender() {
+    const std::int64_t examples = size(32, 1024);
+    const std::int64_t width = size(8, 128);
+    const std::int64_t rows = table_rows(width);
+    Tensor features;
+    if (chance(0.7)) {
+      const Tensor ids = step_.input("ids", {examples, size(2, 48)}, i32);
+      features = nn::embedding_bag(step_, "bags", ids, rows, width,
+                                   {.mode = chance(0.5)   ? BagMode::Sum
+                                            : chance(0.7) ? BagMode::Mean
+                                                          : BagMode::Max,
+                                    .padding_id = chance(0.4) ? std::optional(0) : std::nullopt});
+    } else {
+      features =
+          flatten(nn::embedding(step_, "rows", step_.input("ids", {examples, 1 + below(8)}, i32), rows, width), 1);
+    }
+    const Tensor out = nn::linear(step_, "out", activate(nn::linear(step_, "dense", features, size(16, 64))), 1);
+    return finish_sparse(binary_cross_entropy_with_logits(out, step_.input("y", out.shape())));
+  }
+
+  Step decoder() {
+    const std::int64_t width = size(32, 192);
+    const std::int64_t words = table_rows(width) / 2;
+    const Shape tokens = {size(4, 24), size(6, 24)};
+    const Tensor lexicon =
+        step_.state("lexicon", {words, size(2, 12)}, i32, [&](const Shape& shape, const Tensor& key) {
+          return cast(halograd::uniform(shape, key) * (words - 1), i32);
+        });
+    const Tensor source = step_.input("source", tokens, i32);
+    const Tensor hidden = tanh(nn::embedding(step_, "words", source, words, width));
+    const Tensor next = step_.input("next", tokens, i32);
+    return finish_sparse(
+        nn::shortlist(step_, "out", hidden, words, next, source, lexicon, {.top = size(50, 1000)}).loss);
+  }
+
 private:
+  std::int64_t table_rows(std::int64_t width) { return std::llround(between(1.5e6, 1e7)) / width; }
+
+  Step finish_sparse(const Tensor& loss) {
+    const std::array<Optimizer, 4> optimizers = {Sgd{}, Adagrad{}, RowwiseAdagrad{}, LazyAdam{}};
+    const Optimizer& chosen = optimizers.at(below(optimizers.size()));
+    step_.minimize(loss, chosen,
+                   {.normalization = chance(0.3) ? GradientNormalization::Mean : GradientNormalization::Sum});
+    return step_;
+  }
+
   double uniform() { return static_cast<double>(random_() >> 11) * 0x1p-53; }
   bool chance(double probability) { return uniform() < probability; }
   std::int64_t below(std::uint64_t limit) { return static_cast<std::int64_t>(random_() % limit); }
@@ -166,11 +211,12 @@ private:
 
 } // namespace
 
-Step family_member(std::uint64_t seed, std::uint64_t number, bool large) {
+Step family_member(std::uint64_t seed, std::uint64_t number, Family family) {
   constexpr std::array designs = {&Designer::dense,         &Designer::convolutional, &Designer::transformer,
                                   &Designer::convolutional, &Designer::dense,         &Designer::transformer,
                                   &Designer::convolutional, &Designer::sequence};
-  Designer designer(fmt::format("family_{}_{}", seed, number), large);
+  Designer designer(fmt::format("family_{}_{}", seed, number), family == Family::Large);
+  if (family == Family::Sparse) return number % 4 == 3 ? designer.decoder() : designer.recommender();
   return (designer.*designs[number % designs.size()])();
 }
 

@@ -4,9 +4,14 @@
 
 namespace halograd::tuning {
 
-/// Training step number `number` of an endless family of dense, convolutional, attention and recurrent models, with
-/// sizes, activations, norms, losses and optimizers drawn from the seed. `large` ones have sizes at the top of their
-/// ranges.
-Step family_member(std::uint64_t seed, std::uint64_t number, bool large = false);
+enum class Family : std::uint8_t {
+  Dense, ///< dense, convolutional, attention and recurrent models
+  Large, ///< the same, with sizes at the top of their ranges
+  Sparse ///< recommenders, and decoders with a reduced vocabulary
+};
+
+/// Training step number `number` of an endless family, with sizes, activations, norms, losses and optimizers drawn
+/// from the seed.
+Step family_member(std::uint64_t seed, std::uint64_t number, Family family = Family::Dense);
 
 } // namespace halograd::tuning

@@ -20,11 +20,21 @@ struct Program {
   std::int64_t scratch_bytes;
 };
 
+/// Elements whose position on an axis is past its count. What a tile leaves there depends on the schedule.
+struct DeadPart {
+  std::int64_t stride;
+  std::int64_t extent;
+  std::int64_t live;
+};
+
 struct Buffer {
   std::int64_t bytes;
-  bool is_float;
-  bool read;
-  bool written;
+  std::int64_t element_bytes = 1;
+  bool is_float = false;
+  bool read = false;
+  bool written = false;
+  bool is_table = false; ///< each call of a real step takes other rows of it
+  std::vector<DeadPart> dead;
 };
 
 /// A kernel's operands, as a real step gave them.
@@ -49,7 +59,8 @@ struct Reply {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stage, symbol, tasks, parallel)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Program, library, stages, partial_bytes, scratch_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Buffer, bytes, is_float, read, written)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeadPart, stride, extent, live)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Buffer, bytes, element_bytes, is_float, read, written, is_table, dead)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Case, file, buffers, reference, threads)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, test, candidate, hopeless_seconds, budget_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, seconds, failure)

@@ -10,6 +10,7 @@
 #include "backends/cpu/arithmetic.h"
 #include "backends/cpu/space.h"
 #include "backends/cpu/tile.h"
+#include "backends/cpu/unique.h"
 #include "halograd/digest.h"
 #include "halograd/error.h"
 
@@ -25,46 +26,48 @@ HExpr boundary(const HExpr& total, const HExpr& part, std::int64_t parts) {
   return Halide::cast<std::int32_t>(wide(total) * wide(part) / int64(parts));
 }
 
+std::int64_t part_count(const Tiling& tiling) {
+  return std::accumulate(tiling.parts.begin(), tiling.parts.end(), std::int64_t{1}, std::multiplies());
+}
+
+HExpr live_extent(const Kernel& kernel, int axis) {
+  return kernel.axes[axis].count >= 0 ? argument(live_name(axis).c_str()) : int32(kernel.axes[axis].extent);
+}
+
+/// Names the counts and buffers that `body` uses: the kernel's own, and `further` ones.
+Stmt with_arguments(const Kernel& kernel, std::size_t further, Stmt body) {
+  for (int axis = 0; axis < kernel.rank(); ++axis) {
+    const Kernel::Axis& a = kernel.axes[axis];
+    if (a.count >= 0)
+      body = hl::LetStmt::make(live_name(axis), load(i32, buffer_name(a.count), 0) * int32(a.scale), body);
+  }
+  for (int i = 0; i < static_cast<int>(kernel.buffers.size() + further); ++i) {
+    body = hl::LetStmt::make(buffer_name(i), Halide::reinterpret(Halide::Handle(), load(i64, "buffers", i)), body);
+  }
+  return hl::LetStmt::make(opaque_zero, Halide::reinterpret<std::uint32_t>(argument("begin") >> 31), body);
+}
+
 class StageBuilder {
 public:
   StageBuilder(const Kernel& kernel, const Tiling& tiling)
       : kernel_(kernel), tiling_(tiling), loops_(names_), tile_(kernel, tiling, names_) {}
 
-  std::int64_t part_count() const {
-    return std::accumulate(tiling_.parts.begin(), tiling_.parts.end(), std::int64_t{1}, std::multiplies());
-  }
-
   /// The first stage has a task for each split and part. The second, for a split reduction, one for each part.
   Stmt stage(bool second) {
-    Stmt body = loops_.over({argument("begin"), argument("end")}, [&](const HExpr& task) {
+    const Stmt body = loops_.over({argument("begin"), argument("end")}, [&](const HExpr& task) {
       Place place{Position(kernel_.rank()), std::vector<std::int64_t>(kernel_.spatial),
                   std::vector<Interval>(kernel_.rank())};
-      place.split = tiling_.split > 1 ? task / int32(part_count()) : 0;
+      place.split = tiling_.split > 1 ? task / int32(part_count(tiling_)) : 0;
       return with_part(task, [&] {
         const Stmt reduce = second ? nothing() : chunk_loops(place, kernel_.spatial);
         const bool finishes = tiling_.split > 1 ? second : tiling_.has_partials();
         return sequence({reduce, finishes ? tile_loops(place, spatial_order(false), 0, true) : nothing()});
       });
     });
-    for (int axis = 0; axis < kernel_.rank(); ++axis) {
-      const Kernel::Axis& a = kernel_.axes[axis];
-      if (a.count >= 0)
-        body = hl::LetStmt::make(live_name(axis), load(i32, buffer_name(a.count), 0) * int32(a.scale), body);
-    }
-    const std::size_t buffers = kernel_.buffers.size() + (tiling_.has_partials() ? kernel_.reductions.size() : 0);
-    for (int i = 0; i < static_cast<int>(buffers); ++i) {
-      body = hl::LetStmt::make(buffer_name(i), Halide::reinterpret(Halide::Handle(), load(i64, "buffers", i)), body);
-    }
-    return hl::LetStmt::make(opaque_zero, Halide::reinterpret<std::uint32_t>(argument("begin") >> 31), body);
+    return with_arguments(kernel_, tiling_.has_partials() ? kernel_.reductions.size() : 0, body);
   }
 
 private:
-  static std::string live_name(int axis) { return fmt::format("live{}", axis); }
-
-  HExpr live_extent(int axis) const {
-    return kernel_.axes[axis].count >= 0 ? argument(live_name(axis).c_str()) : int32(kernel_.axes[axis].extent);
-  }
-
   std::vector<int> spatial_order(bool panel_first) const {
     std::vector<int> order(kernel_.spatial);
     std::iota(order.begin(), order.end(), 0);
@@ -83,7 +86,7 @@ private:
     for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
       const std::int64_t parts = tiling_.parts[*axis];
       const HExpr size = int32(tiling_.tile_extent(*axis));
-      const HExpr total = emitter.bind(hl::simplify((live_extent(*axis) - 1) / size + 1));
+      const HExpr total = emitter.bind(hl::simplify((live_extent(kernel_, *axis) - 1) / size + 1));
       const HExpr part = emitter.bind(hl::simplify(rest % int32(parts)));
       const auto edge = [&](const HExpr& p) { return emitter.bind(hl::simplify(boundary(total, p, parts))); };
       tiles_[*axis] = {edge(part), edge(part + 1)};
@@ -104,7 +107,7 @@ private:
         });
       });
     };
-    const HExpr extent = live_extent(axis);
+    const HExpr extent = live_extent(kernel_, axis);
     const bool is_split = axis == kernel_.spatial && tiling_.split > 1;
     const Interval whole = is_split ? Interval{boundary(extent, place.split, tiling_.split),
                                                boundary(extent, place.split + 1, tiling_.split)}
@@ -157,6 +160,24 @@ private:
   std::vector<Interval> tiles_;
 };
 
+/// Also gives `code` the sizes of its further buffers.
+std::vector<Stmt> stages_of(const Kernel& kernel, const Tiling& tiling, Code& code) {
+  if (kernel.unique) {
+    Names names;
+    const UniqueCode unique = lower_unique(kernel, tiling, live_extent(kernel, 0), names);
+    code.partial_bytes = unique.work_bytes;
+    return {with_arguments(kernel, unique.work_bytes.size(), unique.body)};
+  }
+  for (std::size_t r = 0; tiling.has_partials() && r < kernel.reductions.size(); ++r) {
+    code.partial_bytes.push_back(static_cast<std::int64_t>(kernel.points(kernel.spatial_axes())) * tiling.split *
+                                 size_of(kernel.values[kernel.reductions[r].value].type));
+  }
+  StageBuilder builder(kernel, tiling);
+  std::vector<Stmt> stages{builder.stage(false)};
+  if (tiling.split > 1) stages.push_back(builder.stage(true));
+  return stages;
+}
+
 std::vector<Halide::Argument> stage_arguments() {
   const auto scalar = [](const char* name, Halide::Type type) {
     return Halide::Argument(name, Halide::Argument::InputScalar, type, 0, {});
@@ -181,9 +202,7 @@ struct Lowered::Module {
 
 Lowered::Lowered(const Kernel& kernel, const Schedule& schedule, const Target& target) try {
   const Tiling tiling = Space(kernel, target).tiling_of(schedule);
-  StageBuilder builder(kernel, tiling);
-  std::vector<Stmt> stages{builder.stage(false)};
-  if (tiling.split > 1) stages.push_back(builder.stage(true));
+  const std::vector<Stmt> stages = stages_of(kernel, tiling, code_);
   std::ostringstream printed;
   for (const Stmt& stage : stages) printed << stage;
   text_ = printed.str();
@@ -199,15 +218,11 @@ Lowered::Lowered(const Kernel& kernel, const Schedule& schedule, const Target& t
   module_->halide.set_any_strict_float(true);
   const double outputs = kernel.points(kernel.spatial_axes());
   for (std::size_t i = 0; i < stages.size(); ++i) {
-    const auto tasks = static_cast<std::int32_t>(builder.part_count() * (i == 0 ? tiling.split : 1));
+    const auto tasks = static_cast<std::int32_t>(part_count(tiling) * (i == 0 ? tiling.split : 1));
     const bool parallel = tiling.parallel && tasks > 1 && (i == 0 || outputs * tiling.split > 20e3);
     code_.stages.push_back({fmt::format("halograd_kernel_{}_{}", code_.digest, i), tasks, parallel});
     module_->halide.append(hl::LoweredFunc(code_.stages.back().symbol, stage_arguments(), stages[i],
                                            Halide::LinkageType::External, Halide::NameMangling::C));
-  }
-  for (std::size_t r = 0; tiling.has_partials() && r < kernel.reductions.size(); ++r) {
-    code_.partial_bytes.push_back(static_cast<std::int64_t>(outputs) * tiling.split *
-                                  size_of(kernel.values[kernel.reductions[r].value].type));
   }
   if (tiling.pack) {
     code_.scratch_bytes = static_cast<std::int64_t>(tiling.chunk_points(kernel)) * tiling.panel_width(kernel) *

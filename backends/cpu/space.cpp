@@ -1,10 +1,13 @@
 #include "backends/cpu/space.h"
 
 #include <algorithm>
+#include <bit>
 
 #include <fmt/core.h>
 
 #include "backends/cpu/estimate.h"
+#include "backends/cpu/lookahead.h"
+#include "backends/cpu/unique_plan.h"
 #include "halograd/error.h"
 
 namespace halograd::backend::cpu {
@@ -16,6 +19,7 @@ constexpr double worth_threads = 20e3;       // cycles; below this, moving data 
 constexpr double long_reduction = 2048;      // points
 constexpr double preferred_chunk = 256;      // points, which keeps a panel in the first-level cache
 constexpr double largest_scratch = 64 << 20; // bytes of one packed panel, or of partial results
+constexpr double lines_in_flight = 48;       // enough to cover the latency of memory
 constexpr std::int64_t most_tasks = 1 << 20;
 
 /// 1, 2, 3, 4, 6, 8, 12, ... up to `limit`.
@@ -45,6 +49,7 @@ public:
     }
     if (t_.panel >= 0) choose_panel();
     choose_tasks();
+    choose_prefetch();
     return t_;
   }
 
@@ -202,6 +207,14 @@ private:
     if (t_.panel >= 0) t_.tasks_panel_major = ask_flag("tasks_panel_major", several, false);
   }
 
+  void choose_prefetch() {
+    double lines = 0;
+    for (const Lookahead& lookup : lookaheads(kernel_, t_)) lines += lookup.lines;
+    if (lines == 0) return;
+    const auto steps = static_cast<std::uint64_t>(std::max(lines_in_flight / lines, 1.0));
+    t_.prefetch = ask("prefetch", {0, 1, 2, 4, 8, 16, 32}, static_cast<std::int64_t>(std::bit_floor(steps)));
+  }
+
   Space& space_;
   const Kernel& kernel_;
   const Target& target_;
@@ -214,7 +227,9 @@ Space::Space(const Kernel& kernel, const Target& target) : kernel_(kernel), targ
   std::vector<std::pair<double, int>> options;
   for (int axis = 0; axis < kernel.rank(); ++axis) {
     const bool allowed = axis < kernel.spatial || (axis == kernel.rank() - 1 && !kernel.scatters);
-    if (allowed) options.emplace_back(cycles_with_vector_axis(kernel, target, axis), -axis);
+    // The last vector of a patch could reach past the count, into rows that are not its own.
+    if (allowed && !(kernel.patches && axis < kernel.spatial && kernel.axes[axis].count >= 0))
+      options.emplace_back(cycles_with_vector_axis(kernel, target, axis), -axis);
   }
   if (options.empty()) options.emplace_back(cycles_with_vector_axis(kernel, target, -1), 1);
   const auto best = *std::min_element(options.begin(), options.end());
@@ -225,7 +240,9 @@ Space::Space(const Kernel& kernel, const Target& target) : kernel_(kernel), targ
   }
 }
 
-Tiling Space::decide(const Chooser& choose) { return Decider(*this, choose).run(); }
+Tiling Space::decide(const Chooser& choose) {
+  return kernel_.unique ? choose_unique(kernel_, choose) : Decider(*this, choose).run();
+}
 
 Tiling Space::tiling_of(const Schedule& schedule) {
   auto next = schedule.begin();

@@ -132,11 +132,13 @@ Stmt TileCode::accumulate(const Place& place, const Position& position, int step
   const int innermost = kernel_.rank() - 1;
   const bool in_vectors = tiling_.vector_axis >= kernel_.spatial && step >= tiling_.lanes;
   const int lanes = in_vectors ? tiling_.lanes : 1;
+  std::vector<Point> visited;
   for (int copy = 0; copy < step / lanes; ++copy) {
     for (std::size_t p = 0; p < tile.size(); ++p) {
       Point point = tile[p];
       if (innermost >= kernel_.spatial) point.offsets[innermost] = std::int64_t{copy} * lanes;
       if (in_vectors) std::tie(point.vector_axis, point.lanes) = std::pair(innermost, lanes);
+      visited.push_back(point);
       for (int r = 0; r < std::ssize(accumulators); ++r) {
         const Accumulator& sum = in_vectors ? accumulators[r][p][copy] : accumulators[r][p].back();
         emitter.add(
@@ -144,7 +146,29 @@ Stmt TileCode::accumulate(const Place& place, const Position& position, int step
       }
     }
   }
-  return emitter.finish();
+  return sequence({look_ahead(true, position, visited), emitter.finish()});
+}
+
+Stmt TileCode::look_ahead(bool inner, const Position& position, const std::vector<Point>& points) {
+  if (tiling_.prefetch == 0) return nothing();
+  const std::vector<int> values = inner ? kernel_.inner_values() : kernel_.outer_values();
+  std::vector<Lookahead> lookups = lookaheads(kernel_, tiling_);
+  std::erase_if(lookups, [&](const Lookahead& lookup) {
+    return !kernel_.scatters &&
+           std::ranges::none_of(values, [&](int id) { return kernel_.values[id].access == lookup.access; });
+  });
+  return prefetch(kernel_, lookups, tiling_.prefetch, position, points, names_);
+}
+
+HExpr TileCode::may_store(const Place& place, const Point& point) const {
+  HExpr live = hl::const_true();
+  for (int axis = 0; kernel_.patches && axis < kernel_.spatial; ++axis) {
+    // A tile's first point is always live.
+    if (kernel_.axes[axis].count < 0 || point.offsets[axis] == 0) continue;
+    live = live &&
+           place.position[axis] + int32(point.offsets[axis]) < hl::Variable::make(Halide::Int(32), live_name(axis));
+  }
+  return live;
 }
 
 HExpr TileCode::total(Emitter& emitter, int reduction, const std::vector<Accumulator>& copies) const {
@@ -183,10 +207,12 @@ Stmt TileCode::make_stores(const Place& place, const Results& results) {
     for (const Kernel::Store& s : kernel_.stores) emitter.value(s.value, tile[p]);
     for (const Kernel::Store& s : kernel_.stores) {
       const Kernel::Access& access = kernel_.accesses[s.access];
-      emitter.add(store(buffer_name(access.buffer), emitter.index(access, tile[p]), emitter.value(s.value, tile[p])));
+      const Stmt stored =
+          store(buffer_name(access.buffer), emitter.index(access, tile[p]), emitter.value(s.value, tile[p]));
+      emitter.add(Loops::when(may_store(place, tile[p]), [&] { return Stmt(stored); }));
     }
   }
-  return emitter.finish();
+  return sequence({look_ahead(false, place.position, tile), emitter.finish()});
 }
 
 HExpr TileCode::partial_index(const Place& place, const HExpr& split, const Point& point) const {
@@ -243,7 +269,9 @@ Stmt TileCode::scatter(const Place& place) {
   const DType type = kernel_.values[target.value].type;
   return reduction_loops(place, reduced_axes(kernel_), {1}, -1, [&](const Position& position, int) {
     Emitter emitter(kernel_, position, names_);
-    for (const Point& point : points(place, kernel_.spatial_axes())) {
+    const std::vector<Point> tile = points(place, kernel_.spatial_axes());
+    emitter.add(look_ahead(true, position, tile));
+    for (const Point& point : tile) {
       const HExpr index = emitter.index(access, point);
       const HExpr added = emitter.vector(target.value, point);
       emitter.add(store(buffer_name(access.buffer), index,

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cpu/loops.h"
-#include "backends/cpu/tiling.h"
+#include "backends/cpu/prefetch.h"
 
 namespace halograd::backend::cpu {
 
@@ -15,6 +15,8 @@ struct Place {
 };
 
 inline constexpr const char* scratch_name = "scratch";
+/// The variable that holds a counted axis's run-time extent.
+inline std::string live_name(int axis) { return "live" + std::to_string(axis); }
 
 /// The code for one register tile. The partial results of reduction r are buffer `kernel.buffers.size() + r`.
 class TileCode {
@@ -54,6 +56,10 @@ private:
   HExpr total(Emitter& emitter, int reduction, const std::vector<Accumulator>& copies) const;
   Stmt make_stores(const Place& place, const Results& results);
   Stmt update_partials(const Place& place, const Results& results);
+  /// Whether the point is within the counts, for a kernel that must store nothing beyond them.
+  HExpr may_store(const Place& place, const Point& point) const;
+  /// For the lookups in the reduction, or for those after it.
+  Stmt look_ahead(bool inner, const Position& position, const std::vector<Point>& points);
   Stmt scatter(const Place& place);
   HExpr partial_index(const Place& place, const HExpr& split, const Point& point) const;
   HExpr panel_index(const Place& place, const Position& position, const Point& point) const;

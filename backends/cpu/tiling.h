@@ -28,6 +28,10 @@ struct Tiling {
   bool parallel = false;
   std::vector<std::int64_t> parts; ///< for each spatial axis
   bool tasks_panel_major = false;  ///< threads divide the panels among them, and not the outermost axis
+  std::int64_t prefetch = 0;       ///< how many steps ahead the rows of large tables are asked for
+  // A unique has no tiles, and only these two.
+  bool bitmap = false; ///< it marks each key's bit and counts bits, and does not sort
+  int digit_bits = 0;  ///< of each pass of its radix sort
 
   /// The elements of an axis that a full tile covers.
   std::int64_t tile_extent(int axis) const { return std::int64_t{tile[axis]} * (axis == vector_axis ? lanes : 1); }

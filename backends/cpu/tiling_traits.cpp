@@ -4,7 +4,9 @@
 #include <bit>
 #include <cmath>
 
+#include "backends/cpu/lookahead.h"
 #include "backends/cpu/traffic.h"
+#include "backends/cpu/unique_plan.h"
 
 namespace halograd::backend::cpu {
 namespace {
@@ -45,6 +47,7 @@ public:
     describe_tile();
     describe_loops();
     describe_memory();
+    describe_lookups();
     describe_tasks();
     return std::move(traits_);
   }
@@ -214,6 +217,32 @@ private:
     add("memory.panel_l1", t_.panel < 0 ? 0 : 4 * t_.chunk_points(kernel_) * t_.panel_width(kernel_) / l1);
   }
 
+  void describe_lookups() {
+    const std::vector<int> lookups = kernel_.lookups();
+    if (lookups.empty()) return;
+    double lines = 0;
+    double table_bytes = 0;
+    double tile_bytes = 0;
+    for (const int number : lookups) {
+      const Kernel::Access& access = kernel_.accesses[number];
+      lines += kernel_.points(kernel_.axes_of(access)) / 16;
+      table_bytes += 4 * static_cast<double>(kernel_.buffers[access.buffer].elements);
+      const bool in_rows = t_.vector_axis >= 0 && kernel_.is_contiguous(access, t_.vector_axis);
+      tile_bytes = 4 * (!in_rows ? 1
+                        : along_ ? extent(t_.vector_axis)
+                                 : static_cast<double>(t_.tile_extent(t_.vector_axis)));
+    }
+    double ahead = 0;
+    for (const Lookahead& lookup : lookaheads(kernel_, t_)) ahead += lookup.lines * static_cast<double>(t_.prefetch);
+    // Even without prefetching, a core has several misses on their way at once.
+    const double waiting = lines * std::max(300 / (8 + ahead), 12.0);
+    memory_cycles_ += waiting;
+    add("rows.ahead", ahead);
+    add("rows.tile_bytes", tile_bytes);
+    add("rows.table_l2", table_bytes / static_cast<double>(target_.l2_bytes));
+    add("rows.waiting", waiting / cycles_);
+  }
+
   /// The consecutive bytes of the first store that one task writes, and that one thread does.
   std::pair<double, double> written_runs() const {
     const Kernel::Access& access = kernel_.accesses[kernel_.stores[0].access];
@@ -279,7 +308,7 @@ private:
 } // namespace
 
 Traits tiling_traits(const Kernel& kernel, const Target& target, const Tiling& tiling) {
-  return Describer(kernel, target, tiling).run();
+  return kernel.unique ? unique_traits(kernel, target, tiling) : Describer(kernel, target, tiling).run();
 }
 
 } // namespace halograd::backend::cpu

@@ -15,22 +15,34 @@ using ir::Op;
 
 constexpr std::int64_t costliest_group = 400;
 
+/// Of the counts, only the batch's is never 0.
+bool is_unit(const Dim& dim) {
+  return dim.capacity() == 1 && (!dim.is_counted() || dim.count()->kind == Node::Kind::BatchCount);
+}
+
 Shape without_units(Shape shape) {
-  std::erase_if(shape, [](const Dim& dim) { return dim.capacity() == 1; });
+  std::erase_if(shape, is_unit);
   return shape;
 }
+
+/// What the loops around a node's stores run over.
+const Shape& loops_of(const Node& node) { return node.is_patch() ? node.domain : node.shape; }
+
+bool is_elementwise(const Node& node) { return node.is_map() || node.is_patch(); }
+
+bool stands_alone(const Node& node) { return node.kind != Node::Kind::Compute && !node.is_patch(); }
 
 /// A position in `shape`, taking one of `axes` for each axis that is longer than 1.
 Indices position_in(const Shape& shape, const Indices& axes) {
   Indices at;
   auto next = axes.begin();
-  for (const Dim& dim : shape) at.push_back(dim.capacity() == 1 ? ir::make_number(i32, 0) : *next++);
+  for (const Dim& dim : shape) at.push_back(is_unit(dim) ? ir::make_number(i32, 0) : *next++);
   return at;
 }
 
 bool reads_at(const Expr& read, const Indices& axes) {
   if (without_units(read->tensor->shape) != ir::domain_of(axes)) return false;
-  const Indices at = position_in(read->tensor->shape, axes);
+  const Indices at = ir::normalize(position_in(read->tensor->shape, axes));
   return std::equal(at.begin(), at.end(), read->args.begin(), ir::same);
 }
 
@@ -40,7 +52,7 @@ std::vector<Expr> reads_in(const std::vector<Expr>& expressions) {
   return reads;
 }
 
-Shape reduced_shape(const Node& node) { return {node.domain.begin() + std::ssize(node.shape), node.domain.end()}; }
+Shape reduced_shape(const Node& node) { return {node.domain.begin() + std::ssize(loops_of(node)), node.domain.end()}; }
 
 /// By distance from the leaves. A gradient's consumers then come soon after it, which keeps lifetimes short,
 /// and whatever an epilogue needs besides its reduction comes before that reduction.
@@ -50,7 +62,7 @@ std::vector<NodePtr> by_depth(const ir::EntryPoint& entry) {
   for (const NodePtr& node : order) {
     int deepest = 0;
     for (const NodePtr& operand : ir::operands(*node)) deepest = std::max(deepest, depth.at(operand.get()));
-    depth[node.get()] = deepest + (node->is_leaf() ? 0 : node->is_map() ? 1 : 16);
+    depth[node.get()] = deepest + (node->is_leaf() ? 0 : is_elementwise(*node) ? 1 : 16);
   }
   std::erase_if(order, [](const NodePtr& node) { return node->is_leaf(); });
   std::stable_sort(order.begin(), order.end(),
@@ -60,7 +72,7 @@ std::vector<NodePtr> by_depth(const ir::EntryPoint& entry) {
 
 class Fuser {
 public:
-  explicit Fuser(const ir::EntryPoint& entry) {
+  Fuser(const ir::EntryPoint& entry, Patches patches) : patches_(patches) {
     for (const NodePtr& node : by_depth(entry)) place(node);
     for (const NodePtr& root : entry.roots()) stored_.insert(root.get());
     for (const auto& [node, group] : group_of_) {
@@ -74,8 +86,11 @@ public:
     std::vector<Group> result;
     for (const Members& members : members_) {
       if (members.nodes.empty()) continue;
-      result.push_back(members.nodes[0]->kind == Node::Kind::Scatter ? scatter_group(members.nodes[0])
-                                                                     : group(members.nodes));
+      const NodePtr& first = members.nodes[0];
+      if (!stands_alone(*first))
+        result.push_back(group(members.nodes));
+      else
+        result.push_back(first->kind == Node::Kind::Scatter ? scatter_group(first) : unique_group(first));
     }
     return result;
   }
@@ -93,7 +108,8 @@ private:
       latest = std::max(latest, operand->is_leaf() ? 0 : group_of_.at(operand.get()));
     const std::int64_t cost = cost_of({node->body});
     std::size_t chosen = members_.size();
-    if (node->is_map() && (latest == 0 ? node->shape.empty() : has_room(latest, cost)) && extends(*node, latest))
+    const bool may_join = node->is_map() || (node->is_patch() && may_fuse_patch(*node, latest));
+    if (may_join && (latest == 0 ? node->shape.empty() : has_room(latest, cost)) && extends(*node, latest))
       chosen = latest;
     if (node->kind == Node::Kind::Compute && !node->is_map()) chosen = sibling_group(*node, latest, cost);
     if (chosen == members_.size()) members_.emplace_back();
@@ -102,18 +118,25 @@ private:
     group_of_[node.get()] = chosen;
   }
 
+  /// A patch has no vectors along a counted axis. If it has no other, it would take them from a reduction too.
+  bool may_fuse_patch(const Node& patch, std::size_t group) const {
+    const bool has_vectors = !std::ranges::all_of(without_units(patch.domain), &Dim::is_counted);
+    const std::vector<NodePtr>& others = members_[group].nodes;
+    return patches_ == Patches::Fused && (has_vectors || others.empty() || is_elementwise(*others.front()));
+  }
+
   bool has_room(std::size_t group, std::int64_t cost) const { return members_[group].cost + cost <= costliest_group; }
 
-  /// Whether a map needs of `group` only the elements at its own position.
+  /// Whether a map or a patch needs of `group` only the elements at its own position.
   bool extends(const Node& node, std::size_t group) const {
     if (members_[group].nodes.empty()) return true;
     const Node& first = *members_[group].nodes.front();
-    if (first.kind == Node::Kind::Scatter || without_units(first.shape) != without_units(node.shape)) return false;
-    Indices axes = ir::bound_indices(node.shape);
-    std::erase_if(axes, [](const Expr& axis) { return axis->dim.capacity() == 1; });
-    const std::vector<Expr> reads = reads_in({node.body});
-    return std::all_of(reads.begin(), reads.end(), [&](const Expr& read) {
-      return read->tensor->is_leaf() || group_of_.at(read->tensor.get()) != group || reads_at(read, axes);
+    if (stands_alone(first) || without_units(loops_of(first)) != without_units(loops_of(node))) return false;
+    const auto is_member = [&](const NodePtr& n) { return n && !n->is_leaf() && group_of_.at(n.get()) == group; };
+    Indices axes = ir::bound_indices(loops_of(node));
+    std::erase_if(axes, [](const Expr& axis) { return is_unit(axis->dim); });
+    return !is_member(node.base) && std::ranges::all_of(reads_in(node.expressions()), [&](const Expr& read) {
+      return !is_member(read->tensor) || (!read->tensor->is_patch() && reads_at(read, axes));
     });
   }
 
@@ -134,17 +157,21 @@ private:
 
   Group group(const std::vector<NodePtr>& nodes) const {
     Group result;
-    result.axes = ir::open_indices(without_units(nodes[0]->shape));
+    result.axes = ir::open_indices(without_units(loops_of(*nodes[0])));
     result.reduced = ir::open_indices(reduced_shape(*nodes[0]));
     ir::NodeMap<Expr> values;
     for (const NodePtr& node : nodes) {
-      const Indices at = position_in(node->shape, result.axes);
+      Indices at = position_in(loops_of(*node), result.axes);
       Expr& value = values[node.get()];
-      if (node->is_map()) {
-        value = ir::rewrite({ir::inline_at(*node, at)}, [&](const Expr& e, std::vector<Expr> args) {
-                  const auto member = values.find(e->tensor.get());
-                  return member != values.end() ? member->second : ir::with_args(e, std::move(args));
-                }).front();
+      if (is_elementwise(*node)) {
+        const std::vector<Expr> own =
+            ir::rewrite(ir::substitute(node->expressions(), ir::bound_indices(node->domain), at),
+                        [&](const Expr& e, std::vector<Expr> args) {
+                          const auto member = values.find(e->tensor.get());
+                          return member != values.end() ? member->second : ir::with_args(e, std::move(args));
+                        });
+        value = own.front();
+        if (node->is_patch()) at.assign(own.begin() + 1, own.end());
       } else {
         Indices all = at;
         all.insert(all.end(), result.reduced.begin(), result.reduced.end());
@@ -170,6 +197,13 @@ private:
     return result;
   }
 
+  static Group unique_group(const NodePtr& node) {
+    const Indices position = ir::open_indices(node->domain);
+    const std::vector<Expr> own = ir::substitute(node->expressions(), ir::bound_indices(node->domain), position);
+    return {.reduced = position, .stores = {{node, position, own[0]}}, .takes_part = own[1]};
+  }
+
+  Patches patches_;
   std::vector<Members> members_{1};
   ir::NodeMap<std::size_t> group_of_;
   ir::ExprMap<std::size_t> streamed_by_;
@@ -181,17 +215,21 @@ private:
 std::vector<Expr> Group::inner_reads() const {
   std::vector<Expr> expressions;
   for (const Reduction& reduction : reductions) expressions.push_back(reduction.body);
-  if (scatters) {
+  if (stores_in_loop()) {
     expressions = stores[0].at;
     expressions.push_back(stores[0].value);
   }
+  if (takes_part.defined()) expressions.push_back(takes_part);
   return reads_in(expressions);
 }
 
 std::vector<Expr> Group::outer_reads() const {
-  if (scatters) return {};
+  if (stores_in_loop()) return {};
   std::vector<Expr> values;
-  for (const Store& store : stores) values.push_back(store.value);
+  for (const Store& store : stores) {
+    values.push_back(store.value);
+    values.insert(values.end(), store.at.begin(), store.at.end());
+  }
   std::vector<Expr> reads = reads_in(values);
   for (const Reduction& reduction : reductions)
     std::erase_if(reads, [&](const Expr& e) { return e->tensor == reduction.node; });
@@ -208,11 +246,17 @@ std::vector<NodePtr> Group::operands() const {
       if (axis->dim.is_counted()) nodes.push_back(axis->dim.count());
     }
   }
+  for (const Store& store : stores) {
+    if (store.node->base) nodes.push_back(store.node->base);
+    for (const Dim& dim : store.node->shape) { // a scatter is first zeroed up to its counts
+      if (scatters && dim.is_counted()) nodes.push_back(dim.count());
+    }
+  }
   return nodes;
 }
 
-bool Group::is_aligned(const Expr& read) const { return !scatters && reads_at(read, axes); }
+bool Group::is_aligned(const Expr& read) const { return !stores_in_loop() && reads_at(read, axes); }
 
-std::vector<Group> fuse(const ir::EntryPoint& entry) { return Fuser(entry).groups(); }
+std::vector<Group> fuse(const ir::EntryPoint& entry, Patches patches) { return Fuser(entry, patches).groups(); }
 
 } // namespace halograd::backend

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/kernel_traits.h"
 #include "halograd/elementwise.h"
 #include "halograd/ir/affine.h"
 
@@ -26,6 +27,7 @@ public:
     const std::vector<Expr> expressions = in_storage_terms();
     kernel().spatial = static_cast<int>(axes_.size());
     kernel().scatters = group_.scatters;
+    kernel().patches = std::ranges::any_of(group_.stores, [](const Group::Store& s) { return s.node->is_patch(); });
     axes_.insert(axes_.end(), reduced_.begin(), reduced_.end());
     if (axes_.size() > 60) throw Error("a computation has more than 60 axes");
     for (const Expr& axis : axes_) {
@@ -39,6 +41,10 @@ public:
           reduction.node->reducer == ir::Reducer::Sum && body->op == Op::Select && ir::is_const(body->args[2], 0);
       const int guard = guarded ? value(body->args[0]) : -1;
       kernel().reductions.push_back({reduction.node->reducer, value(guarded ? body->args[1] : body), guard});
+    }
+    if (group_.takes_part.defined()) {
+      const int guard = value(*next++);
+      kernel().unique = {guard, (*next)->range};
     }
     while (next != expressions.end()) {
       const int stored = value(*next++);
@@ -60,21 +66,24 @@ private:
     return ir::make_read(array, layout.storage_position(at));
   }
 
-  /// The reductions' bodies, then each store's value and destination.
+  /// The reductions' bodies or a unique's condition, then each store's value and destination.
   std::vector<Expr> in_storage_terms() {
     std::vector<Expr> expressions;
     for (const Group::Reduction& reduction : group_.reductions) expressions.push_back(reduction.body);
+    if (group_.takes_part.defined()) expressions.push_back(group_.takes_part);
+    const auto heads = std::ssize(expressions);
     for (const Group::Store& store : group_.stores) expressions.push_back(store.value);
     const ir::Rewrite to_storage = [&](const Expr& e, std::vector<Expr> args) {
       return e->op == Op::Read && reduction_number(e) < 0 ? storage_read(e->tensor, args)
                                                           : ir::with_args(e, std::move(args));
     };
     const std::vector<Expr> values = ir::rewrite(expressions, to_storage);
-    expressions.assign(values.begin(), values.begin() + std::ssize(group_.reductions));
+    expressions.assign(values.begin(), values.begin() + heads);
     for (std::size_t i = 0; i < group_.stores.size(); ++i) {
-      expressions.push_back(values[group_.reductions.size() + i]);
+      expressions.push_back(values[heads + i]);
       expressions.push_back(storage_read(group_.stores[i].node, ir::rewrite(group_.stores[i].at, to_storage)));
     }
+    if (group_.takes_part.defined()) return ir::normalize(expressions); // its one axis numbers the positions
     ir::split_axes({&axes_, &reduced_}, expressions);
     return expressions;
   }
@@ -166,8 +175,10 @@ void reorder_axes(Kernel& kernel, const std::vector<int>& order, int spatial) {
 void sort_axes(Kernel& kernel) {
   std::vector<int> order(kernel.axes.size());
   std::iota(order.begin(), order.end(), 0);
+  const Kernel::Access& stored = kernel.accesses[kernel.stores[0].access];
   const auto step = [&](int axis) {
-    if (axis < kernel.spatial) return std::abs(kernel.accesses[kernel.stores[0].access].strides[axis]);
+    if (axis < kernel.spatial)
+      return kernel.patches ? step_lengths(kernel, stored)[axis] : std::abs(stored.strides[axis]);
     std::int64_t total = 0;
     for (const Kernel::Access& access : kernel.accesses) total += std::abs(access.strides[axis]);
     return total;
@@ -207,6 +218,7 @@ void merge_axes(Kernel& kernel) {
 BoundKernel make_kernel(const Group& group, const Layouts& layouts,
                         const std::function<int(const NodePtr&)>& storage_of) {
   BoundKernel bound = Builder(group, layouts, storage_of).build();
+  bound.kernel.note_dependence();
   sort_axes(bound.kernel);
   merge_axes(bound.kernel);
   bound.kernel.note_dependence();

@@ -7,14 +7,17 @@
 namespace halograd::backend {
 namespace {
 
-/// Whether a group reads `variable` only at the element that it is about to overwrite.
-bool can_overwrite(const Group& group, const ir::Variable* variable) {
-  const std::vector<Expr> inner = group.inner_reads();
-  const std::vector<Expr> outer = group.outer_reads();
-  const auto reads_it = [&](const Expr& read) { return read->tensor->variable.get() == variable; };
-  return std::none_of(inner.begin(), inner.end(), reads_it) &&
-         std::all_of(outer.begin(), outer.end(),
-                     [&](const Expr& read) { return !reads_it(read) || group.is_aligned(read); });
+/// Whether a group reads the variable only at the element that it is about to overwrite with `update.value`.
+bool can_overwrite(const Group& group, const ir::EntryPoint::Update& update) {
+  const auto reads_it = [&](const Expr& read) { return read->tensor->variable == update.variable; };
+  const auto is_at_store = [&](const Expr& read) {
+    if (!update.value->is_patch()) return group.is_aligned(read);
+    const Group::Store& store = *std::ranges::find(group.stores, update.value, &Group::Store::node);
+    return update.value->base->variable == update.variable && std::ranges::equal(read->args, store.at, ir::same);
+  };
+  return std::ranges::none_of(group.inner_reads(), reads_it) &&
+         std::ranges::all_of(group.outer_reads(),
+                             [&](const Expr& read) { return !reads_it(read) || is_at_store(read); });
 }
 
 class Sorter {
@@ -41,7 +44,7 @@ public:
     }
     for (const auto& [variable, value] : fused.entry.updates) {
       const std::size_t group = producer.at(value.get());
-      if (can_overwrite(fused.groups[group], variable.get()))
+      if (can_overwrite(fused.groups[group], {variable, value}))
         items_[group].overwrites.push_back({variable.get(), value.get()});
     }
   }

@@ -30,7 +30,7 @@ halograd_memory memory_needed(const halograd_program& program, int threads) {
           static_cast<std::size_t>(program.arena_bytes + usable_threads(threads) * program.scratch_bytes)};
 }
 
-Instance::Instance(const halograd_program& program, const halograd_options& options) : program_(program) {
+Instance::Instance(const halograd_program& program, const halograd_options& options, Start start) : program_(program) {
   if (program.table_version != HALOGRAD_TABLE_VERSION) {
     throw RuntimeError(HALOGRAD_INCOMPATIBLE, "libraries from different releases of halograd are linked together");
   }
@@ -46,14 +46,15 @@ Instance::Instance(const halograd_program& program, const halograd_options& opti
       invalid("a block of memory is not aligned to 64 bytes");
     if (given[i] == nullptr) owned_[i] = Pages(sizes[i]);
     blocks_[i] = given[i] != nullptr ? static_cast<std::byte*>(given[i]) : owned_[i].data();
-    if (given[i] != nullptr && i != HALOGRAD_IN_WORKSPACE) std::memset(blocks_[i], 0, sizes[i]);
+    if (given[i] != nullptr && i != HALOGRAD_IN_WORKSPACE && start == Start::FirstValues)
+      std::memset(blocks_[i], 0, sizes[i]);
   }
   bool parallel = false;
   for (int i = 0; i < program.entry_count; ++i) parallel |= bindings_.emplace_back(bind(program.entries[i])).parallel;
   team_ = std::make_unique<Team>(parallel ? usable_threads(options.threads) : 1,
                                  blocks_[HALOGRAD_IN_WORKSPACE] + program.arena_bytes, program.scratch_bytes);
   for (const halograd_stored_tensor& tensor : tensors()) by_name_[tensor.info.name] = &tensor;
-  set_first_values(options.seed);
+  if (start == Start::FirstValues) set_first_values(options.seed);
 }
 
 Instance::Binding Instance::bind(const halograd_entry& entry) const {

@@ -24,7 +24,10 @@ halograd_memory memory_needed(const halograd_program& program, int threads);
 /// A compiled step with memory and threads of its own. Failures throw RuntimeError, except in `run`.
 class Instance {
 public:
-  Instance(const halograd_program& program, const halograd_options& options);
+  /// `AsGiven` leaves the caller's blocks as they are, which spares filling large tables again.
+  enum class Start : std::uint8_t { FirstValues, AsGiven };
+
+  Instance(const halograd_program& program, const halograd_options& options, Start start = Start::FirstValues);
 
   /// On failure `error()` says why.
   halograd_status run(int entry, const void* const* inputs, std::int64_t examples, void* const* outputs,

@@ -45,6 +45,13 @@ Pages::Pages(const std::string& path) {
   size_ = mapped_ = status.st_size;
 }
 
+void Pages::forget(const std::byte* first, std::size_t bytes) const {
+  // The system maps the neighbours of a page along with it, those before it too.
+  constexpr std::size_t neighbours = std::size_t{2} << 20;
+  const std::size_t offset = first - data_;
+  madvise(data_ + offset / neighbours * neighbours, offset % neighbours + bytes, MADV_DONTNEED);
+}
+
 Pages& Pages::operator=(Pages&& other) noexcept {
   std::swap(mapping_, other.mapping_);
   std::swap(mapped_, other.mapped_);

@@ -22,6 +22,8 @@ public:
 
   std::byte* data() const { return data_; }
   std::size_t size() const { return size_; }
+  /// For a file: lets go of this part's pages, so that reading it does not add up to its size in memory.
+  void forget(const std::byte* first, std::size_t bytes) const;
 
 private:
   void* mapping_ = nullptr;

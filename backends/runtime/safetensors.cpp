@@ -167,7 +167,7 @@ void SafetensorsFile::read(const Tensor& tensor, std::int64_t first, std::int64_
   const std::int64_t size = size_of(type);
   if (tensor.dtype == dtype_names.at(type)) {
     std::copy_n(tensor.data + first * size, count * size, out);
-    return;
+    return pages_.forget(tensor.data + first * size, count * size);
   }
   const bool known = with_dtype(tensor.dtype, [&](auto element) {
     for (std::int64_t i = 0; i < count; ++i) {
@@ -176,6 +176,7 @@ void SafetensorsFile::read(const Tensor& tensor, std::int64_t first, std::int64_
       fail("'" + tensor.name + "' holds " + json(widened(element)).dump() + " at row-major position " +
            std::to_string(first + i) + ", which does not fit " + type_name(type));
     }
+    pages_.forget(tensor.data + first * sizeof element, count * sizeof element);
   });
   if (!known) fail("'" + tensor.name + "' has the type " + tensor.dtype + ", which cannot be converted");
 }

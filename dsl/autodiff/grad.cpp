@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "dsl/autodiff/row_gradient.h"
 #include "dsl/autodiff/transpose_read.h"
 #include "dsl/ir/traverse.h"
 #include "halograd/ops.h"
@@ -33,30 +34,10 @@ std::vector<NodePtr> differentiation_order(const NodePtr& y) {
 
 /// The custom gradients for this cotangent.
 std::vector<NodePtr> instantiate(const ir::CustomGradient& custom, const NodePtr& cotangent) {
-  ir::NodeMap<NodePtr> changed{{custom.cotangent.get(), cotangent}};
-  const auto current = [&](const NodePtr& node) {
-    return changed.contains(node.get()) ? changed.at(node.get()) : node;
-  };
   // Nothing that the inputs are made of can depend on the cotangent.
-  const auto is_input = [&](const NodePtr& node) {
-    return std::count(custom.inputs.begin(), custom.inputs.end(), node) > 0;
-  };
-  for (const NodePtr& node : ir::everything_under(custom.gradients, is_input)) {
-    const std::vector<NodePtr> used = ir::operands(*node);
-    if (std::all_of(used.begin(), used.end(), [&](const NodePtr& operand) { return current(operand) == operand; }))
-      continue;
-    Node rebuilt = ir::with_operands(*node, current);
-    rebuilt.checks = node->checks;
-    if (auto inner = node->custom_gradient) {
-      for (auto* list : {&inner->inputs, &inner->gradients})
-        std::transform(list->begin(), list->end(), list->begin(), current);
-      rebuilt.custom_gradient = std::move(inner);
-    }
-    changed[node.get()] = ir::share(std::move(rebuilt));
-  }
-  std::vector<NodePtr> gradients = custom.gradients;
-  std::transform(gradients.begin(), gradients.end(), gradients.begin(), current);
-  return gradients;
+  return ir::with_replaced(
+      custom.gradients, [&](const NodePtr& node) { return node == custom.cotangent ? cotangent : nullptr; },
+      custom.inputs);
 }
 
 NodePtr filled(const Shape& shape, double value) {
@@ -65,7 +46,10 @@ NodePtr filled(const Shape& shape, double value) {
 
 class Backward {
 public:
-  Backward(const NodePtr& y, const std::vector<NodePtr>& xs) : order_(differentiation_order(y)) {
+  /// The lookups in `tables` are collected, and are no part of their gradients.
+  Backward(const NodePtr& y, const std::vector<NodePtr>& xs, const std::vector<Tensor>& tables)
+      : order_(differentiation_order(y)) {
+    for (const Tensor& table : tables) lookups_.try_emplace(identity_of(*table.node()));
     for (const NodePtr& x : xs) active_.insert(identity_of(*x));
     for (const NodePtr& node : order_) {
       if (!node->is_leaf() && depends_on_active(*node)) active_.insert(node.get());
@@ -87,6 +71,11 @@ public:
       shares = {ir::share(ir::compute_node(at, total))};
     }
     return shares.empty() ? nullptr : shares.front();
+  }
+
+  std::vector<ir::Lookup> lookups(const Node& node) const {
+    const auto found = lookups_.find(identity_of(node));
+    return found != lookups_.end() ? found->second : std::vector<ir::Lookup>();
   }
 
   /// The forward pass's checks, which must hold even where only the gradient is used.
@@ -133,10 +122,25 @@ private:
   /// `share` is zero unless `guard` holds. What all of a node's shares require of scalars, such as the training
   /// mode, goes on to guard its whole backward pass, so that a branch which is not taken costs nothing.
   void add_share(const Node& node, const NodePtr& share, const Expr& guard) {
+    if (is_unused_table(node, guard)) return;
     std::vector<Expr> terms = ir::conjuncts(guard);
     const auto [common, is_first] = scalar_guards_.emplace(identity_of(node), terms);
     std::erase_if(common->second, [&](const Expr& term) { return term->has_index || !ir::contains(terms, term); });
     shares_[identity_of(node)].push_back(share);
+  }
+
+  /// A table that only evaluation reads whole must keep its sparse gradient.
+  bool is_unused_table(const Node& node, const Expr& guard) const {
+    return lookups_.contains(identity_of(node)) && ir::is_const(ir::in_mode(guard, true), 0);
+  }
+
+  void add_read(const ir::Lookup& use) {
+    const Node& source = *use.read->tensor;
+    const auto table = lookups_.find(identity_of(source));
+    if (table == lookups_.end() || source.shape.empty() || !use.read->args[0]->has_read)
+      add_share(source, ir::transpose_read(use.domain, use.read, use.adjoint, use.seed), use.adjoint.guard);
+    else if (!is_unused_table(source, use.adjoint.guard))
+      table->second.push_back(use);
   }
 
   void propagate(const NodePtr& node, const NodePtr& cotangent) {
@@ -162,7 +166,7 @@ private:
       if (!active.contains(e.get()) || !adjoints.contains(e.get())) continue;
       const Adjoint adjoint = adjoints.at(e.get());
       if (e->op == Op::Read) {
-        add_share(*e->tensor, ir::transpose_read(domain, e, adjoint, start.value), adjoint.guard);
+        add_read({domain, e, adjoint, start.value});
         continue;
       }
       // A map's own value is stored anyway, so its derivative reads that and frees the argument.
@@ -190,21 +194,22 @@ private:
   std::unordered_set<const void*> active_;
   std::unordered_map<const void*, std::vector<NodePtr>> shares_;
   std::unordered_map<const void*, std::vector<Expr>> scalar_guards_;
+  std::unordered_map<const void*, std::vector<ir::Lookup>> lookups_;
 };
 
 } // namespace
 
-std::vector<Tensor> grad_if_used(const Tensor& y, const std::vector<Tensor>& xs, Location where) {
-  const OperatorScope scope("grad", where);
+std::vector<ir::SplitGradient> ir::split_gradients(const Tensor& y, const std::vector<Tensor>& xs,
+                                                   const std::vector<Tensor>& tables) {
   if (y.type() != f32) fail(fmt::format("only f32 has a gradient, and the result is {}", to_string(y.type())));
   std::vector<NodePtr> sources;
   for (const Tensor& x : xs) {
     if (x.type() != f32) fail(fmt::format("only f32 has a gradient, and the argument is {}", to_string(x.type())));
     sources.push_back(x.node());
   }
-  Backward backward(y.node(), sources);
+  Backward backward(y.node(), sources, tables);
   const std::vector<ir::Check> checks = backward.checks();
-  std::vector<Tensor> gradients;
+  std::vector<SplitGradient> gradients;
   for (const NodePtr& source : sources) {
     NodePtr gradient = backward.gradient(*source);
     if (gradient && !checks.empty()) {
@@ -212,8 +217,15 @@ std::vector<Tensor> grad_if_used(const Tensor& y, const std::vector<Tensor>& xs,
       checked.checks = checks;
       gradient = ir::share(std::move(checked));
     }
-    gradients.emplace_back(gradient);
+    gradients.push_back({Tensor(gradient), backward.lookups(*source)});
   }
+  return gradients;
+}
+
+std::vector<Tensor> grad_if_used(const Tensor& y, const std::vector<Tensor>& xs, Location where) {
+  const OperatorScope scope("grad", where);
+  std::vector<Tensor> gradients;
+  for (const ir::SplitGradient& gradient : ir::split_gradients(y, xs, {})) gradients.push_back(gradient.whole);
   return gradients;
 }
 

@@ -1,5 +1,6 @@
 #include "halograd/ir/node.h"
 
+#include <algorithm>
 #include <array>
 
 #include "dsl/ir/names.h"
@@ -59,11 +60,23 @@ Node compute_node(const Indices& axes, const Expr& body, Reducer reducer, const 
   return node;
 }
 
-Node scatter_node(Shape shape, const Indices& domain, const Indices& targets, const Expr& body) {
-  Node node{.kind = Node::Kind::Scatter, .shape = std::move(shape), .reducer = Reducer::Sum};
+Node scatter_node(Shape shape, const Indices& domain, const Indices& targets, const Expr& body, NodePtr base) {
+  Node node{.kind = Node::Kind::Scatter, .shape = std::move(shape), .reducer = Reducer::Sum, .base = std::move(base)};
   std::vector<Expr> expressions{body};
   expressions.insert(expressions.end(), targets.begin(), targets.end());
   bind_indices(node, domain, expressions);
+  return node;
+}
+
+Node patch_node(const NodePtr& base, const Indices& domain, const Indices& targets, const Expr& body) {
+  Node node = scatter_node(base->shape, domain, targets, body, base);
+  node.reducer = Reducer::None;
+  return node;
+}
+
+Node unique_node(const Expr& position, const Expr& key, const Expr& takes_part) {
+  Node node{.kind = Node::Kind::Unique, .shape = {UniqueParts(position->dim.capacity()).size}};
+  bind_indices(node, {position}, {key, takes_part});
   return node;
 }
 
@@ -87,6 +100,7 @@ std::vector<NodePtr> operands(const Node& node) {
   for (const Dim& dim : node.shape) add(dim.count());
   for (const Dim& dim : node.domain) add(dim.count());
   for (const Expr& e : postorder(node.expressions())) add(e->tensor);
+  add(node.base);
   return found;
 }
 
@@ -134,6 +148,7 @@ Node with_operands(const Node& node, const std::function<NodePtr(const NodePtr&)
     }
   }
   if (node.is_leaf()) return result;
+  if (node.base) result.base = replacement(node.base);
   const std::vector<Expr> rewritten = rewrite(node.expressions(), [&](const Expr& old, std::vector<Expr> args) {
     if (old->op == Op::Index) return make_index(old->value.integer, result.domain.at(old->value.integer));
     if (old->op == Op::Read) return make_read(replacement(old->tensor), std::move(args));
@@ -142,6 +157,44 @@ Node with_operands(const Node& node, const std::function<NodePtr(const NodePtr&)
   result.body = rewritten.front();
   result.targets.assign(rewritten.begin() + 1, rewritten.end());
   return result;
+}
+
+std::vector<NodePtr> with_replaced(std::vector<NodePtr> roots,
+                                   const std::function<NodePtr(const NodePtr&)>& replacement,
+                                   const std::vector<NodePtr>& kept) {
+  NodeMap<NodePtr> changed;
+  const auto current = [&](const NodePtr& node) {
+    return changed.contains(node.get()) ? changed.at(node.get()) : node;
+  };
+  const auto is_kept = [&](const NodePtr& node) { return std::ranges::count(kept, node) > 0; };
+  for (const NodePtr& node : everything_under(roots, is_kept)) {
+    if (NodePtr other = replacement(node)) {
+      changed[node.get()] = std::move(other);
+      continue;
+    }
+    if (std::ranges::all_of(operands(*node), [&](const NodePtr& operand) { return current(operand) == operand; }))
+      continue;
+    Node rebuilt = with_operands(*node, current);
+    for (const Check& check : node->checks) rebuilt.checks.push_back(with_nodes(check, current));
+    if (auto inner = node->custom_gradient) {
+      for (auto* list : {&inner->inputs, &inner->gradients}) std::ranges::transform(*list, list->begin(), current);
+      rebuilt.custom_gradient = std::move(inner);
+    }
+    changed[node.get()] = share(std::move(rebuilt));
+  }
+  std::ranges::transform(roots, roots.begin(), current);
+  return roots;
+}
+
+Expr in_mode(const Expr& e, bool training) {
+  return rewrite({e},
+                 [&](const Expr& old, std::vector<Expr> args) {
+                   if (!old->tensor || old->tensor->kind != Node::Kind::Training)
+                     return with_args(old, std::move(args));
+                   const VariablePtr& parameter = old->tensor->variable;
+                   return make_number(boolean, training && !(parameter && parameter->frozen) ? 1 : 0);
+                 })
+      .front();
 }
 
 } // namespace halograd::ir

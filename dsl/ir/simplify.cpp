@@ -37,7 +37,7 @@ public:
     node.body = expressions.front();
     node.targets.assign(expressions.begin() + 1, expressions.end());
     if (node.reducer == Reducer::Sum && is_const(node.body, 0))
-      node = compute_node(bound_indices(node.shape), node.body);
+      node = node.base ? *make_copy(node.base) : compute_node(bound_indices(node.shape), node.body);
     if (node.kind == Node::Kind::Compute && node.reducer != Reducer::None) node = without_unit_reductions(node);
     const NodePtr source = copied(node);
     simplified_[old.get()] = source ? source : unique(std::move(node));
@@ -84,7 +84,7 @@ private:
     std::vector<NodePtr>& candidates = by_body_[node.body.get()];
     for (const NodePtr& other : candidates) {
       if (other->kind == node.kind && other->reducer == node.reducer && other->shape == node.shape &&
-          other->domain == node.domain &&
+          other->domain == node.domain && other->base == node.base &&
           std::equal(node.targets.begin(), node.targets.end(), other->targets.begin(), other->targets.end(), same)) {
         return other;
       }

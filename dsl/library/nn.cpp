@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "dsl/library/support.h"
+#include "halograd/sparse.h"
 
 namespace halograd::nn {
 namespace {
@@ -119,9 +120,7 @@ Tensor rms_norm(Step& step, std::string_view name, const Tensor& x, double epsil
 
 Tensor embedding(Step& step, std::string_view name, const Tensor& ids, std::int64_t rows, std::int64_t width,
                  Location where) {
-  const OperatorScope operator_scope("nn::embedding", where);
-  const Scope scope = step.scope(name);
-  return halograd::embedding(ids, step.parameter("weight", {rows, width}, init::normal()));
+  return embedding(step, name, ids, rows, width, EmbeddingOptions(), where);
 }
 
 Tensor dropout(Step& step, const Tensor& x, double probability, Location where) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "dsl/library/support.h"
 
@@ -30,15 +31,20 @@ Tensor moving_average(Update& u, std::string_view name, double keep, const Tenso
 /// 1 - beta^step, without the cancellation that f32 would suffer when beta is near 1.
 Tensor bias_correction(double beta, const Tensor& step) { return beta == 0 ? ones({}) : -expm1(step * std::log(beta)); }
 
+/// Whether epsilon is added to the root of the second moment after its bias correction, or before.
+enum class Epsilon : std::uint8_t { Corrected, Uncorrected };
+
 /// What Adam subtracts from the parameter.
-Tensor adam_change(Update& u, const Tensor& gradient, double beta1, double beta2, double epsilon) {
+Tensor adam_change(Update& u, const Tensor& gradient, double beta1, double beta2, double epsilon,
+                   Epsilon place = Epsilon::Corrected) {
   require_fraction("beta1", beta1);
   require_fraction("beta2", beta2);
   const Tensor mean = moving_average(u, "exp_avg", beta1, gradient);
   const Tensor spread = moving_average(u, "exp_avg_sq", beta2, square(gradient));
   // Both corrections are moved onto scalars, which leaves one root and one division for each element.
   const Tensor root = sqrt(bias_correction(beta2, u.step));
-  return (u.rate * (root / bias_correction(beta1, u.step))) * (mean / (sqrt(spread) + epsilon * root));
+  const Tensor least = place == Epsilon::Corrected ? epsilon * root : full({}, epsilon);
+  return (u.rate * (root / bias_correction(beta1, u.step))) * (mean / (sqrt(spread) + least));
 }
 
 template <class Rule, class... Others> Optimizer make_named(const OptimizerSettings& settings) {
@@ -54,7 +60,9 @@ template <class Rule, class... Others> Optimizer make_named(const OptimizerSetti
     return rule;
   }
   if constexpr (sizeof...(Others) > 0) return make_named<Others...>(settings);
-  fail(fmt::format("unknown optimizer '{}'; there are sgd, adam, adamw, adagrad and rmsprop", settings.name));
+  fail(
+      fmt::format("unknown optimizer '{}'; there are sgd, adam, adamw, adagrad, rowwise_adagrad, lazy_adam and rmsprop",
+                  settings.name));
 }
 
 } // namespace
@@ -90,6 +98,24 @@ void Adagrad::operator()(Update& update) const {
   update.assign(update.parameter, update.parameter - rate * (gradient / (sqrt(total) + epsilon)));
 }
 
+void RowwiseAdagrad::operator()(Update& update) const {
+  const Shape& shape = update.parameter.shape();
+  const int kept = std::min(update.parameter.rank(), 1);
+  std::vector<int> in_row(shape.size() - kept);
+  std::iota(in_row.begin(), in_row.end(), 1);
+  const Tensor squares = square(update.gradient);
+  const Tensor total = update.state("row_sum", first(shape, kept), initial_accumulator);
+  update.assign(total, total + (in_row.empty() ? squares : mean(squares, in_row)));
+  const Tensor rate = update.rate / (sqrt(total) + epsilon);
+  const Tensor change = compute(shape, [&](const Indices& at) { return rate(first(at, kept)) * update.gradient(at); });
+  update.assign(update.parameter, update.parameter - change);
+}
+
+void LazyAdam::operator()(Update& update) const {
+  const Tensor change = adam_change(update, update.gradient, beta1, beta2, epsilon, Epsilon::Uncorrected);
+  update.assign(update.parameter, update.parameter - change);
+}
+
 void RmsProp::operator()(Update& update) const {
   require_fraction("alpha", alpha);
   const Tensor gradient = decayed_gradient(update, weight_decay);
@@ -106,7 +132,7 @@ void RmsProp::operator()(Update& update) const {
 }
 
 Optimizer make_optimizer(const OptimizerSettings& settings) {
-  return make_named<Sgd, Adam, AdamW, Adagrad, RmsProp>(settings);
+  return make_named<Sgd, Adam, AdamW, Adagrad, RowwiseAdagrad, LazyAdam, RmsProp>(settings);
 }
 
 namespace schedule {

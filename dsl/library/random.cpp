@@ -8,14 +8,6 @@
 namespace halograd {
 namespace {
 
-/// The finaliser of SplitMix64. Masks make the shifts logical.
-Expr mix64(Expr x) {
-  const auto folded = [](const Expr& v, int bits) { return v ^ ((v >> bits) & (UINT64_MAX >> bits)); };
-  x = folded(x, 30) * 0xBF58476D1CE4E5B9U;
-  x = folded(x, 27) * 0x94D049BB133111EBU;
-  return folded(x, 31);
-}
-
 /// The finaliser of MurmurHash3. It stays in 32 bits, which every vector unit multiplies.
 Expr mix32(Expr x) {
   x = (x ^ (x >> 16)) * 0x85EBCA6BU;
@@ -49,7 +41,7 @@ double fan(const Shape& shape, std::size_t other_axis) {
 Tensor derive_key(const Tensor& key, const Expr& salt, Location where) {
   const OperatorScope scope("derive_key", where);
   check_key(key);
-  return full({}, mix64(mix64(key() + 0x9E3779B97F4A7C15U) ^ cast(salt, i64)));
+  return full({}, mix64(mix64(key() + golden_gamma) ^ cast(salt, i64)));
 }
 
 Tensor uniform(const Shape& shape, const Tensor& key, Location where) {

@@ -264,14 +264,6 @@ Tensor pad(const Tensor& x, const std::vector<Border>& borders, const Expr& valu
   });
 }
 
-Tensor embedding(const Tensor& ids, const Tensor& table, Location where) {
-  const OperatorScope scope("embedding", where);
-  require_integers(ids, "ids");
-  if (table.rank() == 0) fail_shapes(ids, table, "the table must have rows");
-  return compute(joined(ids.shape(), part(table.shape(), 1)),
-                 [&](const Indices& at) { return table(joined({ids(first(at, ids.rank()))}, part(at, ids.rank()))); });
-}
-
 Tensor gather(const Tensor& x, int axis, const Tensor& index, Location where) {
   const OperatorScope scope("gather", where);
   require_integers(index, "indices");

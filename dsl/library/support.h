@@ -50,6 +50,17 @@ inline void require_integers(const Tensor& x, std::string_view what) {
 /// for zeros. The result carries a check that the axis is full.
 Tensor with_full_axis(const Tensor& x, int axis);
 
+/// The increment of SplitMix64.
+inline constexpr std::uint64_t golden_gamma = 0x9E3779B97F4A7C15U;
+
+/// The finaliser of SplitMix64. Masks make the shifts logical.
+inline Expr mix64(Expr x) {
+  const auto folded = [](const Expr& v, int bits) { return v ^ ((v >> bits) & (UINT64_MAX >> bits)); };
+  x = folded(x, 30) * 0xBF58476D1CE4E5B9U;
+  x = folded(x, 27) * 0x94D049BB133111EBU;
+  return folded(x, 31);
+}
+
 /// Of two axes of equal capacity, the counted one.
 inline Dim shared_dim(const Dim& a, const Dim& b) { return a.is_counted() ? a : b; }
 

@@ -5,14 +5,15 @@
 
 #include <fmt/core.h>
 
-#include "dsl/step/step_data.h"
-#include "halograd/grad.h"
+#include "dsl/autodiff/row_gradient.h"
+#include "dsl/step/parameter_update.h"
 #include "halograd/ops.h"
 
 namespace halograd {
 namespace {
 
 using detail::Objective;
+using detail::ParameterUpdate;
 using detail::StepData;
 using Role = ir::Variable::Role;
 
@@ -20,53 +21,45 @@ struct Trained {
   ir::VariablePtr variable;
   const Optimizer* optimizer;
   Tensor gradient;
+  Tensor rows;             ///< if defined, the gradient is of just these rows
+  bool skips_rows = false; ///< the optimizer leaves alone the rows that were not looked up
 };
 
-class ParameterUpdate final : public Update {
-public:
-  ParameterUpdate(StepData& data, Objective& objective, const ir::VariablePtr& variable)
-      : data_(data), objective_(objective), prefix_(variable->name + ".") {
-    parameter = Tensor(ir::make_variable_read(variable, *data.clock));
+/// Keeps the gradient as rows if it can, and else makes it whole.
+void take_gradient(Trained& t, const ir::SplitGradient& split, const Objective& objective) {
+  t.gradient = split.whole;
+  if (split.lookups.empty()) return;
+  const auto add = [&](const Tensor& part) { t.gradient = t.gradient.defined() ? t.gradient + part : part; };
+  t.skips_rows = t.optimizer->is_sparse && !split.whole.defined();
+  const bool stays_sparse = t.skips_rows && objective.accumulate == 1;
+  if (!stays_sparse && objective.normalization == GradientNormalization::Sum) {
+    for (const ir::Lookup& lookup : split.lookups) add(ir::as_whole(lookup));
+    return;
   }
-
-  using Update::state;
-  Tensor state(std::string_view name, const Shape& shape, double initial) override {
-    const auto [known, is_new] = states_.try_emplace(std::string(name));
-    if (!is_new) return known->second;
-    ir::Variable variable{.name = data_.unused_name(prefix_ + known->first), .role = Role::Progress, .shape = shape};
-    if (initial != 0) variable.data = constant({}, {static_cast<float>(initial)}).node()->variable->data;
-    known->second = data_.declare(std::move(variable));
-    objective_.state.push_back(known->second.node()->variable);
-    return known->second;
+  ir::RowGradient merged = ir::merge_rows(split.lookups);
+  if (objective.normalization == GradientNormalization::Mean) {
+    merged.values = compute(merged.values.shape(),
+                            [&](const Indices& at) { return merged.values(at) * (1.0 / merged.uses(at[0])); });
   }
-
-  void assign(const Tensor& variable, const Tensor& value) override {
-    assign_always(variable, objective_.accumulate == 1 ? value : select(Tensor(objective_.is_update), value, variable));
-  }
-
-  void assign_always(const Tensor& variable, const Tensor& value) {
-    objective_.writes.push_back(data_.write(variable, value));
-  }
-
-private:
-  StepData& data_;
-  Objective& objective_;
-  std::string prefix_;
-  std::map<std::string, Tensor> states_;
-};
+  if (stays_sparse) t.rows = merged.rows;
+  add(stays_sparse ? merged.values : ir::as_whole(merged, t.variable->shape));
+}
 
 std::vector<Trained> with_gradients(const StepData& step, const Objective& objective) {
   std::vector<Trained> trained;
   std::vector<Tensor> parameters;
+  std::vector<Tensor> tables;
   for (const Objective::Group& group : objective.groups) {
     for (const ir::VariablePtr& variable : group.parameters) {
       if (variable->frozen) continue;
-      trained.push_back({variable, &group.optimizer, {}});
+      trained.push_back({variable, &group.optimizer});
       parameters.emplace_back(ir::make_variable_read(variable, *step.clock));
+      if (group.optimizer.is_sparse || objective.normalization == GradientNormalization::Mean)
+        tables.push_back(parameters.back());
     }
   }
-  const std::vector<Tensor> gradients = grad_if_used(Tensor(objective.loss), parameters);
-  for (std::size_t i = 0; i < trained.size(); ++i) trained[i].gradient = gradients[i];
+  const std::vector<ir::SplitGradient> gradients = ir::split_gradients(Tensor(objective.loss), parameters, tables);
+  for (std::size_t i = 0; i < trained.size(); ++i) take_gradient(trained[i], gradients[i], objective);
   std::erase_if(trained, [](const Trained& t) { return !t.gradient.defined(); });
   if (trained.empty()) fail("the loss has no gradient for any parameter that is being trained");
   return trained;
@@ -156,6 +149,11 @@ void detail::expand(StepData& step, Objective& objective) {
     update.gradient = t.gradient;
     update.step = Tensor(objective.update_number);
     update.rate = rate * (t.variable->rate_multiplier * (main_rate == 0 ? 1 : t.optimizer->learning_rate / main_rate));
+    if (t.rows.defined()) {
+      apply_to_rows(*t.optimizer, update, t.rows);
+      continue;
+    }
+    if (t.skips_rows) update.leave_rows_without_gradient();
     t.optimizer->apply(update);
   }
   *step.clock = objective.time + objective_ticks;
@@ -171,7 +169,8 @@ void Entry::minimize(const Tensor& loss, const Optimizer& optimizer, const Minim
                       .groups = groups_of(*step_, optimizer, options),
                       .clip_norm = options.clip_norm,
                       .accumulate = options.accumulate,
-                      .skip_non_finite = options.skip_non_finite};
+                      .skip_non_finite = options.skip_non_finite,
+                      .normalization = options.normalization};
   output(objective.name, loss);
   metric(objective.name, loss);
 

@@ -12,17 +12,11 @@ namespace {
 using ir::Node;
 using ir::NodePtr;
 
-/// `node` with the entry point's mode filled in, which drops the branches for the other mode.
-Node in_mode(const Node& node, bool training) {
-  if (node.kind == Node::Kind::Training) {
-    return ir::compute_node({}, training && !(node.variable && node.variable->frozen));
-  }
-  Node result = node;
-  if (node.is_leaf()) return result;
-  result.body = ir::rewrite({node.body}, [&](const Expr& old, std::vector<Expr> args) {
-                  const bool is_mode = old->tensor && old->tensor->kind == Node::Kind::Training;
-                  return is_mode ? in_mode(*old->tensor, training).body : ir::with_args(old, std::move(args));
-                }).front();
+/// `node` with the entry point's mode filled in.
+Node in_mode(const NodePtr& node, bool training) {
+  if (node->kind == Node::Kind::Training) return ir::compute_node({}, ir::in_mode(ir::make_read(node, {}), training));
+  Node result = *node;
+  if (!node->is_leaf()) result.body = ir::in_mode(node->body, training);
   return result;
 }
 
@@ -92,7 +86,7 @@ private:
     }
     return ir::children_first(result_.roots(), [&](const NodePtr& node) {
       if (const NodePtr value = assigned_value(*node)) return std::vector{value};
-      std::vector<NodePtr> children = ir::operands(in_mode(*node, entry_.training));
+      std::vector<NodePtr> children = ir::operands(in_mode(node, entry_.training));
       for (const ir::Check& check : node->checks) {
         for (NodePtr& part : nodes_of(check)) children.push_back(std::move(part));
       }
@@ -107,7 +101,7 @@ private:
       return node;
     }
     if (node->kind == Node::Kind::Variable) return stored_value(node->variable);
-    return ir::share(ir::with_operands(in_mode(*node, entry_.training),
+    return ir::share(ir::with_operands(in_mode(node, entry_.training),
                                        [&](const NodePtr& operand) { return resolved_.at(operand.get()); }));
   }
 

@@ -35,6 +35,7 @@ struct Objective {
   double clip_norm = 0;
   int accumulate = 1;
   bool skip_non_finite = false;
+  GradientNormalization normalization = GradientNormalization::Sum;
 
   std::vector<ir::VariablePtr> state;
   std::vector<Write> writes;

@@ -9,9 +9,9 @@
 namespace halograd::detail {
 
 inline constexpr std::string_view step_magic = "halograd-step";
-inline constexpr int step_version = 1;
+inline constexpr int step_version = 2;
 
-inline constexpr std::array<std::string_view, 6> node_kind_names = {"input",    "batch_count", "training",
-                                                                    "variable", "compute",     "scatter"};
+inline constexpr std::array<std::string_view, 7> node_kind_names = {"input",   "batch_count", "training", "variable",
+                                                                    "compute", "scatter",     "unique"};
 
 } // namespace halograd::detail

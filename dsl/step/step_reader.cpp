@@ -158,7 +158,16 @@ private:
     if (kind == Node::Kind::Scatter) {
       const bool integers =
           std::none_of(n.targets.begin(), n.targets.end(), [](const Expr& e) { return e.type() == f32; });
-      require(integers && n.targets.size() == n.shape.size() && n.reducer == ir::Reducer::Sum, "a scatter's targets");
+      if (item.contains("base")) n.base = node(item["base"]);
+      require(integers && n.targets.size() == n.shape.size(), "a scatter's targets");
+      require(n.reducer == ir::Reducer::Sum || (n.is_patch() && n.base), "a scatter's reduction");
+      require(!n.base || (n.base->shape == n.shape && n.base->type == n.type), "a scatter's base");
+    } else if (kind == Node::Kind::Unique) {
+      if (rebatched_) fail("its batch size cannot be changed, because the capacity of a unique follows from it");
+      require(n.domain.size() == 1 && n.shape == Shape{ir::UniqueParts(n.domain[0].capacity()).size} &&
+                  (n.type == i32 || n.type == i64) && n.reducer == ir::Reducer::None && n.targets.size() == 1 &&
+                  n.targets[0].type() == boolean,
+              "a unique");
     } else {
       require(n.targets.empty() && n.domain.size() >= n.shape.size() &&
                   std::equal(n.shape.begin(), n.shape.end(), n.domain.begin()) &&
@@ -257,6 +266,7 @@ private:
                 .clip_norm = item.at("clip_norm"),
                 .accumulate = item.at("accumulate"),
                 .skip_non_finite = item.at("skip_non_finite")};
+    if (item.value("mean_rows", false)) o.normalization = GradientNormalization::Mean;
     for (const json& group : item.at("groups")) {
       o.groups.push_back({{}, make_optimizer({text(group, "optimizer"), group.at("settings")})});
       for (const json& id : group.at("parameters")) o.groups.back().parameters.push_back(variable(id));

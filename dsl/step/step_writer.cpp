@@ -117,6 +117,7 @@ private:
     if (n->is_leaf()) return item;
     item.update({{"shape", shape(n->shape)}, {"domain", shape(n->domain)}, {"reducer", to_string(n->reducer)}});
     add_expressions(*n, item);
+    if (n->base) item["base"] = node_ids_.at(n->base.get());
     if (!n->checks.empty()) item["checks"] = checks(n->checks);
     if (const auto& custom = n->custom_gradient) {
       item["custom_gradient"] = {{"cotangent", node(custom->cotangent)},
@@ -171,7 +172,8 @@ private:
               {"is_update", node(o.is_update)},
               {"clip_norm", o.clip_norm},
               {"accumulate", o.accumulate},
-              {"skip_non_finite", o.skip_non_finite}};
+              {"skip_non_finite", o.skip_non_finite},
+              {"mean_rows", o.normalization == GradientNormalization::Mean}};
     for (const Objective::Group& group : o.groups) {
       const OptimizerSettings described = group.optimizer.settings.value_or(OptimizerSettings());
       json parameters = json::array();

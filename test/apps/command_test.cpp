@@ -100,6 +100,8 @@ TEST_CASE_METHOD(User, "mlp agrees with PyTorch") { check_against_pytorch(*this,
 TEST_CASE_METHOD(User, "cnn agrees with PyTorch") { check_against_pytorch(*this, "cnn"); }
 TEST_CASE_METHOD(User, "resnet agrees with PyTorch") { check_against_pytorch(*this, "resnet"); }
 TEST_CASE_METHOD(User, "gpt agrees with PyTorch") { check_against_pytorch(*this, "gpt"); }
+TEST_CASE_METHOD(User, "two_tower agrees with PyTorch") { check_against_pytorch(*this, "two_tower"); }
+TEST_CASE_METHOD(User, "shortlist agrees with PyTorch") { check_against_pytorch(*this, "shortlist"); }
 
 TEST_CASE_METHOD(User, "each command prints one line of JSON with its keys") {
   const json trained = result(mlp("train") + Words{"--epochs", "2"});

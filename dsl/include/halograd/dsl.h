@@ -4,8 +4,10 @@
 
 #include "halograd/grad.h"
 #include "halograd/interpreter.h"
+#include "halograd/lexicon.h"
 #include "halograd/losses.h"
 #include "halograd/nn.h"
 #include "halograd/ops.h"
+#include "halograd/sparse.h"
 #include "halograd/step.h"
 #include "halograd/step_file.h"

@@ -10,7 +10,8 @@
 
 namespace halograd {
 
-/// What an optimizer sees of one parameter.
+/// What an optimizer sees of one parameter. A sparse optimizer may see just the rows that the batch looked up. The
+/// first axis is then counted, and state with that first axis stands for the same rows.
 class Update {
 public:
   Tensor parameter;
@@ -30,7 +31,8 @@ public:
   virtual void assign(const Tensor& variable, const Tensor& value) = 0;
 };
 
-// `fields` lists the settings, which a step file stores by name.
+// `fields` lists the settings, which a step file stores by name. `is_sparse` says whether a row that the
+// batch does not look up is left as it is.
 
 struct Sgd {
   double learning_rate = 1e-3;
@@ -40,6 +42,7 @@ struct Sgd {
   bool nesterov = false;
 
   void operator()(Update& update) const;
+  bool is_sparse() const { return momentum == 0 && weight_decay == 0; }
   static constexpr std::string_view name = "sgd";
   void fields(auto visit) {
     visit("momentum", momentum), visit("dampening", dampening), visit("weight_decay", weight_decay);
@@ -83,11 +86,37 @@ struct Adagrad {
   double epsilon = 1e-10;
 
   void operator()(Update& update) const;
+  bool is_sparse() const { return weight_decay == 0; }
   static constexpr std::string_view name = "adagrad";
   void fields(auto visit) {
     visit("rate_decay", rate_decay), visit("weight_decay", weight_decay);
     visit("initial_accumulator", initial_accumulator), visit("epsilon", epsilon);
   }
+};
+
+/// Adagrad with one accumulator for each row, which is fed the row's mean squared gradient.
+struct RowwiseAdagrad {
+  double learning_rate = 1e-2;
+  double initial_accumulator = 0;
+  double epsilon = 1e-10;
+
+  void operator()(Update& update) const;
+  static bool is_sparse() { return true; }
+  static constexpr std::string_view name = "rowwise_adagrad";
+  void fields(auto visit) { visit("initial_accumulator", initial_accumulator), visit("epsilon", epsilon); }
+};
+
+/// PyTorch's SparseAdam: a row's moments move only when it is looked up. All rows of other parameters move.
+struct LazyAdam {
+  double learning_rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+
+  void operator()(Update& update) const;
+  static bool is_sparse() { return true; }
+  static constexpr std::string_view name = "lazy_adam";
+  void fields(auto visit) { visit("beta1", beta1), visit("beta2", beta2), visit("epsilon", epsilon); }
 };
 
 struct RmsProp {
@@ -115,10 +144,11 @@ struct OptimizerSettings {
 template <class Rule, class... Known>
 concept one_of = (std::same_as<Rule, Known> || ...);
 
-/// Any type with a `learning_rate` and a `void operator()(Update&) const`.
+/// Any type with a `learning_rate` and a `void operator()(Update&) const`, and perhaps `bool is_sparse() const`.
 struct Optimizer {
   template <std::invocable<Update&> Rule> Optimizer(Rule rule) : learning_rate(rule.learning_rate), apply(rule) {
-    if constexpr (one_of<Rule, Sgd, Adam, AdamW, Adagrad, RmsProp>) {
+    if constexpr (requires { rule.is_sparse(); }) is_sparse = rule.is_sparse();
+    if constexpr (one_of<Rule, Sgd, Adam, AdamW, Adagrad, RowwiseAdagrad, LazyAdam, RmsProp>) {
       OptimizerSettings described{std::string(Rule::name), {{"learning_rate", rule.learning_rate}}};
       rule.fields([&](const char* field, auto value) { described.values[field] = static_cast<double>(value); });
       settings = std::move(described);
@@ -128,6 +158,7 @@ struct Optimizer {
   double learning_rate;
   std::function<void(Update&)> apply;
   std::optional<OptimizerSettings> settings; ///< of a built-in one
+  bool is_sparse = false;
 };
 
 /// Settings that are left out keep their defaults. Unknown ones are an error.

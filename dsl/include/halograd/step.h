@@ -23,6 +23,12 @@ struct ParameterGroup {
   Optimizer optimizer;
 };
 
+/// What becomes of the gradients of a table's row that a batch looks up several times.
+enum class GradientNormalization : std::uint8_t {
+  Sum,
+  Mean ///< divides their sum by the number of times, so that a row's rate does not grow with its popularity
+};
+
 struct MinimizeOptions {
   /// Names the loss's output and metric. Any name but "loss" also prefixes "learning_rate" and "step".
   std::string name = "loss";
@@ -33,6 +39,7 @@ struct MinimizeOptions {
   double clip_norm = 0;         ///< scales gradients down to this global L2 norm; 0 is off
   int accumulate = 1;           ///< updates once in this many calls, with the mean of their gradients
   bool skip_non_finite = false; ///< skips a batch whose loss or gradients are not finite
+  GradientNormalization normalization = GradientNormalization::Sum;
 };
 
 /// One function of the compiled library. Its inputs are those that its results depend on.

@@ -1,6 +1,6 @@
 #pragma once
 
-// The graph of tensors. A node is a leaf, an indexed computation with an optional reduction, or a scatter-add.
+// The graph of tensors. A node is a leaf, an indexed computation with an optional reduction, a scatter, or unique.
 
 #include <cstddef>
 #include <string>
@@ -51,7 +51,7 @@ struct CustomGradient {
 
 struct Node {
   /// Training is a bool that each entry point replaces with a constant. It is false if its `variable` is frozen.
-  enum class Kind : std::uint8_t { Input, BatchCount, Training, Variable, Compute, Scatter };
+  enum class Kind : std::uint8_t { Input, BatchCount, Training, Variable, Compute, Scatter, Unique };
 
   Kind kind = Kind::Compute;
   DType type = f32;
@@ -65,7 +65,9 @@ struct Node {
   Shape domain;
   Reducer reducer = Reducer::None;
   Expr body;
-  Indices targets; ///< where a Scatter adds `body`; the rest of it is zero
+  /// Where a Scatter puts `body`. For Unique, the one condition under which `body` takes part.
+  Indices targets;
+  NodePtr base; ///< what a Scatter starts from; null for zeros
 
   /// Hold wherever this node is used.
   std::vector<Check> checks;
@@ -73,8 +75,22 @@ struct Node {
 
   bool is_leaf() const { return kind < Kind::Compute; }
   bool is_map() const { return kind == Kind::Compute && reducer == Reducer::None; }
+  /// A Scatter that replaces elements of its base and does not add to them. No two of its targets are equal.
+  bool is_patch() const { return kind == Kind::Scatter && reducer == Reducer::None; }
   /// `body`, then `targets`.
   std::vector<Expr> expressions() const;
+};
+
+/// Where the results of a Unique over `n` positions start in its one axis. The ascending values and their counts are
+/// defined up to the count. The inverse is each position's place among the values, or 0 if it takes no part.
+struct UniqueParts {
+  explicit UniqueParts(std::int64_t n) : inverse(n), counts(2 * n), count(3 * n), size(3 * n + 1) {}
+
+  std::int64_t values = 0;
+  std::int64_t inverse;
+  std::int64_t counts;
+  std::int64_t count;
+  std::int64_t size;
 };
 
 template <class T> using NodeMap = std::unordered_map<const Node*, T>;
@@ -85,13 +101,16 @@ NodePtr make_batch_count();
 NodePtr make_variable_read(VariablePtr variable, std::int64_t time = 0);
 /// Binds the indices `axes` and `reduced`, which must be all that occur in `body`.
 Node compute_node(const Indices& axes, const Expr& body, Reducer reducer = Reducer::None, const Indices& reduced = {});
-Node scatter_node(Shape shape, const Indices& domain, const Indices& targets, const Expr& body);
+Node scatter_node(Shape shape, const Indices& domain, const Indices& targets, const Expr& body, NodePtr base = {});
+Node patch_node(const NodePtr& base, const Indices& domain, const Indices& targets, const Expr& body);
+/// `key` is an i32 or i64, and the node has its type.
+Node unique_node(const Expr& position, const Expr& key, const Expr& takes_part);
 /// A new node with the same elements.
 NodePtr make_copy(const NodePtr& node);
 /// The element of a map at `at`, as its formula.
 Expr inline_at(const Node& node, const Indices& at);
 
-/// The nodes whose values `node` needs: those it reads, and its axes' counts.
+/// The nodes whose values `node` needs: those it reads, its axes' counts, and its base.
 std::vector<NodePtr> operands(const Node& node);
 /// Everything that `roots` depend on, operands first.
 std::vector<NodePtr> topological_order(const std::vector<NodePtr>& roots);
@@ -102,5 +121,12 @@ std::vector<NodePtr> nodes_of(const Check& check);
 Check with_nodes(Check check, const std::function<NodePtr(const NodePtr&)>& replacement);
 /// `node` over other operands, without its checks and custom gradient.
 Node with_operands(const Node& node, const std::function<NodePtr(const NodePtr&)>& replacement);
+/// `roots`, with each node under them for which `replacement` is not null replaced. It leaves the `kept` nodes, and
+/// what they are made of, as they are.
+std::vector<NodePtr> with_replaced(std::vector<NodePtr> roots,
+                                   const std::function<NodePtr(const NodePtr&)>& replacement,
+                                   const std::vector<NodePtr>& kept);
+/// `e` with the training mode filled in, which drops the branches for the other mode.
+Expr in_mode(const Expr& e, bool training);
 
 } // namespace halograd::ir

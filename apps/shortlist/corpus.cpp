@@ -1,0 +1,101 @@
+#include "apps/shortlist/corpus.h"
+
+#include <algorithm>
+#include <array>
+#include <random>
+#include <span>
+
+#include <fmt/core.h>
+
+#include "apps/common/text_table.h"
+#include "apps/shortlist/sizes.h"
+
+namespace translation {
+namespace {
+
+using Words = std::vector<std::string>;
+using WordPair = std::array<Words, 2>;
+
+/// Typographic spaces and quotes become their ASCII forms.
+std::string with_plain_marks(std::string_view text) {
+  constexpr std::array<std::pair<std::string_view, char>, 8> marks = {{{"\u00A0", ' '},
+                                                                       {"\u202F", ' '},
+                                                                       {"\u2009", ' '},
+                                                                       {"\u2019", '\''},
+                                                                       {"\u00AB", '"'},
+                                                                       {"\u00BB", '"'},
+                                                                       {"\u201C", '"'},
+                                                                       {"\u201D", '"'}}};
+  std::string plain;
+  while (!text.empty()) {
+    const auto* const mark = std::ranges::find_if(marks, [&](const auto& m) { return text.starts_with(m.first); });
+    plain += mark != marks.end() ? mark->second : text.front();
+    text.remove_prefix(mark != marks.end() ? mark->first.size() : 1);
+  }
+  return plain;
+}
+
+/// ASCII letters go to lower case. An apostrophe ends its word, quotes are dropped, and other marks stand alone.
+Words words_of(std::string_view sentence) {
+  Words words(1);
+  for (const unsigned char c : with_plain_marks(sentence)) {
+    const bool is_letter = c >= 128 || std::isalnum(c) != 0;
+    if (!is_letter && c != '\'') words.emplace_back();
+    if (c > ' ' && c != '"') words.back() += static_cast<char>(std::tolower(c));
+    if (!is_letter) words.emplace_back();
+  }
+  std::erase(words, "");
+  return words;
+}
+
+halograd::WordIds most_frequent(std::span<const WordPair> pairs, int side) {
+  std::unordered_map<std::string, std::int64_t> counts;
+  for (const WordPair& pair : pairs) {
+    for (const std::string& word : pair[side]) ++counts[word];
+  }
+  std::vector<std::pair<std::int64_t, std::string>> ranked;
+  ranked.reserve(counts.size());
+  for (const auto& [word, count] : counts) ranked.emplace_back(-count, word);
+  std::ranges::sort(ranked);
+  halograd::WordIds ids;
+  for (std::int32_t id = boundary + 1; id < vocabulary && ids.size() < ranked.size(); ++id)
+    ids.emplace(ranked[ids.size()].second, id);
+  return ids;
+}
+
+Sentence numbered(const Words& words, const halograd::WordIds& ids) {
+  Sentence sentence;
+  for (const std::string& word : words) sentence.push_back(ids.contains(word) ? ids.at(word) : unknown);
+  return sentence;
+}
+
+} // namespace
+
+Corpus read_corpus(const std::filesystem::path& path) {
+  Corpus corpus;
+  std::vector<WordPair> pairs;
+  text_table::read(path, [&](const text_table::Row& row) {
+    if (row.size() < 2 || row[0].empty() || row[1].empty())
+      throw std::invalid_argument("it needs a sentence, a tab and the translation");
+    WordPair pair = {words_of(row[0]), words_of(row[1])};
+    if (std::ssize(pair[0]) <= longest && std::ssize(pair[1]) < longest)
+      pairs.push_back(std::move(pair));
+    else
+      ++corpus.too_long;
+  });
+  if (pairs.size() < 10) {
+    throw std::runtime_error(
+        fmt::format("{}: it has {} pairs of under {} words, and needs 10", path.string(), pairs.size(), longest));
+  }
+  std::ranges::shuffle(pairs, std::mt19937_64(0));
+  const std::size_t training = pairs.size() - std::min<std::size_t>(pairs.size() / 10, 2000);
+  corpus.source_words = most_frequent(std::span(pairs).first(training), 0);
+  corpus.target_words = most_frequent(std::span(pairs).first(training), 1);
+  for (const auto& [source, target] : pairs) {
+    (corpus.training.size() < training ? corpus.training : corpus.held_out)
+        .push_back({numbered(source, corpus.source_words), numbered(target, corpus.target_words)});
+  }
+  return corpus;
+}
+
+} // namespace translation

@@ -1,0 +1,62 @@
+#include "dsl/autodiff/row_gradient.h"
+
+#include <algorithm>
+
+#include "dsl/autodiff/transpose_read.h"
+#include "dsl/library/distinct.h"
+#include "dsl/library/support.h"
+
+namespace halograd::ir {
+namespace {
+
+/// An id is used unless something about the id itself rules it out, as padding does. A guard on the row's
+/// elements, such as which element won a maximum, only makes the gradient zero.
+IdSet ids_of(const Lookup& lookup) {
+  const Expr& id = lookup.read->args[0];
+  IdSet set{indices_in({id}), id, true};
+  for (const Expr& term : conjuncts(in_mode(lookup.adjoint.guard, true))) {
+    const auto is_of_id = [&](const Expr& index) { return contains(set.over, index); };
+    if (std::ranges::all_of(indices_in({term}), is_of_id) && !contains(postorder({term}), lookup.read))
+      set.used = set.used && term;
+  }
+  return set;
+}
+
+/// The gradient of a lookup by the values of a `unique`, where there is nothing to merge.
+std::optional<RowGradient> without_merging(const Lookup& lookup, const IdSet& set) {
+  if (!is_const(set.used, 1) || !reads_distinct_values(set.id)) return std::nullopt;
+  const Expr& index = set.over.front();
+  const NodePtr rows = make_input("", f32, with(lookup.read->tensor->shape, 0, index->dim));
+  const Expr read = make_read(rows, with(lookup.read->args, 0, index));
+  return RowGradient{Tensor(share(compute_node({index}, cast(set.id, i32)))),
+                     Tensor(transpose_read(lookup.domain, read, lookup.adjoint, lookup.seed)), ones({index->dim}, i32)};
+}
+
+} // namespace
+
+RowGradient merge_rows(const std::vector<Lookup>& lookups) {
+  std::vector<IdSet> sets(lookups.size());
+  std::ranges::transform(lookups, sets.begin(), ids_of);
+  if (const auto direct = lookups.size() == 1 ? without_merging(lookups[0], sets[0]) : std::nullopt) return *direct;
+
+  const Shape& table = lookups[0].read->tensor->shape;
+  const Distinct ids = distinct_below(sets, table[0].capacity());
+  NodePtr sums;
+  for (std::size_t i = 0; i < lookups.size(); ++i) {
+    const Lookup& lookup = lookups[i];
+    sums = share(scatter_node(with(table, 0, ids.values.dim(0)), lookup.domain,
+                              with(lookup.read->args, 0, ids.places[i]), lookup.adjoint.masked(), sums));
+  }
+  return {ids.values, Tensor(sums), ids.counts};
+}
+
+Tensor as_whole(const RowGradient& gradient, const Shape& shape) {
+  const Indices at = open_indices(gradient.values.shape());
+  return Tensor(share(scatter_node(shape, at, with(at, 0, gradient.rows(at[0])), gradient.values(at))));
+}
+
+Tensor as_whole(const Lookup& lookup) {
+  return Tensor(transpose_read(lookup.domain, lookup.read, lookup.adjoint, lookup.seed));
+}
+
+} // namespace halograd::ir

@@ -1,0 +1,43 @@
+#pragma once
+
+// Gradients of tables, as just the rows that a batch looks up.
+
+#include "dsl/autodiff/derivatives.h"
+#include "halograd/tensor.h"
+
+namespace halograd::ir {
+
+/// A read whose row comes from data, with the arguments that `transpose_read` would take.
+struct Lookup {
+  Indices domain;
+  Expr read;
+  Adjoint adjoint;
+  Expr seed;
+};
+
+/// A gradient is the sum of both parts.
+struct SplitGradient {
+  Tensor whole; ///< undefined if nothing but lookups reaches the tensor
+  std::vector<Lookup> lookups;
+};
+
+/// The gradients of `xs`. Those that are also among `tables` have their lookups set apart, and get nothing from
+/// branches that training does not take.
+std::vector<SplitGradient> split_gradients(const Tensor& y, const std::vector<Tensor>& xs,
+                                           const std::vector<Tensor>& tables);
+
+/// All three share a counted first axis.
+struct RowGradient {
+  Tensor rows;   ///< distinct
+  Tensor values; ///< each row's summed gradient
+  Tensor uses;   ///< how many times each row was looked up
+};
+
+/// Merges the lookups of one table, of which there is at least one.
+RowGradient merge_rows(const std::vector<Lookup>& lookups);
+
+/// These two give a gradient of the table's own shape.
+Tensor as_whole(const RowGradient& gradient, const Shape& shape);
+Tensor as_whole(const Lookup& lookup);
+
+} // namespace halograd::ir

@@ -1,0 +1,131 @@
+#include "dsl/step/parameter_update.h"
+
+#include <algorithm>
+
+#include "dsl/library/support.h"
+
+namespace halograd::detail {
+namespace {
+
+using ir::NodePtr;
+
+/// Gives the optimizer stand-in variables for the rows, so that the same code serves for whole parameters. Their
+/// reads are replaced as they are assigned, and never reach the step.
+class RowUpdate final : public Update {
+public:
+  RowUpdate(ParameterUpdate& whole, Tensor rows) : whole_(whole), rows_(std::move(rows)) {
+    parameter = stand_in_for(whole.parameter);
+    gradient = whole.gradient;
+    rate = whole.rate;
+    step = whole.step;
+  }
+
+  Tensor state(std::string_view name, const Shape& shape, double initial) override {
+    if (shape.empty() || shape[0] != rows_.dim(0)) return whole_.state(name, shape, initial);
+    return stand_in_for(whole_.state(name, with(shape, 0, whole_.parameter.dim(0)), initial));
+  }
+
+  void assign(const Tensor& variable, const Tensor& value) override {
+    const Tensor resolved = resolve(value);
+    StandIn* const target = find(*variable.node());
+    if (target == nullptr) return whole_.assign(variable, resolved);
+    const Tensor wide = cast(broadcast_to(resolved, variable.shape()), f32);
+    target->values.push_back(compute(variable.shape(), [&](const Indices& at) { return wide(at); }).node());
+    ++*target->clock;
+  }
+
+  void write_back() {
+    for (const StandIn& one : stand_ins_) {
+      if (one.values.size() > 1) whole_.assign_rows(one.whole, rows_, Tensor(one.values.back()));
+    }
+  }
+
+private:
+  struct StandIn {
+    Tensor whole;
+    ir::VariablePtr variable;
+    std::shared_ptr<std::int64_t> clock;
+    std::vector<NodePtr> values; ///< at each time
+  };
+
+  Tensor stand_in_for(const Tensor& whole) {
+    for (const StandIn& known : stand_ins_) {
+      if (known.whole.node()->variable == whole.node()->variable) return Tensor(ir::make_variable_read(known.variable));
+    }
+    const Indices at = ir::open_indices(with(whole.shape(), 0, rows_.dim(0)));
+    const NodePtr gathered = ir::share(ir::compute_node(at, whole(with(at, 0, rows_(at[0])))));
+    const auto clock = std::make_shared<std::int64_t>(0);
+    const auto variable = std::make_shared<const ir::Variable>(
+        ir::Variable{.name = whole.node()->variable->name, .shape = gathered->shape, .clock = clock});
+    stand_ins_.push_back({whole, variable, clock, {gathered}});
+    return Tensor(ir::make_variable_read(variable));
+  }
+
+  StandIn* find(const ir::Node& node) {
+    const auto found = std::ranges::find(stand_ins_, node.variable, &StandIn::variable);
+    return found != stand_ins_.end() ? &*found : nullptr;
+  }
+
+  Tensor resolve(const Tensor& value) {
+    const auto seen = [&](const NodePtr& node) {
+      const StandIn* const one = find(*node);
+      return one != nullptr ? one->values.at(node->time) : nullptr;
+    };
+    const std::vector<NodePtr> given = {whole_.gradient.node(), whole_.rate.node(), whole_.step.node(),
+                                        rows_.dim(0).count()};
+    return Tensor(ir::with_replaced({value.node()}, seen, given).front());
+  }
+
+  ParameterUpdate& whole_;
+  Tensor rows_;
+  std::vector<StandIn> stand_ins_;
+};
+
+} // namespace
+
+ParameterUpdate::ParameterUpdate(StepData& data, Objective& objective, const ir::VariablePtr& variable)
+    : data_(data), objective_(objective), prefix_(variable->name + ".") {
+  parameter = Tensor(ir::make_variable_read(variable, *data.clock));
+}
+
+Tensor ParameterUpdate::state(std::string_view name, const Shape& shape, double initial) {
+  const auto [known, is_new] = states_.try_emplace(std::string(name));
+  if (!is_new) return known->second;
+  ir::Variable variable{
+      .name = data_.unused_name(prefix_ + known->first), .role = ir::Variable::Role::Progress, .shape = shape};
+  if (initial != 0) variable.data = constant({}, {static_cast<float>(initial)}).node()->variable->data;
+  known->second = data_.declare(std::move(variable));
+  objective_.state.push_back(known->second.node()->variable);
+  return known->second;
+}
+
+void ParameterUpdate::assign(const Tensor& variable, const Tensor& value) {
+  if (objective_.accumulate == 1) return assign_always(variable, value);
+  Tensor changes(objective_.is_update);
+  if (has_gradient_.defined() && variable.rank() > 0 && variable.dim(0) == parameter.dim(0))
+    changes = compute(variable.shape(), [&](const Indices& at) { return changes() && has_gradient_(at[0]); });
+  assign_always(variable, select(changes, value, variable));
+}
+
+void ParameterUpdate::assign_always(const Tensor& variable, const Tensor& value) {
+  objective_.writes.push_back(data_.write(variable, value));
+}
+
+void ParameterUpdate::assign_rows(const Tensor& variable, const Tensor& rows, const Tensor& values) {
+  const Indices at = ir::open_indices(values.shape());
+  const NodePtr patched = ir::share(ir::patch_node(variable.node(), at, with(at, 0, rows(at[0])), values(at)));
+  objective_.writes.push_back({.time = (*data_.clock)++, .variable = data_.variable_of(variable), .value = patched});
+}
+
+void ParameterUpdate::leave_rows_without_gradient() {
+  const Tensor nonzero = cast(gradient != 0, i32);
+  has_gradient_ = (gradient.rank() == 1 ? nonzero : max(flatten(nonzero, 1), 1)) > 0;
+}
+
+void apply_to_rows(const Optimizer& optimizer, ParameterUpdate& whole, const Tensor& rows) {
+  RowUpdate update(whole, rows);
+  optimizer.apply(update);
+  update.write_back();
+}
+
+} // namespace halograd::detail
