@@ -29,7 +29,10 @@ HExpr like(const HExpr& x, double value) { return hl::make_const(x.type(), value
 HExpr bits(const HExpr& x) { return Halide::reinterpret(x.type().with_code(Halide::Type::UInt), x); }
 HExpr as_float(const HExpr& x) { return Halide::reinterpret(Halide::Float(32, x.type().lanes()), x); }
 HExpr word(const HExpr& x, std::uint32_t value) { return hl::make_const(Halide::UInt(32, x.type().lanes()), value); }
-HExpr hidden(const HExpr& x) { return x ^ spread(hl::Variable::make(Halide::UInt(32), opaque_zero), x.type().lanes()); }
+HExpr hidden(const HExpr& x) {
+  const HExpr zero = Halide::cast(x.type().element_of(), hl::Variable::make(Halide::UInt(32), opaque_zero));
+  return x ^ spread(zero, x.type().lanes());
+}
 HExpr special(const HExpr& x, float value) { return as_float(hidden(word(x, std::bit_cast<std::uint32_t>(value)))); }
 
 HExpr strict(Call::IntrinsicOp op, const HExpr& a, const HExpr& b) {
@@ -263,7 +266,9 @@ HExpr fold_lanes(Op op, DType type, const HExpr& vector) {
   const auto combine = [&](const HExpr& x, const HExpr& y) {
     return let(x, [&](const HExpr& a) { return let(y, [&](const HExpr& b) { return operation(op, type, {a, b}); }); });
   };
-  return let(vector, [&](const HExpr& v) {
+  // With AVX-512, LLVM 21 can abort on a sum of lanes that it knows to be below 256, so it is not to know.
+  const bool counts = op == Op::Add && type != f32 && type != boolean;
+  return let(counts ? hidden(vector) : vector, [&](const HExpr& v) {
     const auto part = [&](int first, int count) { return hl::Shuffle::make_slice(v, first, 1, count); };
     const HExpr folded = fold_lanes(op, type, combine(part(0, lanes / 2), part(lanes / 2, lanes / 2)));
     return lanes % 2 == 0 ? folded : combine(folded, part(lanes - 1, 1));

@@ -89,3 +89,23 @@ TEST_CASE("AVX-512 and NEON code uses those instructions") {
   }
   CHECK(contractions == 2);
 }
+
+TEST_CASE("a count along a vector compiles for AVX-512") {
+  const backend::Target target = backend::make_target("x86-64-linux-avx512_cannonlake");
+  Step step("count");
+  const Tensor logits = step.input("logits", {3, 10});
+  const Tensor labels = step.input("labels", {3}, i32);
+  step.output("loss", cross_entropy(logits, labels));
+  step.output("accuracy", accuracy(logits, labels));
+  const backend::TemporaryFolder folder;
+  int counts = 0;
+  for (const backend::Kernel& kernel : backend::make_plan(step.program(), target).kernels) {
+    if (kernel.reductions.size() != 2 || kernel.spatial != 1) continue;
+    ++counts;
+    for (const char* wanted : {"vector=1 lanes=8 tile0=3", "vector=1 lanes=8 tile0=2", "vector=1 lanes=10 tile0=3"}) {
+      const backend::Schedule schedule = closest_schedule(kernel, target, backend::parse_schedule(wanted));
+      CHECK(std::filesystem::file_size(compile_kernel(kernel, schedule, target, folder.path()).object) > 0);
+    }
+  }
+  CHECK(counts > 0);
+}
