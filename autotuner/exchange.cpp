@@ -1,5 +1,7 @@
 #include "autotuner/exchange.h"
 
+#include <set>
+
 #include <fmt/core.h>
 
 #include "autotuner/database_file.h"
@@ -42,11 +44,9 @@ public:
 
   /// False if the database has it already.
   bool add(const cost::Context& context, const cost::Trial& trial, const std::string& line) {
-    if (context.origin.empty()) {
-      Statement(connection_, "INSERT OR IGNORE INTO records VALUES (?, ?)").bind(digest(line)).bind(line).step();
-    } else {
-      add_measurement(context, trial);
-    }
+    if (!context.origin.empty()) return add_measurement(context, trial);
+    const std::string keys_sorted = nlohmann::json::parse(line).dump();
+    Statement(connection_, "INSERT OR IGNORE INTO records VALUES (?, ?)").bind(digest(keys_sorted)).bind(line).step();
     Statement changes(connection_, "SELECT changes()");
     return changes.step() && changes.integer(0) > 0;
   }
@@ -72,31 +72,43 @@ private:
         .bind(cost::fields_text(context.hardware));
     if (!context.hardware.empty()) machine.step();
     pool_ = context;
+    known_.clear();
+    Statement rows(connection_, R"(
+      SELECT schedule, seconds FROM measurements
+      WHERE kernel = ? AND target = ? AND threads = ? AND processor = ? AND lowering = ?)");
+    for (bind_pool(rows); rows.step();)
+      known_.emplace(cost::key_of(to_fields(backend::parse_schedule(rows.text(0)))), rows.real(1));
   }
 
-  void add_measurement(const cost::Context& context, const cost::Trial& trial) {
-    if (context.origin != pool_.origin || context.hardware != pool_.hardware) enter_pool(context);
-    Statement(connection_, R"(
-      INSERT INTO measurements (kernel, target, threads, processor, lowering, schedule, seconds, failure, source, repeat)
-      SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10 WHERE NOT EXISTS (SELECT 1 FROM measurements WHERE kernel = ?1
-        AND target = ?2 AND threads = ?3 AND processor = ?4 AND lowering = ?5 AND schedule = ?6 AND seconds IS ?7))")
-        .bind(kernel_)
+  Statement& bind_pool(Statement& statement) const {
+    return statement.bind(kernel_)
         .bind(origin_.target)
         .bind(origin_.threads)
         .bind(origin_.processor)
-        .bind(origin_.lowering)
+        .bind(origin_.lowering);
+  }
+
+  bool add_measurement(const cost::Context& context, const cost::Trial& trial) {
+    if (context.origin != pool_.origin || context.hardware != pool_.hardware) enter_pool(context);
+    if (!known_.emplace(cost::key_of(trial.schedule), trial.seconds).second) return false;
+    Statement insert(connection_, R"(
+      INSERT INTO measurements (kernel, target, threads, processor, lowering, schedule, seconds, failure, source, repeat)
+      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?))");
+    bind_pool(insert)
         .bind(to_string(to_schedule(trial.schedule)))
         .bind(trial.seconds)
         .bind(trial.failure)
         .bind(trial.source)
         .bind(trial.repeat)
         .step();
+    return true;
   }
 
   const Connection& connection_;
   cost::Context pool_; ///< of the last record, with its origin and its kernel's digest
   Origin origin_{};
   std::string kernel_;
+  std::set<std::pair<std::string, std::optional<double>>> known_; ///< that pool's schedules and times
 };
 
 } // namespace

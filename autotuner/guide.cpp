@@ -188,16 +188,22 @@ Guide::Prediction Guide::choose(const Kernel& kernel, const std::vector<Measurem
   return {chosen.schedule, unmeasured ? predict(kernel, chosen.schedule) : chosen.seconds};
 }
 
-void choose_unmeasured(const backend::Plan& plan, int entry, Guide& guide, Database& database,
-                       const std::function<bool()>& must_stop) {
+int choose_unmeasured(const backend::Plan& plan, int entry, Guide& guide, Database& database,
+                      const std::function<bool()>& must_stop) {
   std::set<int> done;
+  int left = 0;
   for (const backend::Action& action : plan.entries[entry].actions) {
-    if (action.kernel < 0 || !done.insert(action.kernel).second || must_stop()) continue;
+    if (action.kernel < 0 || !done.insert(action.kernel).second) continue;
     const Kernel& kernel = plan.kernels[action.kernel];
     if (database.choice(kernel)) continue;
+    if (must_stop()) {
+      ++left;
+      continue;
+    }
     const Guide::Prediction predicted = guide.choose(kernel, database.measurements(kernel));
     database.predict(kernel, predicted.schedule, predicted.seconds);
   }
+  return left;
 }
 
 } // namespace halograd::tuning

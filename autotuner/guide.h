@@ -58,7 +58,8 @@ private:
 };
 
 /// Stores the guide's choice as the prediction for each kernel of an entry point that has no measured one.
-void choose_unmeasured(const backend::Plan& plan, int entry, Guide& guide, Database& database,
-                       const std::function<bool()>& must_stop);
+/// Returns how many it had to stop short of.
+int choose_unmeasured(const backend::Plan& plan, int entry, Guide& guide, Database& database,
+                      const std::function<bool()>& must_stop);
 
 } // namespace halograd::tuning

@@ -109,6 +109,14 @@ std::string distinct_processor(const std::string& processor, const Fields& hardw
   return differs ? fmt::format("{} as described by {:.8}", processor, digest(cost::key_of(lasting))) : processor;
 }
 
+Hardware as_filed_in(const std::filesystem::path& database, Hardware hardware) {
+  Target& target = hardware.target;
+  if (target.at_hand) return hardware;
+  if (const std::optional<Fields> namesake = Database(database, target, Database::Mode::Read).machine())
+    target.processor = distinct_processor(target.processor, hardware.fields, *namesake);
+  return hardware;
+}
+
 Target filed_target(const std::string& halide, int threads, const std::string& processor, const Fields& hardware) {
   Target target = backend::make_target(halide, threads);
   target.at_hand = target.processor == processor && target.threads == threads;

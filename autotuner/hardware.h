@@ -27,6 +27,9 @@ void ensure_machine(Database& database, const backend::Target& target);
 std::string distinct_processor(const std::string& processor, const cost::Fields& hardware,
                                const cost::Fields& namesake);
 
+/// The same for a machine that is not at hand, beside its namesake in a database.
+Hardware as_filed_in(const std::filesystem::path& database, Hardware hardware);
+
 /// A target that stands for what timings are filed under. It is at hand only if it is this machine.
 backend::Target filed_target(const std::string& halide, int threads, const std::string& processor,
                              const cost::Fields& hardware);

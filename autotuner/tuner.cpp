@@ -54,6 +54,11 @@ public:
     compare_with_defaults(0.05);
     weigh();
     closing_seconds_ = now() - start + 0.3;
+    // Imported and collected timings may have used up a kernel's trials without a choice.
+    for (Search& search : searches_) {
+      if (options_.trials != 0 && trials_left(search) <= 0 && !database_.choice(search.kernel))
+        judge_contenders(search, std::max(0.5, 20 * report_.step_seconds));
+    }
     for (Search* search = next(); search != nullptr && !must_stop(); search = next()) {
       const double began = now();
       if (!search->test) prepare(*search);

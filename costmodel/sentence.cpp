@@ -27,10 +27,14 @@ std::size_t tokens_for(Part part) {
                                 : derived_tokens;
 }
 
-/// Fields whose names agree up to a dot share a token, and neighbours do if there are too many for the part.
-std::vector<Group> groups_of(Part part, const Fields& fields) {
+/// Fields whose names agree up to a dot share a token, and neighbours do if there are too many for the part. Unknown
+/// fields are left out. A machine may be described only in part, so its fields have tokens that follow from their
+/// names.
+std::vector<Group> groups_of(const Vocabulary& vocabulary, Part part, const Fields& fields) {
   Group in_order;
-  for (const Field& field : fields) in_order.push_back(&field);
+  for (const Field& field : fields) {
+    if (vocabulary.find(part, field.name) != nullptr) in_order.push_back(&field);
+  }
   if (part != Part::Derived) std::ranges::sort(in_order, {}, &Field::name);
   const auto stem = [](const Field* field) { return std::string_view(field->name).substr(0, field->name.find('.')); };
   std::vector<Group> groups;
@@ -39,11 +43,12 @@ std::vector<Group> groups_of(Part part, const Fields& fields) {
     groups.back().push_back(field);
   }
   const std::size_t room = network::bag / (part == Part::Derived ? 4 : 5);
-  const std::size_t count = std::min(std::max(groups.size(), (fields.size() + room - 1) / room), tokens_for(part));
-  if (fields.size() > count * room) throw InternalError("more fields than a sentence holds");
+  const std::size_t needed = std::max(groups.size(), (in_order.size() + room - 1) / room);
+  const std::size_t count = part == Part::Hardware ? hardware_tokens : std::min(needed, tokens_for(part));
+  if (in_order.size() > count * room) throw InternalError("more fields than a sentence holds");
   std::vector<Group> merged(count);
   for (std::size_t i = 0; i < groups.size(); ++i) {
-    std::size_t slot = i * count / groups.size();
+    std::size_t slot = part == Part::Hardware ? digest64(stem(groups[i][0])) % count : i * count / groups.size();
     for (const Field* field : groups[i]) {
       while (merged[slot].size() == room) slot = (slot + 1) % count;
       merged[slot].push_back(field);
@@ -95,11 +100,9 @@ std::array<Token, network::prefix_tokens> prefix_of(const Vocabulary& vocabulary
   std::array<Token, network::prefix_tokens> tokens;
   for (const Part part : {Part::Hardware, Part::Task}) {
     std::size_t position = part == Part::Hardware ? 0 : hardware_tokens;
-    for (const Group& group : groups_of(part, part == Part::Hardware ? context.hardware : context.task)) {
-      for (const Field* field : group) {
-        if (const Term* term = vocabulary.find(part, field->name))
-          add_context_field(tokens[position], part, *term, field->value, noise);
-      }
+    for (const Group& group : groups_of(vocabulary, part, part == Part::Hardware ? context.hardware : context.task)) {
+      for (const Field* field : group)
+        add_context_field(tokens[position], part, *vocabulary.find(part, field->name), field->value, noise);
       ++position;
     }
   }
@@ -136,12 +139,10 @@ std::vector<Token> suffix_of(const Vocabulary& vocabulary, const Trial& trial) {
               bounded(term->scaled(std::get<double>(value)) - term->scaled(trial.defaults[i])));
   }
   tokens.back().add(Vocabulary::end_row);
-  for (const Group& group : groups_of(Part::Derived, trial.derived)) {
+  for (const Group& group : groups_of(vocabulary, Part::Derived, trial.derived)) {
     Token& token = tokens.emplace_back();
-    for (const Field* field : group) {
-      if (const Term* term = vocabulary.find(Part::Derived, field->name))
-        add_field(token, Part::Derived, *term, field->value);
-    }
+    for (const Field* field : group)
+      add_field(token, Part::Derived, *vocabulary.find(Part::Derived, field->name), field->value);
   }
   return tokens;
 }
@@ -160,7 +161,8 @@ std::string tokens_text(const Vocabulary& vocabulary, Part part, const Fields& f
   if (part == Part::Schedule) {
     for (const Field& field : fields) groups.push_back({&field});
   } else {
-    groups = groups_of(part, fields);
+    groups = groups_of(vocabulary, part, fields);
+    std::erase(groups, Group());
   }
   std::string text;
   for (const Group& group : groups) {

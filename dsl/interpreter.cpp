@@ -183,8 +183,10 @@ bool passes(const ir::Check& check, const Values& values) {
   }
   const std::int64_t position = values.at(check.position.get())[0].integer;
   if (position == INT32_MAX) return true;
-  fail(fmt::format("{} is {} at row-major position {}, outside 0 to {}", check.subject, value.integer, position,
-                   values.at(check.limit.get())[0].integer - 1));
+  const std::int64_t last = values.at(check.limit.get())[0].integer - 1;
+  if (position < 0)
+    fail(fmt::format("{} is {}, which is more than the capacity of {}", check.subject, value.integer, last));
+  fail(fmt::format("{} is {} at row-major position {}, outside 0 to {}", check.subject, value.integer, position, last));
 }
 
 } // namespace

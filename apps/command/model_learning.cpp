@@ -51,19 +51,14 @@ void hold_out(std::vector<Pool>& pools, const std::vector<std::string>& steps) {
   std::erase_if(pools, [&](const Pool& pool) { return shapes.contains(pool.shape); });
 }
 
-void warn_of_unknown_decisions(const cost::Model& model, const std::vector<Pool>& pools) {
-  std::set<std::string> unknown;
+std::set<std::string> decisions_of(const std::vector<Pool>& pools) {
+  std::set<std::string> names;
   for (const Pool& pool : pools) {
     for (const cost::Trial& trial : pool.trials) {
-      for (const cost::Field& field : trial.schedule) {
-        if (model.vocabulary().find(cost::Part::Schedule, field.name) == nullptr) unknown.insert(field.name);
-      }
+      for (const cost::Field& field : trial.schedule) names.insert(field.name);
     }
   }
-  if (unknown.empty()) return;
-  fmt::print(stderr,
-             "warning: the model ignores decisions that it was never trained on: {}. 'model train --from' adds them\n",
-             fmt::join(unknown, ", "));
+  return names;
 }
 
 cost::TrainOptions shown_training(const Options& options, ProgressLine& line, const std::string& title) {
@@ -89,7 +84,7 @@ void report(const std::vector<cost::Standing>& standings, nlohmann::json& figure
 /// Nothing is trained, so it is for the caller to bring records that the model has not seen.
 void test_by_type(const Options& options, const std::vector<Pool>& pools, Result& result) {
   cost::Model model = load_model(options, options.threads);
-  warn_of_unknown_decisions(model, pools);
+  warn_of_unknown_decisions(model, decisions_of(pools));
   std::map<std::string, std::vector<Pool>> by_type;
   for (const Pool& pool : pools) {
     Pool test = cost::as_test(pool);
@@ -109,12 +104,17 @@ void test_by_type(const Options& options, const std::vector<Pool>& pools, Result
 void model_train(const Options& options, Result& result) {
   const double start = now();
   check_writable(options.output);
+  for (const std::string& records : options.records) {
+    if (std::error_code missing; std::filesystem::equivalent(records, options.output, missing))
+      throw Error(fmt::format("{}: the model would replace the records that it is trained on", options.output));
+  }
   cost::Model model = options.model.empty() ? cost::Model(options.seed, options.threads)
                                             : cost::Model::load(options.model, options.threads);
   std::vector<Pool> pools = load_pools(options, cost::Timings::Required);
   const std::size_t read = count_trials(pools);
   hold_out(pools, options.hold_out);
   const std::size_t used = count_trials(pools);
+  if (used == 0) throw Error(fmt::format("--hold-out leaves none of the {} records", read));
   ProgressLine line;
   const double loss = cost::train(model, pools, shown_training(options, line, "training"));
   model.save(options.output);
@@ -128,7 +128,7 @@ void model_score(const Options& options, Result& result) {
   cost::Model model = load_model(options, options.threads);
   const double start = now();
   const std::vector<Pool> pools = load_pools(options, cost::Timings::Optional);
-  warn_of_unknown_decisions(model, pools);
+  warn_of_unknown_decisions(model, decisions_of(pools));
   const std::vector<std::vector<double>> predicted = model.predict(pools);
   std::vector<double> costs(count_trials(pools));
   for (std::size_t p = 0; p < pools.size(); ++p) {

@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "backends/process.h"
 #include "backends/runtime/checkpoint.h"
@@ -46,7 +46,9 @@ ir::Program program_of(const Step& step, const std::string& path) {
 
 Session::Session(const Options& options, const std::string& path)
     : options(options), path(path),
-      described(options.hardware.empty() ? std::nullopt : std::optional(tuning::read_hardware(options.hardware))),
+      described(options.hardware.empty()
+                    ? std::nullopt
+                    : std::optional(tuning::as_filed_in(options.database, tuning::read_hardware(options.hardware)))),
       target(described ? described->target : backend::make_target(options.target, options.threads)),
       step(read_step(options, path)), program(program_of(step, path)) {}
 
@@ -121,6 +123,15 @@ cost::Model load_model(const Options& options, int threads) {
   return cost::Model::load(options.model.empty() ? backend::installation() / "share/halograd/cost.model"
                                                  : std::filesystem::path(options.model),
                            threads);
+}
+
+void warn_of_unknown_decisions(const cost::Model& model, std::set<std::string> names) {
+  std::erase_if(
+      names, [&](const std::string& name) { return model.vocabulary().find(cost::Part::Schedule, name) != nullptr; });
+  if (names.empty()) return;
+  fmt::print(stderr,
+             "warning: the model ignores decisions that it was never trained on: {}. 'model train --from' adds them\n",
+             fmt::join(names, ", "));
 }
 
 void make_folder(const std::string& path) {

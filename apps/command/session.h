@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "apps/command/commands.h"
 #include "autotuner/dataset.h"
 #include "autotuner/hardware.h"
@@ -44,6 +46,7 @@ public:
 
 /// The cost model that --model names, or else the one that ships.
 cost::Model load_model(const Options& options, int threads = 0);
+void warn_of_unknown_decisions(const cost::Model& model, std::set<std::string> names);
 
 /// Runs one batch. Returns false if it was skipped, and throws if it failed, with `context` before the cause.
 bool run_batch(runtime::Instance& instance, int entry, const tuning::Dataset::Batch& batch, void* const* outputs,

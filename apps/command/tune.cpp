@@ -1,5 +1,6 @@
 #include "apps/command/console.h"
 #include "apps/command/session.h"
+#include "autotuner/description.h"
 #include "autotuner/guide.h"
 #include "autotuner/statistics.h"
 #include "autotuner/tuner.h"
@@ -24,6 +25,14 @@ tuning::TuneReport predicted_report(const Session& session, int entry, tuning::G
   return report;
 }
 
+std::set<std::string> decisions_of(const Session& session) {
+  std::set<std::string> names;
+  for (const backend::Schedule& schedule : default_schedules(session.plan, session.target)) {
+    for (const cost::Field& field : tuning::to_fields(schedule)) names.insert(field.name);
+  }
+  return names;
+}
+
 tuning::TuneReport tune_step(Session& session, cost::Model* model, double deadline) {
   const Options& options = session.options;
   const std::string entry = session.pick_entry(ir::train_entry, ir::predict_entry);
@@ -32,11 +41,15 @@ tuning::TuneReport tune_step(Session& session, cost::Model* model, double deadli
   tuning::Database database(options.database, session.target, tuning::Database::Mode::Write);
   const int number = session.plan.entry_number(entry);
   if (options.trials != 0) tuning::ensure_machine(database, session.target);
+  if (session.described && !session.target.at_hand && !database.machine())
+    database.describe_machine(session.described->fields); // so that another file cannot pass for it
+  if (model != nullptr && !options.model.empty()) warn_of_unknown_decisions(*model, decisions_of(session));
   std::optional<tuning::Guide> guide;
   if (model != nullptr) guide.emplace(*model, session.hardware(database), options.seed);
   if (guide && options.trials == 0) {
-    tuning::choose_unmeasured(session.plan, number, *guide, database,
-                              [&] { return interrupted() || now() > deadline; });
+    const int left = tuning::choose_unmeasured(session.plan, number, *guide, database,
+                                               [&] { return interrupted() || now() > deadline; });
+    if (left > 0) fmt::print(stderr, "warning: {}: stopped before choosing for {} kernels\n", session.path, left);
     if (!tuning::can_measure(session.target)) return predicted_report(session, number, *guide);
   }
   const backend::Executable defaults(session.plan, session.target, default_schedules(session.plan, session.target));

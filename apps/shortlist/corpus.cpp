@@ -48,6 +48,15 @@ Words words_of(std::string_view sentence) {
   return words;
 }
 
+/// Columns that number the sentences, as in Tatoeba's downloads, are no part of the pair.
+text_table::Row without_numbering(const text_table::Row& row) {
+  text_table::Row texts = row;
+  std::erase_if(texts, [](const std::string& field) {
+    return !field.empty() && field.find_first_not_of("0123456789") == std::string::npos;
+  });
+  return texts.size() >= 2 ? texts : row;
+}
+
 halograd::WordIds most_frequent(std::span<const WordPair> pairs, int side) {
   std::unordered_map<std::string, std::int64_t> counts;
   for (const WordPair& pair : pairs) {
@@ -74,7 +83,8 @@ Sentence numbered(const Words& words, const halograd::WordIds& ids) {
 Corpus read_corpus(const std::filesystem::path& path) {
   Corpus corpus;
   std::vector<WordPair> pairs;
-  text_table::read(path, [&](const text_table::Row& row) {
+  text_table::read(path, [&](const text_table::Row& fields) {
+    const text_table::Row row = without_numbering(fields);
     if (row.size() < 2 || row[0].empty() || row[1].empty())
       throw std::invalid_argument("it needs a sentence, a tab and the translation");
     WordPair pair = {words_of(row[0]), words_of(row[1])};

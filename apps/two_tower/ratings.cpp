@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <numeric>
 #include <sstream>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -35,13 +35,12 @@ std::string plain(std::string name) {
   return name;
 }
 
-/// Visits the fields under `names`, which are the first ones if there is no header. Missing ones are empty.
-void read_columns(const std::filesystem::path& path, const Row& names, const std::function<void(const Row&)>& visit) {
-  std::vector<std::size_t> columns;
+/// Visits the fields under `names`, which are at `columns` if there is no header. Missing ones are empty.
+void read_columns(const std::filesystem::path& path, const Row& names, std::vector<std::size_t> columns,
+                  const std::function<void(const Row&)>& visit) {
+  bool is_first = true;
   text_table::read(path, [&](const Row& row) {
-    if (columns.empty()) {
-      columns.resize(names.size());
-      std::iota(columns.begin(), columns.end(), 0);
+    if (std::exchange(is_first, false)) {
       const auto column_of = [&](const std::string& name) {
         return static_cast<std::size_t>(std::ranges::find(row, plain(name), plain) - row.begin());
       };
@@ -61,19 +60,20 @@ void read_columns(const std::filesystem::path& path, const Row& names, const std
 
 std::vector<Rating> read_ratings(const std::filesystem::path& path) {
   std::vector<Rating> all;
-  read_columns(path, {"userId", "movieId", "rating"}, [&](const Row& row) {
+  read_columns(path, {"userId", "movieId", "rating"}, {0, 1, 2}, [&](const Row& row) {
     all.push_back({number<std::int64_t>(row[0], "userId"), number<std::int64_t>(row[1], "movieId"),
                    number<float>(row[2], "rating")});
   });
+  if (all.empty()) throw std::runtime_error(path.string() + ": it has no ratings");
   return all;
 }
 
 Genres read_genres(const std::filesystem::path& path) {
   Genres genres;
   std::unordered_map<std::string, std::int64_t> numbers;
-  read_columns(path, {"movieId", "title", "genres"}, [&](const Row& row) {
+  read_columns(path, {"movieId", "genres"}, {0, 2}, [&](const Row& row) {
     std::vector<std::int64_t>& own = genres[number<std::int64_t>(row[0], "movieId")];
-    std::istringstream names(row[2]);
+    std::istringstream names(row[1]);
     for (std::string name; std::getline(names, name, '|');) {
       const std::int64_t genre = numbers.emplace(name, numbers.size()).first->second;
       if (std::ranges::count(own, genre) == 0) own.push_back(genre);
@@ -81,6 +81,7 @@ Genres read_genres(const std::filesystem::path& path) {
         throw std::invalid_argument(fmt::format("a film has more than the limit of {} genres", most_genres));
     }
   });
+  std::erase_if(genres, [](const auto& film) { return film.second.empty(); });
   return genres;
 }
 

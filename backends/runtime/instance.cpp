@@ -168,6 +168,11 @@ halograd_status Instance::perform(const halograd_action& action, void* const* bu
 halograd_status Instance::check_index(const halograd_action& action, void* const* buffers) {
   const auto position = read<std::int32_t>(buffers[0]);
   if (position == INT32_MAX) return HALOGRAD_OK;
+  if (position < 0) { // a count, which no one example is to blame for
+    failed_row_ = position;
+    return report(HALOGRAD_BAD_INDEX, "%s is %" PRId64 ", which is more than the capacity of %d", action.subject,
+                  read<std::int64_t>(buffers[1]), read<std::int32_t>(buffers[2]) - 1);
+  }
   const std::span extents(action.inner_extents, action.inner_rank);
   std::int64_t span = element_count(extents);
   failed_row_ = position / span;

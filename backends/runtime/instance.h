@@ -47,7 +47,7 @@ public:
   const char* error() const { return error_.data(); }
   /// Keeps a message for `error()` without allocating, and returns `status`.
   [[gnu::format(printf, 3, 4)]] halograd_status report(halograd_status status, const char* format, ...);
-  /// After HALOGRAD_BAD_INDEX, the first coordinate of the offending position.
+  /// After HALOGRAD_BAD_INDEX, the first coordinate of the offending position, or -1 if there is none.
   std::int64_t failed_row() const { return failed_row_; }
 
   std::map<std::string, std::string> notes;

@@ -1,6 +1,7 @@
 #include "dsl/autodiff/row_gradient.h"
 
 #include <algorithm>
+#include <array>
 
 #include "dsl/autodiff/transpose_read.h"
 #include "dsl/library/distinct.h"
@@ -32,11 +33,24 @@ std::optional<RowGradient> without_merging(const Lookup& lookup, const IdSet& se
                      Tensor(transpose_read(lookup.domain, read, lookup.adjoint, lookup.seed)), ones({index->dim}, i32)};
 }
 
+bool are_same_ids(const IdSet& a, const IdSet& b) {
+  const auto dim = [](const Expr& index) { return index->dim; };
+  if (!std::ranges::equal(a.over, b.over, {}, dim, dim)) return false;
+  return std::ranges::equal(substitute({a.id, a.used}, a.over, b.over), std::array{b.id, b.used}, same);
+}
+
 } // namespace
 
 RowGradient merge_rows(const std::vector<Lookup>& lookups) {
-  std::vector<IdSet> sets(lookups.size());
-  std::ranges::transform(lookups, sets.begin(), ids_of);
+  // Ids that a formula reads several times still occur once in the batch.
+  std::vector<IdSet> sets;
+  std::vector<std::size_t> set_of;
+  for (const Lookup& lookup : lookups) {
+    const IdSet own = ids_of(lookup);
+    set_of.push_back(std::ranges::find_if(sets, [&](const IdSet& set) { return are_same_ids(set, own); }) -
+                     sets.begin());
+    if (set_of.back() == sets.size()) sets.push_back(own);
+  }
   if (const auto direct = lookups.size() == 1 ? without_merging(lookups[0], sets[0]) : std::nullopt) return *direct;
 
   const Shape& table = lookups[0].read->tensor->shape;
@@ -44,8 +58,9 @@ RowGradient merge_rows(const std::vector<Lookup>& lookups) {
   NodePtr sums;
   for (std::size_t i = 0; i < lookups.size(); ++i) {
     const Lookup& lookup = lookups[i];
-    sums = share(scatter_node(with(table, 0, ids.values.dim(0)), lookup.domain,
-                              with(lookup.read->args, 0, ids.places[i]), lookup.adjoint.masked(), sums));
+    const Expr place = substitute(ids.places[set_of[i]], sets[set_of[i]].over, ids_of(lookup).over);
+    sums = share(scatter_node(with(table, 0, ids.values.dim(0)), lookup.domain, with(lookup.read->args, 0, place),
+                              lookup.adjoint.masked(), sums));
   }
   return {ids.values, Tensor(sums), ids.counts};
 }

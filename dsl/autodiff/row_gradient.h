@@ -30,7 +30,7 @@ std::vector<SplitGradient> split_gradients(const Tensor& y, const std::vector<Te
 struct RowGradient {
   Tensor rows;   ///< distinct
   Tensor values; ///< each row's summed gradient
-  Tensor uses;   ///< how many times each row was looked up
+  Tensor uses;   ///< how many times each row's id occurs
 };
 
 /// Merges the lookups of one table, of which there is at least one.

@@ -49,8 +49,8 @@ Dim counted_axis(const Expr& found, std::int64_t capacity, bool may_overflow) {
   const auto scalar = [](const Expr& value) { return ir::share(ir::compute_node({}, value)); };
   Node count = ir::compute_node({}, cast(maximum(minimum(found, capacity), 0), i32));
   if (may_overflow) {
-    count.checks.push_back({.subject = "the capacity of a unique is too small: the number of distinct values",
-                            .position = scalar(select(found > capacity, 0, INT32_MAX)),
+    count.checks.push_back({.subject = "the number of distinct values in a unique",
+                            .position = scalar(select(found > capacity, -1, INT32_MAX)),
                             .value = scalar(cast(found, i64)),
                             .limit = scalar(ir::make_number(i32, std::min(capacity + 1, max_extent)))});
   }
@@ -91,7 +91,7 @@ Distinct distinct_below(const std::vector<IdSet>& sets, std::int64_t limit, std:
   // Each set adds its ids, counted from 1, to a part of its own. What stays 0 is not used.
   NodePtr all;
   for (std::size_t i = 0; i < sets.size(); ++i) {
-    const IdSet set = sets[i];
+    const IdSet& set = sets[i];
     all = ir::share(
         ir::scatter_node({total}, set.over, {positions[i]}, select(set.used, clamped(set.id, limit) + 1, 0), all));
   }

@@ -27,9 +27,9 @@ std::vector<std::string> words_of(std::string_view line) {
 /// NaN unless all of `word` is a number, with a decimal point or comma.
 double number_in(std::string word) {
   std::ranges::replace(word, ',', '.');
-  double number = NAN;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-  return error == std::errc() && end == word.data() + word.size() ? number : NAN;
+  long double number = NAN; // a probability too small for a double is 0, and no error
+  const auto [end, error] = std::from_chars(&word[word.starts_with('+') ? 1 : 0], word.data() + word.size(), number);
+  return error == std::errc() && end == word.data() + word.size() ? static_cast<double>(number) : NAN;
 }
 
 } // namespace
@@ -74,6 +74,10 @@ std::size_t Lexicon::read(const std::filesystem::path& path, const WordIds& sour
       ++unknown;
   });
   if (entries == 0) throw Error(fmt::format("{}: it has no 'source target probability' lines", path.string()));
+  if (unknown == entries) {
+    throw Error(fmt::format("{}: none of its {} lines has both a known source word and a known target word",
+                            path.string(), entries));
+  }
   *this = std::move(grown);
   return unknown;
 }

@@ -59,6 +59,13 @@ std::vector<Trained> with_gradients(const StepData& step, const Objective& objec
     }
   }
   const std::vector<ir::SplitGradient> gradients = ir::split_gradients(Tensor(objective.loss), parameters, tables);
+  const auto has_lookups = [](const ir::SplitGradient& gradient) { return !gradient.lookups.empty(); };
+  const auto is_frozen = [](const ir::VariablePtr& variable) { return variable->frozen; };
+  if (objective.normalization == GradientNormalization::Mean && std::ranges::none_of(gradients, has_lookups) &&
+      std::ranges::none_of(step.variables, is_frozen)) {
+    fail("GradientNormalization::Mean needs a parameter that is looked up by id; look up the table itself, and scale "
+         "the rows afterwards");
+  }
   for (std::size_t i = 0; i < trained.size(); ++i) take_gradient(trained[i], gradients[i], objective);
   std::erase_if(trained, [](const Trained& t) { return !t.gradient.defined(); });
   if (trained.empty()) fail("the loss has no gradient for any parameter that is being trained");

@@ -59,7 +59,7 @@ std::string pairs() {
 
 TEST_CASE_METHOD(User, "the two-tower example learns, from files as people save them") {
   write_file("ratings.csv", ratings());
-  write_file("movies.csv", "movieId,title,genres\n1,\"One, \"\"Two\"\"\nThree\",Drama|War\n2,Four,\n");
+  write_file("movies.csv", "movieId,title,genres\n1,\"One, \"\"Two\"\"\nThree\",Drama|War\n2,Four,\n3,Five,War\n");
   const std::string clean = figures(*this, two_tower, {".", "6"});
   CHECK_THAT(clean,
              Contains("2700 ratings to train on, 300 held out, 2 films") && Contains("sum ") && Contains("mean "));
@@ -70,6 +70,7 @@ TEST_CASE_METHOD(User, "the two-tower example learns, from files as people save 
   write_file("ratings.csv",
              "\xEF\xBB\xBF\r\n" + replaced(replaced(european, "[^;\n]+", "\"$&\""), "\n", "\r\n\r\n") + ";;");
   CHECK(figures(*this, two_tower, {"ratings.csv", "6"}) == clean);
+  write_file("movies.csv", "genres,movieId\nDrama|War,1\nWar,3\n");
   write_file("ratings.csv", replaced(ratings(), "(.*),(.*),(.*)", "$3\t$1\t$2"));
   CHECK(figures(*this, two_tower, {"ratings.csv", "6"}) == clean);
 }
@@ -81,7 +82,7 @@ TEST_CASE_METHOD(User, "the two-tower example names the line that it cannot read
                                     {"1,2,3\n1,\"2,4\n1,2,3\n", "line 2: a quote is never closed"},
                                     {"1,2,nan\n", "line 1: the rating"},
                                     {"userId,rating\n", "line 1: the header needs"},
-                                    {"", "its 0 ratings"}}) {
+                                    {"", "it has no ratings"}}) {
     write_file("bad.csv", text);
     CHECK_THAT(complaint(*this, two_tower, {"bad.csv"}), Contains("bad.csv: ") && Contains(cause));
   }
@@ -96,6 +97,8 @@ TEST_CASE_METHOD(User, "the shortlist example learns, from files as people save 
   write_file("pairs",
              "\xEF\xBB\xBF" + replaced(replaced(pairs(), "\"", "\"\""), "(.*)\t(.*)\n", "\"$1\";\"$2\"\r\n\r\n"));
   CHECK(figures(*this, shortlist, {"pairs", "30"}) == clean);
+  write_file("pairs", replaced(pairs(), "(.*)\t(.*)\n", "17\t$1\t4\t$2\n"));
+  CHECK(figures(*this, shortlist, {"pairs", "30"}) == clean);
   write_file("pairs", pairs() + "alone\n");
   CHECK_THAT(complaint(*this, shortlist, {"pairs"}), Contains("pairs: line 201: it needs a sentence"));
 }
@@ -104,13 +107,17 @@ TEST_CASE_METHOD(User, "a lexicon keeps the likeliest targets of each source") {
   const WordIds sources = {{"dog", 0}, {"cat", 2}};
   const WordIds targets = {{"le", 1}, {"chien", 2}, {"chat", 3}, {"un", 4}};
   Lexicon lexicon(3, 2);
-  write_file("lexicon", "\xEF\xBB\xBF"
-                        "dog un 0.1\r\ndog le 1e-1\r\n\r\ndog\tchien\t0,7\ndog chien 0.01\ncow le 1\ncat chat -0.2");
+  write_file(
+      "lexicon",
+      "\xEF\xBB\xBF"
+      "dog un +0.1\r\ndog chat 1e-400\ndog le 1e-1\r\n\r\ndog\tchien\t0,7\ndog chien 0.01\ncow le 1\ncat chat -0.2");
   CHECK(lexicon.read("lexicon", sources, targets) == 1);
   const std::vector<std::int32_t> expected = {2, 1, -1, -1, 3, -1};
   CHECK(lexicon.table(-1) == expected);
   write_file("lexicon", "cat le 0.9\n\ncat chat high\n");
   CHECK_THROWS_WITH(lexicon.read("lexicon", sources, targets), Contains("lexicon: line 3 is not"));
+  write_file("lexicon", "Cat Chat 0.9\n");
+  CHECK_THROWS_WITH(lexicon.read("lexicon", sources, targets), Contains("none of its 1 lines"));
   CHECK(lexicon.table(-1) == expected);
   CHECK_THROWS_WITH(lexicon.add(3, 0, 1), Contains("source word 3 is outside"));
 }

@@ -58,6 +58,13 @@ TEST_CASE_METHOD(User, "collect goes on where it stopped, and its records move b
   CHECK_THAT(failure(import + Words{"bad.jsonl"}), Contains("bad.jsonl: line 1"));
   CHECK(result(import)["added"] == records + 1);
   CHECK(result(import)["added"] == 0);
+  result({"model", "export", "--db", "other.db", "-o", "sorted.jsonl"});
+  std::string sorted;
+  for_each_line(read_file("sorted.jsonl"), [&](std::string_view line, std::size_t) {
+    if (!line.empty()) sorted += json::parse(line).dump() + "\n";
+  });
+  write_file("sorted.jsonl", sorted);
+  CHECK(result({"model", "import", "--db", "other.db", "sorted.jsonl"})["known"] == records + 1);
   CHECK(result({"model", "collect", "--kernels", "2", "--db", "other.db"})["measured"] == 0);
   result({"model", "export", "-o", "own.jsonl"});
   result({"model", "export", "--db", "other.db", "-o", "both.jsonl"});
@@ -92,12 +99,30 @@ TEST_CASE_METHOD(User, "imported timings count here only if this machine took th
 
   result({"model", "import", "own.jsonl", "--db", "same.db"});
   CHECK(result(tune + Words{"--db", "same.db"})["measured"] == 0);
+  CHECK(result({"compile", "lone.step", "-o", ".", "--db", "same.db"})["tuned"] == 1);
   result({"model", "import", "namesake.jsonl"});
   CHECK(result(tune)["measured"] == 1);
   result({"model", "export", "-o", "both.jsonl"});
   const std::vector<cost::Pool> pools = load_records({"both.jsonl"}, cost::Timings::Required);
   REQUIRE(pools.size() == 2);
   CHECK(cost::number_in(pools[0].hardware, "l2_kib") != cost::number_in(pools[1].hardware, "l2_kib"));
+}
+
+TEST_CASE_METHOD(User, "two other machines with one processor name keep their own schedules") {
+  save_step(product(), "lone.step");
+  for (const int kib : {64, 512}) {
+    const json fields = {{"threads", 2}, {"l2_kib", kib}};
+    const json file = {{"version", 1}, {"target", make_target().halide}, {"processor", "board"}, {"hardware", fields}};
+    write_file(std::to_string(kib), file.dump());
+  }
+  const auto predicted = [&](const char* file) {
+    return result({"compile", "lone.step", "-o", ".", "--hardware", file})["predicted"];
+  };
+  result({"tune", "lone.step", "--trials", "0", "--hardware", "64"});
+  CHECK(predicted("64") == 1);
+  CHECK(predicted("512") == 0);
+  result({"tune", "lone.step", "--trials", "0", "--hardware", "512"});
+  CHECK(predicted("512") == 1);
 }
 
 TEST_CASE_METHOD(User, "score prints one cost a line, in the records' order") {
@@ -118,6 +143,9 @@ TEST_CASE_METHOD(User, "score prints one cost a line, in the records' order") {
 
   CHECK_THAT(run({"model", "score", "--records", "toy.jsonl"}).err, Contains("never trained on: order, tile"));
   CHECK_THAT(failure({"model", "eval", "--records", "toy.jsonl", "--split", "attention"}), Contains("no such split"));
+  CHECK_THAT(failure({"model", "train", "--records", "toy.jsonl", "--out", "./toy.jsonl"}), Contains("would replace"));
+  save_step(product(), "lone.step");
+  CHECK_THAT(run({"tune", "lone.step", "--trials", "0", "--model", "toy.model"}).err, Contains("never trained on"));
   write_file("empty.jsonl", "");
   CHECK_THAT(failure({"model", "train", "--records", "empty.jsonl", "--out", "none.model"}), Contains("no records"));
   CHECK_FALSE(std::filesystem::exists("none.model"));

@@ -139,7 +139,7 @@ TEST_CASE("unique reports a capacity that is too small, and an id past its limit
   Compiled compiled(step);
   CHECK(compiled.run("predict", {{"x", integers({9, 3, 9, 3})}})["values"].values() == Values{3, 9});
   CHECK_THROWS_WITH(compiled.run("predict", {{"x", integers({9, 3, 1, 3})}}),
-                    Contains("number of distinct values is 3"));
+                    Contains("distinct values in a unique is 3, which is more than the capacity of 2"));
   CHECK_THROWS_WITH(compiled.run("predict", {{"x", integers({9, 3, 10, 3})}}), Contains("'x' is 10 at position [2]"));
   CHECK_THROWS_WITH(unique(zeros({3})), Contains("must be integers"));
   CHECK_THROWS_WITH(deserialize(serialize(step), {.batch = 9}), Contains("batch size cannot be changed"));
@@ -187,6 +187,27 @@ TEST_CASE("repeated ids are merged before the update, by sum or by mean") {
   const MinimizeOptions mean{.normalization = GradientNormalization::Mean};
   for (const Optimizer& optimizer : {Optimizer(Sgd{1}), Optimizer(Sgd{.learning_rate = 1, .momentum = 0.9})})
     CHECK(table_after(optimizer, {{0, 2, 2, -1, 2, 2}}, mean) == Values{-1, -2, 10, 11, 19, 18});
+}
+
+TEST_CASE("a mean counts the ids of the batch, however often a formula reads them") {
+  const MinimizeOptions mean{.normalization = GradientNormalization::Mean};
+  using Loss = std::function<Tensor(const Tensor& ids, const Tensor& table)>;
+  const auto after = [&](const Loss& loss) {
+    Step step("mean");
+    step.minimize(loss(step.input("ids", {4}, i32), counting_table(step, 3, 2)), Sgd{1}, mean);
+    Compiled compiled(step);
+    compiled.run("train", {{"ids", integers({0, 0, 0, 2})}});
+    return compiled.get("table").values();
+  };
+  const Values expected = {-1, 0, 10, 11, 19, 20};
+  CHECK(after([](const Tensor& ids, const Tensor& table) {
+          return 0.25 * sum(embedding(ids, table)) + 0.75 * sum(embedding_bag(ids, table, {.mode = BagMode::Sum}));
+        }) == expected);
+  CHECK(after([](const Tensor& ids, const Tensor& table) {
+          return sum(compute(ids.shape(), [&](Index i) { return table(ids(i), 0) + table(ids(i), 1); }));
+        }) == expected);
+  CHECK_THROWS_WITH(after([](const Tensor& ids, const Tensor& table) { return sum(embedding(ids, 2 * table)); }),
+                    Contains("Mean needs a parameter that is looked up"));
 }
 
 TEST_CASE("row-wise Adagrad feeds one accumulator with the row's mean squared gradient") {

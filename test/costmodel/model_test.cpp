@@ -52,6 +52,10 @@ TEST_CASE("a prediction depends on neither its neighbours in a batch nor the ord
   std::ranges::reverse(alone.trials[0].schedule);
   CHECK(model.predict(alone)[0] == Approx(together[77]).epsilon(1e-5));
 
+  alone.hardware.push_back({"a_note", "unknown"});
+  alone.task.push_back({"a_note", 3.0});
+  CHECK(model.predict(alone)[0] == Approx(together[77]).epsilon(1e-5));
+
   // Beside a longer sentence, a short one is followed by padding that it must not see.
   alone.trials[0].schedule.pop_back();
   const double short_one = model.predict(alone)[0];

@@ -32,9 +32,13 @@ TEST_CASE_METHOD(User, "records read alike however they were saved") {
   write_text("zipped.gz", first + "\n");
   const std::string zipped_first = read_file("zipped.gz");
   write_text("zipped.gz", second);
-  for (const std::string& text : {first + "\n" + second + "\n", first + "\r\n\r\n  \r\n" + second,
-                                  first + "\r" + second + "\r", "\xEF\xBB\xBF" + first + "\n\xEF\xBB\xBF" + second,
-                                  utf16(first + "\r\n" + second + "\r\n"), zipped_first + read_file("zipped.gz")}) {
+  const std::vector<std::string> texts = {first + "\n" + second + "\n",
+                                          first + "\r\n\r\n  \r\n" + second,
+                                          first + "\r" + second + "\r",
+                                          "\xEF\xBB\xBF" + first + "\n\xEF\xBB\xBF" + second,
+                                          utf16(first + "\r\n" + second + "\r\n"),
+                                          zipped_first + read_file("zipped.gz")};
+  for (const std::string& text : texts) {
     const std::vector<Pool> pools = pools_in(text);
     REQUIRE(pools.size() == 1);
     CHECK(to_string(pools[0].hardware) == "name=A warp=32");
