@@ -71,7 +71,7 @@ TEST_CASE_METHOD(User, "the two-tower example learns, from files as people save 
              "\xEF\xBB\xBF\r\n" + replaced(replaced(european, "[^;\n]+", "\"$&\""), "\n", "\r\n\r\n") + ";;");
   CHECK(figures(*this, two_tower, {"ratings.csv", "6"}) == clean);
   write_file("movies.csv", "genres,movieId\nDrama|War,1\nWar,3\n");
-  write_file("ratings.csv", replaced(ratings(), "(.*),(.*),(.*)", "$3\t$1\t$2"));
+  write_file("ratings.csv", replaced(ratings(), "(.*),(.*),(.*)", "$3\t$1\t$2.0"));
   CHECK(figures(*this, two_tower, {"ratings.csv", "6"}) == clean);
 }
 
