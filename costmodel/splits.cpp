@@ -37,14 +37,22 @@ std::set<std::string> test_shapes(const std::vector<Pool>& pools) {
   return chosen;
 }
 
-/// Of the hardware with test pools, that with the fewest records, so that most are left to train on.
+/// Of the hardware with test pools, that with the fewest records, so that most are left to train on. Hardware
+/// with enough of them for a steady figure comes first.
 const Fields* rarest_hardware(const std::vector<Pool>& pools, const Test& is_test) {
+  constexpr int enough_pools = 8;
   std::map<std::string, std::size_t> records;
-  for (const Pool& pool : pools) records[configuration(pool.hardware)] += pool.trials.size();
+  std::map<std::string, int> tests;
+  for (const Pool& pool : pools) {
+    records[configuration(pool.hardware)] += pool.trials.size();
+    tests[configuration(pool.hardware)] += is_test(pool) && can_test(pool) ? 1 : 0;
+  }
+  const auto rank = [&](const Fields& hardware) {
+    return std::pair(tests[configuration(hardware)] < enough_pools, records[configuration(hardware)]);
+  };
   const Fields* rarest = nullptr;
   for (const Pool& pool : pools) {
-    if (is_test(pool) && can_test(pool) &&
-        (rarest == nullptr || records[configuration(pool.hardware)] < records[configuration(*rarest)]))
+    if (is_test(pool) && can_test(pool) && (rarest == nullptr || rank(pool.hardware) < rank(*rarest)))
       rarest = &pool.hardware;
   }
   return rarest;
