@@ -19,7 +19,7 @@ using text_table::Row;
 template <class T> T number(std::string field, std::string_view what) {
   T value{};
   const std::string written = field.substr(0, 40);
-  std::ranges::replace(field, ',', '.'); // files with semicolons have decimal commas
+  std::ranges::replace(field, ',', '.');                     // files with semicolons have decimal commas
   if (field.ends_with(".0")) field.resize(field.size() - 2); // data frames save ids as floats
   const auto [end, error] = std::from_chars(field.data(), field.data() + field.size(), value);
   if (error != std::errc() || end != field.data() + field.size() || !std::isfinite(static_cast<double>(value))) {
