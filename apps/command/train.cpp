@@ -211,9 +211,16 @@ private:
       throw Error(fmt::format("{}: it holds no position to resume from; give it to --weights to start anew from it",
                               options_.output));
     }
-    if (position["order"] != data_order()) {
-      throw Error(fmt::format("{}: it was trained with {}, and cannot resume with {}", options_.output,
-                              position["order"].dump(), data_order().dump()));
+    const json stored = position["order"].is_object() ? position["order"] : json::object();
+    const json order = data_order();
+    for (const auto& [key, words] : {std::pair{"examples", "the number of examples"},
+                                     {"batch", "the batch size"},
+                                     {"seed", "the seed"},
+                                     {"shuffle", "shuffling"}}) {
+      if (stored.value(key, json()) == order[key]) continue;
+      throw Error(fmt::format("{}: training cannot resume, because {} was {} and is now {}; give the file to "
+                              "--weights to start anew from it",
+                              options_.output, words, stored.value(key, json()).dump(), order[key].dump()));
     }
     return position["step"];
   }

@@ -209,7 +209,8 @@ TEST_CASE_METHOD(User, "a run that is stopped and resumed equals an unbroken one
   result(train + epochs + Words{"--save", "unbroken", "--log", "unbroken.csv"});
   CHECK((read_file("broken") == read_file("unbroken")));
   CHECK(read_file("broken.csv") == read_file("unbroken.csv"));
-  CHECK_THAT(failure(broken + Words{"--no-shuffle"}), Contains("broken: ") && Contains("cannot resume"));
+  CHECK_THAT(failure(broken + Words{"--no-shuffle"}),
+             Contains("broken: training cannot resume, because shuffling was true and is now false"));
 }
 
 TEST_CASE_METHOD(User, "the logs hold each loss and each epoch's metrics") {
