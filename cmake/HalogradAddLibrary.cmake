@@ -76,7 +76,7 @@ function(halograd_tool_variables result)
 endfunction()
 
 # halograd_add_library(<name> SOURCES <source>... | STEP <file>
-#                      [SCHEDULES <file> | DATABASE <file>] [TARGET <target>... | HARDWARE <file>]
+#                      [SCHEDULES <file> [STRICT] | DATABASE <file>] [TARGET <target>... | HARDWARE <file>]
 #                      [THREADS <count> | SINGLE_THREADED]
 #                      [WINOGRAD auto|always|never] [MAX_MEMORY <size>] [RANKS <count> [SPLIT_BATCH]])
 #
@@ -84,7 +84,7 @@ endfunction()
 # the step is written to <name>.step in the current binary folder. The library is rebuilt when the step or its schedules
 # change.
 function(halograd_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "SINGLE_THREADED;SPLIT_BATCH"
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SINGLE_THREADED;SPLIT_BATCH;STRICT"
                         "STEP;SCHEDULES;DATABASE;HARDWARE;THREADS;WINOGRAD;MAX_MEMORY;RANKS" "SOURCES;TARGET")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "halograd_add_library(${name}) does not know ${arg_UNPARSED_ARGUMENTS}")
@@ -94,6 +94,8 @@ function(halograd_add_library name)
     message(FATAL_ERROR "halograd_add_library(${name}) takes either SOURCES or STEP")
   elseif(arg_SCHEDULES AND arg_DATABASE)
     message(FATAL_ERROR "halograd_add_library(${name}) takes either SCHEDULES or DATABASE")
+  elseif(arg_STRICT AND NOT arg_SCHEDULES)
+    message(FATAL_ERROR "halograd_add_library(${name}) takes STRICT only with SCHEDULES")
   endif()
   if(arg_SOURCES)
     set(arg_STEP "${CMAKE_CURRENT_BINARY_DIR}/${name}.step")
@@ -133,7 +135,7 @@ function(halograd_add_library name)
     endif()
   endif()
   list(JOIN arg_TARGET "," arg_TARGET)
-  foreach(option TARGET HARDWARE THREADS WINOGRAD MAX_MEMORY RANKS SINGLE_THREADED SPLIT_BATCH)
+  foreach(option TARGET HARDWARE THREADS WINOGRAD MAX_MEMORY RANKS SINGLE_THREADED SPLIT_BATCH STRICT)
     string(TOLOWER "--${option}" flag)
     string(REPLACE "_" "-" flag ${flag})
     if(arg_${option} STREQUAL "TRUE")

@@ -9,18 +9,17 @@ namespace {
 
 using Origin = ChosenSchedules::Origin;
 
-void warn_of_mismatches(const tuning::ScheduleFile::Found& found) {
+void report_mismatches(const tuning::ScheduleFile::Found& found, const Options& options) {
   constexpr std::size_t most_shown = 10;
   const std::vector<std::string>& all = found.mismatches;
   if (all.empty()) return;
   for (const std::string& one : std::span(all).first(std::min(all.size(), most_shown)))
     fmt::print(stderr, "warning: {}\n", one);
-  fmt::print(
-      stderr,
-      "warning: {}{} of {} kernels fall back to default schedules. Tune again with the same flags, and renew the "
-      "file with 'halograd schedules'\n",
-      all.size() > most_shown ? fmt::format("and {} more. ", all.size() - most_shown) : "",
-      std::ranges::count(found.matched, false), found.schedules.size());
+  if (all.size() > most_shown) fmt::print(stderr, "warning: and {} more\n", all.size() - most_shown);
+  complain_of_schedules(options, fmt::format("{} does not match: {} of {} kernels fall back to default schedules. Tune "
+                                             "again with the same flags, and renew it with 'halograd schedules'",
+                                             options.schedules, std::ranges::count(found.matched, false),
+                                             found.schedules.size()));
 }
 
 void take_from_database(const Session& session, ChosenSchedules& chosen) {
@@ -41,11 +40,17 @@ void keep_within_memory(const Session& session, std::int64_t limit, ChosenSchedu
     if (chosen.schedules[i] != wanted[i]) chosen.origins[i] = Origin::Default;
   }
   if (changed > 0 && session.speaks())
-    fmt::print(stderr, "warning: {} tuned kernels have their default schedules, to keep within --max-memory\n",
-               changed);
+    complain_of_schedules(
+        session.options,
+        fmt::format("{} tuned kernels fall back to default schedules, to keep within --max-memory", changed));
 }
 
 } // namespace
+
+void complain_of_schedules(const Options& options, const std::string& problem) {
+  if (options.strict) throw Error("--strict: " + problem);
+  fmt::print(stderr, "warning: {}\n", problem);
+}
 
 ChosenSchedules choose_schedules(const Session& session, const tuning::ScheduleFile& earlier) {
   const tuning::ScheduleFile::Found found =
@@ -54,7 +59,7 @@ ChosenSchedules choose_schedules(const Session& session, const tuning::ScheduleF
   for (const bool matched : found.matched) chosen.origins.push_back(matched ? Origin::File : Origin::Default);
   if (session.schedule_file) {
     chosen.mismatches = std::ssize(found.mismatches);
-    if (session.speaks()) warn_of_mismatches(found);
+    if (session.speaks()) report_mismatches(found, session.options);
   } else {
     take_from_database(session, chosen);
   }

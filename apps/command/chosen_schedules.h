@@ -13,6 +13,9 @@ struct ChosenSchedules {
   std::int64_t mismatches = 0; ///< between the plan and --schedules
 };
 
+/// Prints a warning, or with --strict throws.
+void complain_of_schedules(const Options& options, const std::string& problem);
+
 /// From --schedules, or else the database, or else `earlier`, or else the defaults. It warns of those that cannot be
 /// used.
 ChosenSchedules choose_schedules(const Session& session, const tuning::ScheduleFile& earlier = {});

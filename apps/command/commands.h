@@ -18,6 +18,7 @@ struct Options {
   std::string hardware;             ///< a file, in place of the two above
   std::vector<std::string> runners; ///< commands that reach the machine, in place of that file
   std::string schedules;            ///< a file, in place of the database
+  bool strict = false;              ///< that file must match the step and the machine
   int share_of_cores = 0;           ///< of a rank, which has that many threads unless `threads` is given
   bool single_threaded = false;
   bool is_for_shipping = false; ///< the command runs no code

@@ -53,6 +53,10 @@ void compile(const Options& options, Result& result) {
   for (std::istringstream targets(options.target + ","); std::getline(targets, own.target, ',');) {
     Session session(own, options.steps.front());
     if (options.device_code && !session.target.gpu) throw Error("--ptx needs --target cuda or opencl");
+    if (options.target == "host" && options.hardware.empty() && !session.target.runs_here) {
+      complain_of_schedules(options,
+                            fmt::format("{} is for another machine: {}", options.schedules, session.target.obstacle));
+    }
     session.make_plan();
     const ChosenSchedules chosen = choose_schedules(session);
     variants.push_back({session.plan, chosen.schedules, session.target});
@@ -82,8 +86,6 @@ void compile(const Options& options, Result& result) {
               size_text(static_cast<double>(library.memory_bytes)));
   const backend::Target& target = variants.front().target;
   if (target.gpu && target.processor != backend::any_gpu) result.line("scheduled for {}", target.processor);
-  if (options.target == "host" && options.hardware.empty() && !target.runs_here)
-    fmt::print(stderr, "warning: {} is for another machine: {}\n", options.schedules, target.obstacle);
 }
 
 } // namespace halograd::command

@@ -45,6 +45,8 @@ public:
     command->add_option("--name", options_.name, "The library's name [the step's]");
     command->add_flag("--ptx,--device-code", options_.device_code,
                       "Also write each kernel's PTX or OpenCL C, into kernels/");
+    command->add_flag("--strict", options_.strict, "Fail where the file of schedules would give a warning")
+        ->needs("--schedules");
     add_single_threaded(command)->excludes("--threads");
     add_ranks(command);
 

@@ -56,6 +56,8 @@ TEST_CASE_METHOD(Outsider, "an installed package is moved, and an outside projec
   edit("project/rings.cpp", "{32, 2}", "{24, 2}");
   CHECK_THAT(without_checkout(build + "; build/train-rings"),
              Contains("the step no longer has this kernel") && Contains("the restored model agrees"));
+  edit("project/CMakeLists.txt", "rings.schedules", "rings.schedules STRICT");
+  CHECK_THAT(without_checkout(build + " || echo it failed"), Contains("does not match") && Contains("it failed"));
 }
 
 TEST_CASE_METHOD(Outsider, "a project names a machine's file and a new database, and a missing value is an error") {

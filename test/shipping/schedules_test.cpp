@@ -58,6 +58,19 @@ TEST_CASE_METHOD(User, "a file of schedules holds several machines, and reports 
   CHECK_THAT(run(compile_with("file")).err, Contains("this schedule is not legal"));
 }
 
+TEST_CASE_METHOD(User, "with --strict, a file of schedules that does not match writes no library") {
+  const Words strictly = compile_with("file") + Words{"--strict"};
+  result(mlp("schedules") + Words{"-o", "file"});
+  CHECK_THAT(failure(strictly + Words{"--batch-size", "9"}), Contains("error: --strict: file does not match"));
+  CHECK(!std::filesystem::exists("out"));
+  CHECK(result(strictly)["mismatches"] == 0);
+  CHECK(run(mlp("compile") + Words{"-o", "out", "--strict"}).status == 2);
+#if defined(__x86_64__)
+  result(mlp("schedules") + Words{"-o", "arm", "--target", "arm-64-linux", "--threads", "1"});
+  CHECK_THAT(failure(compile_with("arm") + Words{"--strict"}), Contains("arm is for another machine"));
+#endif
+}
+
 TEST_CASE_METHOD(User, "a file of schedules reads as people save it, and a damaged one is named with its line") {
   const json written = result(mlp("schedules") + Words{"-o", "file"});
   const std::string text = read_file("file");
