@@ -192,6 +192,10 @@ Dataset::Batch Dataset::gather(std::span<const std::int64_t> rows) const {
     if (!column.need.is_batched) continue;
     const std::byte* const all = column.in_place(first_);
     const std::int64_t bytes = column.row_bytes();
+    // Shuffled rows miss the cache. Asked for together, they do so at the same time.
+    const std::string_view file = column.source.array.bytes.view;
+    const std::int64_t stride = std::ssize(file) / column.source.array.shape[0];
+    for (const std::int64_t row : rows) __builtin_prefetch(file.data() + (first_ + row) * stride);
     for (std::byte* to = column.batch.data(); const std::int64_t row : rows) {
       if (all != nullptr)
         std::memcpy(to, all + row * bytes, bytes);

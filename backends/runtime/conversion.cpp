@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "dsl/include/halograd/half.h"
 #include "dsl/strict_json.h"
@@ -30,7 +31,9 @@ template <class From> auto element_at(const std::byte* at) {
 }
 
 template <class To, class From> bool fits(From value, To highest) {
-  if constexpr (!std::is_floating_point_v<To>) {
+  if constexpr (std::is_integral_v<To> && std::is_integral_v<From>) {
+    return std::in_range<To>(value) && std::cmp_less_equal(value, highest);
+  } else if constexpr (std::is_integral_v<To>) {
     const long double exact = value;
     return exact >= std::numeric_limits<To>::lowest() && exact <= highest && value == std::trunc(value);
   } else if constexpr (std::is_same_v<From, double>) {

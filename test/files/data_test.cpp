@@ -1,6 +1,7 @@
 // Data files as people save them.
 
 #include "autotuner/data/dataset.h"
+#include "backends/runtime/conversion.h"
 #include "dsl/gzip.h"
 #include "halograd/interpreter.h"
 #include "test/apps/user.h"
@@ -169,4 +170,18 @@ TEST_CASE_METHOD(User, "a large raw file is mapped, and does not add up in memor
       result({"train", step_file("mlp_small"), "--load_input:raw", "x.raw", "--load_expected:raw", "y.raw", "--epoch",
               "1", "--batch_size", "700", "--threads", "1"})["phases"];
   CHECK(phases["EXECUTE"]["peak_kb"].get<int>() < phases["PREPARE"]["peak_kb"].get<int>() + 100'000);
+}
+
+TEST_CASE("integers are converted up to the first that does not fit") {
+  const auto fitting = []<class From>(std::string_view dtype, const std::vector<From>& values, halograd_type type) {
+    std::vector<std::byte> out(8 * values.size());
+    return runtime::convert(dtype, std::as_bytes(std::span(values)).data(), std::ssize(values), type, out.data());
+  };
+  using Wide = std::vector<std::int64_t>;
+  CHECK(fitting("I64", Wide{INT32_MIN, INT32_MAX, std::int64_t{INT32_MAX} + 1}, HALOGRAD_I32) == 2);
+  CHECK(fitting("I64", Wide{std::int64_t{INT32_MIN} - 1}, HALOGRAD_I32) == 0);
+  CHECK(fitting("I64", Wide{0, UINT32_MAX, -1}, HALOGRAD_U32) == 2);
+  CHECK(fitting("U64", std::vector<std::uint64_t>{INT64_MAX, UINT64_MAX}, HALOGRAD_I64) == 1);
+  CHECK(fitting("I8", std::vector<std::int8_t>{0, 127, -1}, HALOGRAD_U8) == 2);
+  CHECK(fitting("I16", std::vector<std::int16_t>{0, 1, 2}, HALOGRAD_BOOL) == 2);
 }
