@@ -97,10 +97,12 @@ Stmt TileCode::with_accumulators(const std::vector<Point>& tile, int copies,
   }
   statements.push_back(body(accumulators));
   Stmt result = sequence(statements);
-  // Small allocations with constant indices become registers.
+  // Small allocations with constant indices become registers. Halide uses a freed one again for the same type, so the
+  // type has the lanes: a short vector in a long one's place would be blended into it at every step.
   for (const Accumulator& a : all) {
-    result = hl::Allocate::make(a.name, halide_type(a.type == boolean ? u8 : a.type), Halide::MemoryType::Stack,
-                                {a.lanes}, hl::const_true(), hl::Block::make(result, hl::Free::make(a.name)));
+    result =
+        hl::Allocate::make(a.name, halide_type(a.type == boolean ? u8 : a.type, a.lanes), Halide::MemoryType::Stack,
+                           {a.lanes}, hl::const_true(), hl::Block::make(result, hl::Free::make(a.name)));
   }
   return result;
 }
@@ -122,8 +124,11 @@ Stmt TileCode::accumulate(const Place& place, const Position& position, int step
   const bool in_vectors = tiling_.vector_axis >= kernel_.spatial && step >= tiling_.lanes;
   const int lanes = in_vectors ? tiling_.lanes : 1;
   std::vector<Point> visited;
+  // A short vector goes first. As a broadcast's last user, its sum would move into that register, and others spill.
+  const bool backwards = tile.back().lanes < tile.front().lanes;
   for (int copy = 0; copy < step / lanes; ++copy) {
-    for (std::size_t p = 0; p < tile.size(); ++p) {
+    for (std::size_t i = 0; i < tile.size(); ++i) {
+      const std::size_t p = backwards ? tile.size() - 1 - i : i;
       Point point = tile[p];
       if (innermost >= kernel_.spatial) point.offsets[innermost] = std::int64_t{copy} * lanes;
       if (in_vectors) std::tie(point.vector_axis, point.lanes) = std::pair(innermost, lanes);
