@@ -118,7 +118,15 @@ private:
     const int guard = kernel_.reductions[0].guard;
     if (guard >= 0 && distinct_in_tile(tile, kernel_.values[guard].axes) > 1) operations += 2 * points;
     const double busiest = std::max({loads / issue_width, operations / issue_width, latency});
-    return (busiest + 0.05 * loads + 0.1) * (live > target_.registers ? 1.5 : 1);
+    return (busiest + 0.05 * loads + 0.1 * far_loads(tile) + 0.1) * (live > target_.registers ? 1.5 : 1);
+  }
+
+  /// The vectors that each step takes from a panel too wide for the first-level cache.
+  double far_loads(const std::vector<int>& tile) const {
+    if (tiling_.panel < 0) return 0;
+    const double vectors = distinct_in_tile(tile, kernel_.values[tiling_.panel].axes);
+    const double steps = std::min(kernel_.points(kernel_.reduced_axes()), preferred_chunk);
+    return 4 * vectors * tiling_.lanes * steps > static_cast<double>(target_.l1_bytes) ? vectors : 0;
   }
 
   const Kernel& kernel_;

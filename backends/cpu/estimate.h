@@ -7,6 +7,9 @@
 
 namespace halograd::backend::cpu {
 
+/// Points of a reduction, which keeps a panel in the first-level cache.
+inline constexpr double preferred_chunk = 256;
+
 /// Cycles for the whole kernel on one core when it is vectorised along `axis`, or not at all for -1.
 double cycles_with_vector_axis(const Kernel& kernel, const Target& target, int axis);
 

@@ -18,7 +18,6 @@ using Values = std::vector<std::int64_t>;
 constexpr double worth_threads = 20e3;        // cycles; below this, moving data between cores costs more
 constexpr double worth_threads_bytes = 300e3; // that a kernel reads
 constexpr double long_reduction = 2048;       // points
-constexpr double preferred_chunk = 256;       // points, which keeps a panel in the first-level cache
 constexpr double largest_scratch = 64 << 20;  // bytes of one packed panel, or of partial results
 constexpr double lines_in_flight = 48;        // enough to cover the latency of memory
 constexpr double shortest_shared_row = 1024;  // bytes
@@ -130,7 +129,8 @@ private:
   void choose_chunk() {
     Values axes{-1};
     int preferred = -1;
-    const bool is_long = kernel_.points(kernel_.reduced_axes()) >= (strides_through_rows() ? 512 : long_reduction);
+    const double reduced = kernel_.points(kernel_.reduced_axes());
+    const bool is_long = strides_through_rows() ? reduced > 2 * chunk_target() : reduced >= long_reduction;
     const auto inside = [&](int axis) { return kernel_.points(kernel_.reduced_axes() & ~(only(axis + 1) - 1)); };
     for (int axis = kernel_.spatial; axis < kernel_.rank() && partial_bytes() <= largest_scratch; ++axis) {
       if (kernel_.axes[axis].extent > 1 && inside(axis - 1) >= 16) axes.push_back(axis);
@@ -172,20 +172,28 @@ private:
   void choose_panel() {
     const Kernel::Value& panel = kernel_.values[t_.panel];
     const double bytes = 4 * t_.chunk_points(kernel_) * static_cast<double>(t_.panel_width(kernel_));
-    const double reuse = tiles(~panel.axes);
-    const Kernel::Access* access = panel.access >= 0 ? &kernel_.accesses[panel.access] : nullptr;
-    const bool contiguous = access != nullptr && kernel_.is_contiguous(*access, t_.vector_axis);
-    // Rows a large power of two apart fall into the same few sets of the cache.
-    const std::int64_t row_bytes = access != nullptr ? 4 * std::abs(access->strides.back()) : 0;
-    const bool conflicts = row_bytes % 256 == 0 &&
-                           t_.chunk_points(kernel_) * static_cast<double>(std::min<std::int64_t>(row_bytes, 4096)) >=
-                               static_cast<double>(target_.l1_bytes);
-    const bool worth_it =
-        contiguous ? conflicts && reuse >= 4 : reuse >= 2 || transposable_axis(kernel_, t_.panel) >= 0;
-    t_.pack = ask_flag("pack", bytes <= largest_scratch, worth_it);
+    t_.pack = ask_flag("pack", bytes <= largest_scratch, is_worth_packing(bytes));
     const bool stays_near = bytes <= 0.75 * static_cast<double>(target_.l1_bytes);
     const bool too_many = 4 * kernel_.points(panel.axes) > 0.25 * static_cast<double>(target_.l2_bytes);
     t_.panel_major = t_.pack || ask_flag("panel_major", true, stays_near || too_many);
+  }
+
+  /// The harder a panel of this size is to read where it lies, the fewer uses pay for a copy.
+  bool is_worth_packing(double bytes) const {
+    const Kernel::Value& panel = kernel_.values[t_.panel];
+    const double uses = tiles(~panel.axes);
+    if (panel.access < 0 || !kernel_.is_contiguous(kernel_.accesses[panel.access], t_.vector_axis))
+      return uses >= 2 || transposable_axis(kernel_, t_.panel) >= 0;
+    const auto cache = static_cast<double>(target_.l1_bytes);
+    const std::int64_t row_bytes = 4 * std::abs(kernel_.accesses[panel.access].strides.back());
+    // Rows a large power of two apart fall into the same few sets of the cache.
+    if (row_bytes % 256 == 0 &&
+        t_.chunk_points(kernel_) * static_cast<double>(std::min<std::int64_t>(row_bytes, 4096)) >= cache)
+      return uses >= 4;
+    const bool straddles_lines = row_bytes % (std::int64_t{4} * t_.lanes) != 0;
+    if (straddles_lines) return uses >= 8;
+    const bool has_gaps = row_bytes > 4 * t_.panel_width(kernel_);
+    return has_gaps && bytes > cache / 4 && uses >= 16;
   }
 
   void choose_tasks() {
