@@ -76,16 +76,32 @@ const std::byte* Dataset::Column::in_place(std::int64_t row) const {
   return reinterpret_cast<std::uintptr_t>(at) % size_of(need.type) == 0 ? at : nullptr;
 }
 
-void Dataset::Column::convert(std::int64_t first, std::int64_t rows, std::byte* out) const {
+void Dataset::Column::convert(const FileArray& array, std::int64_t first, std::int64_t rows, std::byte* out) const {
   const std::int64_t each = need.elements() / (source.coding == Coding::LabelsToOneHot ? need.classes : 1);
   auto* const floats = reinterpret_cast<float*>(out);
   if (source.coding == Coding::LabelsToOneHot)
-    return labels_to_one_hot(source.array, first * each, rows * each, need.classes, floats);
+    return labels_to_one_hot(array, first * each, rows * each, need.classes, floats);
   if (source.coding == Coding::OneHotToLabels)
-    return one_hot_to_labels(source.array, first * each, rows * each, need.classes,
-                             reinterpret_cast<std::int32_t*>(out));
-  source.array.read(first * each, rows * each, need.type, out);
+    return one_hot_to_labels(array, first * each, rows * each, need.classes, reinterpret_cast<std::int32_t*>(out));
+  array.read(first * each, rows * each, need.type, out);
   if (divisor != 1) std::for_each_n(floats, rows * each, [by = divisor](float& value) { value /= by; });
+}
+
+void Dataset::Column::gather(std::int64_t first, std::span<const std::int64_t> rows) const {
+  const FileArray& array = source.array;
+  const std::byte* const all = array.at(0);
+  const std::int64_t bytes = array.at(array.elements() / array.shape[0]) - all;
+  const auto copy_rows = [&](void* to) {
+    // Shuffled rows miss the cache. Asked for together, they do so at the same time.
+    for (const std::int64_t row : rows) __builtin_prefetch(all + (first + row) * bytes);
+    for (std::int64_t i = 0; i < std::ssize(rows); ++i)
+      std::memcpy(static_cast<std::byte*>(to) + i * bytes, all + (first + rows[i]) * bytes, bytes);
+  };
+  if (in_place(0) != nullptr) return copy_rows(batch.data());
+  // Starting a conversion costs more than a short row does. check_values has seen that none fails.
+  unconverted.resize(rows.size() * bytes);
+  copy_rows(unconverted.data());
+  convert({.dtype = array.dtype, .bytes = {unconverted}}, 0, std::ssize(rows), batch.data());
 }
 
 std::vector<data::Need> Dataset::needs_of(const ir::EntryPoint& entry) {
@@ -190,19 +206,7 @@ Dataset::Batch Dataset::gather(std::span<const std::int64_t> rows) const {
   for (const Column& column : columns_) {
     batch.inputs.push_back(column.batch.data());
     if (!column.need.is_batched) continue;
-    const std::byte* const all = column.in_place(first_);
-    const std::int64_t bytes = column.row_bytes();
-    // Shuffled rows miss the cache. Asked for together, they do so at the same time.
-    const std::string_view file = column.source.array.bytes.view;
-    const std::int64_t stride = std::ssize(file) / column.source.array.shape[0];
-    for (const std::int64_t row : rows) __builtin_prefetch(file.data() + (first_ + row) * stride);
-    for (std::byte* to = column.batch.data(); const std::int64_t row : rows) {
-      if (all != nullptr)
-        std::memcpy(to, all + row * bytes, bytes);
-      else
-        column.convert(first_ + row, 1, to);
-      to += bytes;
-    }
+    column.gather(first_, rows);
     column.source.array.forget(largest_kept_shuffled);
   }
   return batch;

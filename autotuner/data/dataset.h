@@ -45,11 +45,17 @@ private:
     data::Binding source;
     float divisor;
     runtime::Pages batch;
+    mutable std::string unconverted; ///< the rows of a batch as the file has them
 
     std::int64_t row_bytes() const { return need.elements() * size_of(need.type); }
     /// Null if the file does not have the rows as the input needs them.
     const std::byte* in_place(std::int64_t row) const;
-    void convert(std::int64_t first, std::int64_t rows, std::byte* out) const;
+    void convert(const data::FileArray& array, std::int64_t first, std::int64_t rows, std::byte* out) const;
+    void convert(std::int64_t first, std::int64_t rows, std::byte* out) const {
+      convert(source.array, first, rows, out);
+    }
+    /// Fills `batch` with these rows, counted from `first`.
+    void gather(std::int64_t first, std::span<const std::int64_t> rows) const;
   };
 
   void check_values(const Column& column) const;

@@ -1,5 +1,7 @@
 // Data files as people save them.
 
+#include <numeric>
+
 #include "autotuner/data/dataset.h"
 #include "backends/runtime/conversion.h"
 #include "dsl/gzip.h"
@@ -27,7 +29,22 @@ struct Reader : User {
     ir::EntryPoint entry;
     entry.batch = 8;
     const tuning::Dataset data(entry, needs, data::bind(needs, sources));
-    const tuning::Dataset::Batch batch = data.slice(0);
+    std::vector<Values> all = values_of(data.slice(0));
+    // A shuffled batch is put together in another way.
+    std::vector<std::int64_t> rows(std::min(data.examples(), entry.batch));
+    std::iota(rows.rbegin(), rows.rend(), 0);
+    const std::vector<Values> backwards = values_of(data.gather(rows));
+    for (std::size_t i = 0; i < needs.size(); ++i) {
+      const std::int64_t each = needs[i].elements();
+      for (std::int64_t at = 0; at < std::ssize(all[i]); ++at) {
+        const double value = backwards[i][rows[at / each] * each + at % each];
+        CHECK((value == all[i][at] || (std::isnan(value) && std::isnan(all[i][at]))));
+      }
+    }
+    return all;
+  }
+
+  std::vector<Values> values_of(const tuning::Dataset::Batch& batch) const {
     std::vector<Values> all;
     for (std::size_t i = 0; i < needs.size(); ++i) {
       const std::size_t bytes = batch.examples * needs[i].elements() * size_of(needs[i].type);
