@@ -23,6 +23,34 @@ std::int64_t own_bytes(const Code& code, const Target& target) {
   return std::reduce(code.partial_bytes.begin(), code.partial_bytes.end(), target.threads * code.scratch_bytes);
 }
 
+/// The defaults, but with no copies of panels in scratch.
+std::vector<Schedule> unpacked_schedules(const Plan& plan, const Target& target) {
+  std::vector<Schedule> schedules;
+  schedules.reserve(plan.kernels.size());
+  for (const Kernel& kernel : plan.kernels) schedules.push_back(closest_schedule(kernel, target, {{"pack", 0}}));
+  return schedules;
+}
+
+/// Takes schedules from `leaner`, those that save the most first, and returns whether the plan then fits.
+bool give_way(const Plan& plan, std::vector<Schedule>& schedules, const std::vector<Schedule>& leaner,
+              const Target& target, std::int64_t limit) {
+  std::vector<Code> code = code_of(plan, schedules, target);
+  const auto fits = [&] { return ProgramTable(plan, code, target).memory_bytes() <= limit; };
+  if (fits()) return true;
+  const std::vector<Code> lean = code_of(plan, leaner, target);
+  std::vector<std::size_t> order(code.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {},
+                           [&](std::size_t i) { return own_bytes(lean[i], target) - own_bytes(code[i], target); });
+  for (const std::size_t i : order) {
+    if (schedules[i] == leaner[i]) continue;
+    schedules[i] = leaner[i];
+    code[i] = lean[i];
+    if (fits()) return true;
+  }
+  return false;
+}
+
 } // namespace
 
 Plan plan_within(const ir::Program& program, Target target, std::int64_t limit) {
@@ -50,6 +78,8 @@ Plan plan_within(const ir::Program& program, Target target, std::int64_t limit) 
   while (turns-- > 0 && recompute_one(*std::ranges::max_element(plan.entries, {}, peak_bytes), plan.kernels)) {
     if (fits()) return plan;
   }
+  code = code_of(plan, unpacked_schedules(plan, target), target);
+  if (fits()) return plan;
   const halograd_program sizes = ProgramTable(plan, code, target).program();
   throw Error(
       fmt::format("'{}' does not fit in {} bytes. The smallest size reached is {} bytes, of which {} are weights "
@@ -59,22 +89,12 @@ Plan plan_within(const ir::Program& program, Target target, std::int64_t limit) 
 
 int keep_within(const Plan& plan, std::vector<Schedule>& schedules, const Target& target, std::int64_t limit) {
   const std::vector<Schedule> defaults = default_schedules(plan, target);
-  if (schedules == defaults) return 0;
-  const std::vector<Code> usual = code_of(plan, defaults, target);
-  std::vector<Code> code = code_of(plan, schedules, target);
-  std::vector<std::size_t> order(code.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {},
-                           [&](std::size_t i) { return own_bytes(usual[i], target) - own_bytes(code[i], target); });
-  int changed = 0;
-  for (const std::size_t i : order) {
-    if (schedules[i] == defaults[i]) continue;
-    if (ProgramTable(plan, code, target).memory_bytes() <= limit) break;
-    schedules[i] = defaults[i];
-    code[i] = usual[i];
-    ++changed;
-  }
-  return changed;
+  const std::vector<Schedule> unpacked = unpacked_schedules(plan, target);
+  const std::vector<Schedule> wanted = schedules;
+  if (!give_way(plan, schedules, defaults, target, limit)) give_way(plan, schedules, unpacked, target, limit);
+  int lost = 0;
+  for (std::size_t i = 0; i < wanted.size(); ++i) lost += wanted[i] != defaults[i] && wanted[i] != schedules[i] ? 1 : 0;
+  return lost;
 }
 
 } // namespace halograd::backend

@@ -7,13 +7,13 @@
 
 namespace halograd::backend {
 
-/// The fastest plan found that fits under default schedules. It gives up Winograd's method, then chains, and then
-/// computes ever more tensors twice. The plans that are tried do not depend on the limit, so the smallest size, which
-/// the Error names, is one that succeeds.
+/// The fastest plan found that fits under default schedules. It gives up Winograd's method, then chains, then computes
+/// ever more tensors twice, and last counts on packing no panels. The plans that are tried do not depend on the limit,
+/// so the smallest size, which the Error names, is one that succeeds.
 Plan plan_within(const ir::Program& program, Target target, std::int64_t limit);
 
-/// Gives kernels their default schedules, those that need the most further memory first, until such a plan fits.
-/// Returns how many it changed.
+/// Gives kernels their default schedules, those that need the most further memory first, and then takes packing from
+/// them, until such a plan fits. Returns how many lost a schedule that was not their default.
 int keep_within(const Plan& plan, std::vector<Schedule>& schedules, const Target& target, std::int64_t limit);
 
 } // namespace halograd::backend

@@ -23,6 +23,13 @@ std::int64_t memory_of(const Plan& plan) {
   return memory_of(plan, default_schedules(plan, make_target()), make_target());
 }
 
+std::int64_t memory_within(const Step& step, std::int64_t limit) {
+  const Plan plan = plan_within(step.program(), make_target(), limit);
+  std::vector<Schedule> schedules = default_schedules(plan, make_target());
+  CHECK(keep_within(plan, schedules, make_target(), limit) == 0);
+  return memory_of(plan, schedules, make_target());
+}
+
 /// What a refusal names.
 std::int64_t smallest_size(const Step& step) {
   try {
@@ -50,9 +57,16 @@ TEST_CASE("the smallest size that a refusal names succeeds, and a byte less does
   const Step step = deep();
   const std::int64_t smallest = smallest_size(step);
   CHECK(smallest < memory_of(make_plan(step.program(), make_target())) * 2 / 3);
-  CHECK(memory_of(plan_within(step.program(), make_target(), smallest)) == smallest);
+  CHECK(memory_within(step, smallest) == smallest);
   CHECK_THROWS_WITH(plan_within(step.program(), make_target(), smallest - 1),
                     Catch::Contains(std::to_string(smallest)));
+}
+
+TEST_CASE("a limit that leaves no room for packed panels is met without them") {
+  Step step("product");
+  step.output("y", matmul(step.fixed_input("a", {96, 1000}), step.fixed_input("b", {1000, 101})));
+  const std::int64_t limit = memory_of(make_plan(step.program(), make_target())) - 1;
+  CHECK(memory_within(step, limit) <= limit);
 }
 
 TEST_CASE("a step that computes tensors twice matches the interpreter") {
