@@ -119,6 +119,9 @@ ScheduleFile::Found ScheduleFile::find(const backend::Plan& plan, const backend:
     const auto line = left.extract(digest(kernel.text()));
     if (!line) {
       found.mismatches.push_back(fmt::format("{}: it has no schedule for the step's {}", path_, name_of(kernel)));
+    } else if (line.mapped().schedule.empty() && !found.schedules[i].empty()) {
+      found.mismatches.push_back(
+          fmt::format("{}:{}: this line has no decisions for {}", path_, line.mapped().number, name_of(kernel)));
     } else if (const auto schedule = restore_schedule(kernel, target, line.mapped().schedule)) {
       found.schedules[i] = *schedule;
       found.matched[i] = true;
@@ -128,8 +131,8 @@ ScheduleFile::Found ScheduleFile::find(const backend::Plan& plan, const backend:
     }
   }
   for (const auto& [kernel, line] : left)
-    found.mismatches.push_back(
-        fmt::format("{}:{}: the step no longer has this kernel ({})", path_, line.number, line.comment));
+    found.mismatches.push_back(fmt::format("{}:{}: the step no longer has this kernel{}", path_, line.number,
+                                           line.comment.empty() ? "" : " (" + line.comment + ")"));
   return found;
 }
 

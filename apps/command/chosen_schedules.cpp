@@ -16,10 +16,15 @@ void report_mismatches(const tuning::ScheduleFile::Found& found, const Options& 
   for (const std::string& one : std::span(all).first(std::min(all.size(), most_shown)))
     fmt::print(stderr, "warning: {}\n", one);
   if (all.size() > most_shown) fmt::print(stderr, "warning: and {} more\n", all.size() - most_shown);
-  complain_of_schedules(options, fmt::format("{} does not match: {} of {} kernels fall back to default schedules. Tune "
-                                             "again with the same flags, and renew it with 'halograd schedules'",
-                                             options.schedules, std::ranges::count(found.matched, false),
-                                             found.schedules.size()));
+  const auto unmatched = std::ranges::count(found.matched, false);
+  const std::string advice =
+      unmatched == 0
+          ? "it has lines left over. Renew it"
+          : fmt::format("{} of {} kernels have only their default schedules. Tune again with the same flags, "
+                        "and renew it",
+                        unmatched, found.schedules.size());
+  complain_of_schedules(options,
+                        fmt::format("{} does not match: {} with 'halograd schedules'", options.schedules, advice));
 }
 
 void take_from_database(const Session& session, ChosenSchedules& chosen) {
@@ -40,9 +45,8 @@ void keep_within_memory(const Session& session, std::int64_t limit, ChosenSchedu
     if (chosen.schedules[i] != wanted[i]) chosen.origins[i] = Origin::Default;
   }
   if (changed > 0 && session.speaks())
-    complain_of_schedules(
-        session.options,
-        fmt::format("{} tuned kernels fall back to default schedules, to keep within --max-memory", changed));
+    complain_of_schedules(session.options,
+                          fmt::format("only the default schedules of {} kernels keep within --max-memory", changed));
 }
 
 } // namespace

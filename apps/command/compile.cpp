@@ -47,6 +47,7 @@ void warn_if_it_hides(const std::filesystem::path& header) {
 } // namespace
 
 void compile(const Options& options, Result& result) {
+  if (options.strict && options.schedules.empty()) throw Error("--strict needs a file name after --schedules");
   std::vector<backend::Variant> variants;
   Counts counts;
   Options own = options;

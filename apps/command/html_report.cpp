@@ -16,7 +16,8 @@ constexpr const char* style = R"(
 body { font: 14px system-ui, sans-serif; margin: 24px auto; max-width: 1100px; color: #1c2430; background: #fff }
 h2 { margin: 32px 0 4px } p { margin: 4px 0 10px; color: #4a5568 } svg text { font-size: 11px; fill: #4a5568 }
 table { border-collapse: collapse; width: 100% } th, td { padding: 3px 8px; text-align: right; white-space: nowrap }
-tr:nth-child(even) { background: #f3f5f8 } .text { text-align: left; white-space: normal; overflow-wrap: anywhere }
+tr:nth-child(even) { background: #f3f5f8 } .text { text-align: left }
+td:nth-child(4) { white-space: normal; overflow-wrap: anywhere }
 .wide { overflow-x: auto } .key { padding: 1px 8px; margin-right: 6px; color: #fff; border-radius: 3px }
 .edge { fill: none; stroke: #8795a8; stroke-opacity: .5 } .frame { fill: none; stroke: #c5ccd6 }
 )";

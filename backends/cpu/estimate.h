@@ -7,7 +7,7 @@
 
 namespace halograd::backend::cpu {
 
-/// Points of a reduction, which keeps a panel in the first-level cache.
+/// The points of a reduction in one chunk: few enough to keep a panel in the first-level cache.
 inline constexpr double preferred_chunk = 256;
 
 /// Cycles for the whole kernel on one core when it is vectorised along `axis`, or not at all for -1.

@@ -124,7 +124,8 @@ Stmt TileCode::accumulate(const Place& place, const Position& position, int step
   const bool in_vectors = tiling_.vector_axis >= kernel_.spatial && step >= tiling_.lanes;
   const int lanes = in_vectors ? tiling_.lanes : 1;
   std::vector<Point> visited;
-  // A short vector goes first. As a broadcast's last user, its sum would move into that register, and others spill.
+  // A tile that ends in a short vector is visited backwards. If that vector were the last to use a broadcast, LLVM
+  // would put its sum into the broadcast's register, and spill others.
   const bool backwards = tile.back().lanes < tile.front().lanes;
   for (int copy = 0; copy < step / lanes; ++copy) {
     for (std::size_t i = 0; i < tile.size(); ++i) {

@@ -95,8 +95,8 @@ TEST_CASE_METHOD(Launcher, "ranks take the schedules for their share of the core
   const Words writing = {"schedules", step_file("mlp_small"), "-o", "file"};
   result(writing);
   const std::string mismatched = shell(job + " --schedules file");
-  CHECK_THAT(mismatched, Contains(share[0]) && Contains("fall back"));
-  CHECK(mismatched.find("fall back") == mismatched.rfind("fall back"));
+  CHECK_THAT(mismatched, Contains(share[0]) && Contains("does not match"));
+  CHECK(mismatched.find("does not match") == mismatched.rfind("does not match"));
   result(writing + Words{"--ranks", "2", "--threads", share[1]});
   CHECK_THAT(shell(job + " --schedules file"), Contains(share[0]) && !Contains("warning"));
 }

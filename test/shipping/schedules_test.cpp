@@ -51,7 +51,7 @@ TEST_CASE_METHOD(User, "a file of schedules holds several machines, and reports 
   CHECK(text.find("arm-64-linux") != std::string::npos);
 
   CHECK_THAT(run(compile_with("file") + Words{"--batch-size", "9"}).err,
-             Contains("it has no schedule for the step's") && Contains("fall back to default schedules"));
+             Contains("it has no schedule for the step's") && Contains("have only their default schedules"));
   CHECK_THAT(run(compile_with("file") + Words{"--target", "opencl"}).err,
              Contains("it has no schedules for") && Contains("only for arm-64-linux with 1 and "));
   write_file("file", std::regex_replace(text, std::regex("lanes=[0-9]+"), "lanes=77"));
@@ -65,6 +65,12 @@ TEST_CASE_METHOD(User, "with --strict, a file of schedules that does not match w
   CHECK(!std::filesystem::exists("out"));
   CHECK(result(strictly)["mismatches"] == 0);
   CHECK(run(mlp("compile") + Words{"-o", "out", "--strict"}).status == 2);
+  CHECK_THAT(failure(compile_with("") + Words{"--strict"}), Contains("--strict needs a file name"));
+  const std::string text = read_file("file");
+  write_file("file", text + std::string(32, 'f') + " parallel=0\n");
+  CHECK_THAT(failure(strictly), Contains("no longer has this kernel\n") && Contains("it has lines left over"));
+  write_file("file", std::regex_replace(text, std::regex(" vector=.*"), ""));
+  CHECK_THAT(failure(strictly), Contains("this line has no decisions"));
 #if defined(__x86_64__)
   result(mlp("schedules") + Words{"-o", "arm", "--target", "arm-64-linux", "--threads", "1"});
   CHECK_THAT(failure(compile_with("arm") + Words{"--strict"}), Contains("arm is for another machine"));
