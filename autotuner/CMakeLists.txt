@@ -13,6 +13,8 @@ target_link_libraries(halograd-runner PRIVATE halograd_measuring halograd_costmo
 target_link_options(halograd-runner PRIVATE
   "LINKER:--undefined=halograd_cpu,--export-dynamic-symbol=halograd_cpu"
   "LINKER:--export-dynamic-symbol=halograd_cuda,--export-dynamic-symbol=halograd_opencl")
+# It travels in folders of trials, whose size is limited.
+target_link_options(halograd-runner PRIVATE "LINKER:--strip-debug")
 
 # `halograd runner` builds this from its sources for other machines. The target only shows that they compile.
 add_library(halograd_small_runner OBJECT runner/small_main.cpp)

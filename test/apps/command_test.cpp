@@ -255,7 +255,7 @@ TEST_CASE_METHOD(User, "tune resumes from its database, and the other commands u
 
 TEST_CASE_METHOD(User, "the example app is small and does not link Halide") {
   REQUIRE(run({"-o", "app", HALOGRAD_BINARY_DIR "/bin/train-mlp"}, STRIP).status == 0);
-  CHECK(fs::file_size("app") < 1'000'000);
+  if (!is_sanitized) CHECK(fs::file_size("app") < 1'000'000); // the sanitizers' own code is several times that
   CHECK_THAT(run({"--dynamic", "app"}, READELF).out, Contains("libtbb") && !Contains("libHalide"));
 }
 

@@ -27,6 +27,21 @@ inline Words operator+(Words first, const Words& second) {
 
 inline std::string step_file(const std::string& name) { return HALOGRAD_BINARY_DIR "/steps/" + name + ".step"; }
 
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr bool is_sanitized = true;
+#else
+inline constexpr bool is_sanitized = false;
+#endif
+
+/// A generated library's bytes. ASan writes the path of the step table's temporary source into them, which is blanked.
+inline std::string read_archive(const std::string& path) {
+  std::string bytes = read_file(path);
+  const std::string folder = "/halograd-";
+  for (std::size_t at = 0; is_sanitized && (at = bytes.find(folder, at)) != std::string::npos; ++at)
+    bytes.replace(at + folder.size(), 6, "XXXXXX");
+  return bytes;
+}
+
 class User {
 public:
   static constexpr const char* command = HALOGRAD_BINARY_DIR "/bin/halograd";

@@ -169,7 +169,7 @@ TEST_CASE_METHOD(User, "the commands take the schedule that the database holds")
   save_step(product(), "lone.step");
   const auto archive = [&] {
     result({"compile", "lone.step", "--threads", "1", "-o", "."});
-    return read_file("liblone.a");
+    return read_archive("liblone.a");
   };
   const std::string by_default = archive();
   CHECK((archive() == by_default));

@@ -23,7 +23,7 @@ TEST_CASE_METHOD(User, "a file of schedules gives the library that its database 
   write_file("edited", std::regex_replace(read_file("defaults"), std::regex(" tile0=[2-9] "), " tile0=1 "));
   result(mlp("compile") + Words{"-o", "usual"});
   result(compile_with("edited"));
-  CHECK(read_file("out/libmlp_small.a") != read_file("usual/libmlp_small.a"));
+  CHECK(read_archive("out/libmlp_small.a") != read_archive("usual/libmlp_small.a"));
 
   result(mlp("tune") + Words{"--trials", "3", "--guide", "none"});
   const json written = result(mlp("schedules") + Words{"-o", "tuned"});
@@ -39,7 +39,7 @@ TEST_CASE_METHOD(User, "a file of schedules gives the library that its database 
   const json compiled = result(compile_with("tuned"));
   CHECK(compiled["from_file"] == written["kernels"]);
   CHECK(compiled["mismatches"] == 0);
-  CHECK(read_file("out/libmlp_small.a") == read_file("direct/libmlp_small.a"));
+  CHECK(read_archive("out/libmlp_small.a") == read_archive("direct/libmlp_small.a"));
 }
 
 TEST_CASE_METHOD(User, "a file of schedules holds several machines, and reports what does not match") {
