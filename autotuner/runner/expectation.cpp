@@ -9,7 +9,12 @@ namespace {
 
 using Bytes = std::span<const std::byte>;
 
-float float_at(Bytes bytes, std::size_t i) { return reinterpret_cast<const float*>(bytes.data())[i]; }
+/// Operands lie end to end in their file, so they need not be aligned.
+float float_at(Bytes bytes, std::size_t i) {
+  float value = 0;
+  std::memcpy(&value, bytes.data() + i * sizeof value, sizeof value);
+  return value;
+}
 
 /// Calls `visit` with each live element of `a`, except in pages that `b` has too. Few pages of a table change.
 void each_difference(const protocol::Buffer& buffer, Bytes a, Bytes b, const auto& visit) {

@@ -11,8 +11,9 @@ using nlohmann::json;
 
 namespace {
 
-/// Open MPI is told to use shared memory alone.
-const std::string mpirun = "mpirun --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader -n ";
+/// Open MPI is told to use shared memory alone. Its plugins leak, and are unloaded before LeakSanitizer can name them.
+const std::string mpirun = std::string(is_sanitized ? "env LSAN_OPTIONS=detect_leaks=0 " : "") +
+                           "mpirun --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader -n ";
 
 class Launcher : public Shipper {
 public:
