@@ -33,13 +33,15 @@ inline constexpr bool is_sanitized = true;
 inline constexpr bool is_sanitized = false;
 #endif
 
-/// A generated library's bytes. ASan writes the path of the step table's temporary source into them, which is blanked.
+/// A generated library's bytes. ASan's step tables differ from run to run, so there it is the kernels' symbols, which
+/// hold digests of their code.
 inline std::string read_archive(const std::string& path) {
   std::string bytes = read_file(path);
-  const std::string folder = "/halograd-";
-  for (std::size_t at = 0; is_sanitized && (at = bytes.find(folder, at)) != std::string::npos; ++at)
-    bytes.replace(at + folder.size(), 6, "XXXXXX");
-  return bytes;
+  if (!is_sanitized) return bytes;
+  std::string symbols;
+  for (std::size_t at = 0; (at = bytes.find("halograd_kernel_", at)) != std::string::npos; ++at)
+    symbols += bytes.substr(at, bytes.find('\0', at) - at);
+  return symbols;
 }
 
 class User {
