@@ -15,6 +15,14 @@ using namespace halograd::testing;
 
 namespace {
 
+/// A named target has this machine's caches, on which the defaults depend.
+Target fixed_avx2() {
+  Target target = make_target("x86-64-linux-avx2", 1);
+  target.l1_bytes = 32 << 10;
+  target.l2_bytes = 512 << 10;
+  return target;
+}
+
 Kernel inputs_product(std::int64_t rows, std::int64_t inner, std::int64_t columns) {
   Step step("product");
   step.output("y", matmul(step.fixed_input("a", {rows, inner}), step.fixed_input("b", {inner, columns})));
@@ -23,7 +31,7 @@ Kernel inputs_product(std::int64_t rows, std::int64_t inner, std::int64_t column
 
 cpu::Tiling default_tiling(std::int64_t rows, std::int64_t inner, std::int64_t columns) {
   const Kernel kernel = inputs_product(rows, inner, columns);
-  const Target target = make_target("x86-64-linux-avx2", 2);
+  const Target target = fixed_avx2();
   return cpu::Space(kernel, target).decide([](const Choice& choice) { return choice.preferred; });
 }
 
@@ -43,7 +51,7 @@ TEST_CASE("a long reduction gets a narrow tile by default, even if a wide one wo
 
 TEST_CASE("the sums of a tile with a short vector stay in registers of their own width") {
   const Kernel kernel = inputs_product(14, 64, GENERATE(12, 20, 36));
-  const Target target = make_target("x86-64-linux-avx2", 1);
+  const Target target = fixed_avx2();
   const TemporaryFolder folder;
   lower(kernel, default_schedule(kernel, target), target)->write_assembly(folder.path() / "kernel.s");
   const std::string assembly = read_file(folder.path() / "kernel.s");

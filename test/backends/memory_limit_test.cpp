@@ -23,11 +23,11 @@ std::int64_t memory_of(const Plan& plan) {
   return memory_of(plan, default_schedules(plan, make_target()), make_target());
 }
 
-std::int64_t memory_within(const Step& step, std::int64_t limit) {
-  const Plan plan = plan_within(step.program(), make_target(), limit);
-  std::vector<Schedule> schedules = default_schedules(plan, make_target());
-  CHECK(keep_within(plan, schedules, make_target(), limit) == 0);
-  return memory_of(plan, schedules, make_target());
+std::int64_t memory_within(const Step& step, std::int64_t limit, const Target& target = make_target()) {
+  const Plan plan = plan_within(step.program(), target, limit);
+  std::vector<Schedule> schedules = default_schedules(plan, target);
+  CHECK(keep_within(plan, schedules, target, limit) == 0);
+  return memory_of(plan, schedules, target);
 }
 
 /// What a refusal names.
@@ -65,8 +65,10 @@ TEST_CASE("the smallest size that a refusal names succeeds, and a byte less does
 TEST_CASE("a limit that leaves no room for packed panels is met without them") {
   Step step("product");
   step.output("y", matmul(step.fixed_input("a", {96, 1000}), step.fixed_input("b", {1000, 101})));
-  const std::int64_t limit = memory_of(make_plan(step.program(), make_target())) - 1;
-  CHECK(memory_within(step, limit) <= limit);
+  const Target target = make_target("x86-64-linux-avx2", 1); // whose default packs this panel
+  const Plan plan = make_plan(step.program(), target);
+  const std::int64_t limit = memory_of(plan, default_schedules(plan, target), target) - 1;
+  CHECK(memory_within(step, limit, target) <= limit);
 }
 
 TEST_CASE("a step that computes tensors twice matches the interpreter") {
