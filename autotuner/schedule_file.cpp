@@ -116,18 +116,26 @@ ScheduleFile::Found ScheduleFile::find(const backend::Plan& plan, const backend:
   std::map<std::string, Line> left = section->second.lines;
   for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
     const backend::Kernel& kernel = plan.kernels[i];
-    const auto line = left.extract(digest(kernel.text()));
-    if (!line) {
+    const auto entry = left.extract(digest(kernel.text()));
+    if (!entry) {
       found.mismatches.push_back(fmt::format("{}: it has no schedule for the step's {}", path_, name_of(kernel)));
-    } else if (line.mapped().schedule.empty() && !found.schedules[i].empty()) {
-      found.mismatches.push_back(
-          fmt::format("{}:{}: this line has no decisions for {}", path_, line.mapped().number, name_of(kernel)));
-    } else if (const auto schedule = restore_schedule(kernel, target, line.mapped().schedule)) {
+      continue;
+    }
+    const Line& line = entry.mapped();
+    const auto complain = [&](std::string_view fault) {
+      found.mismatches.push_back(fmt::format("{}:{}: {} for {}", path_, line.number, fault, name_of(kernel)));
+    };
+    const std::optional<backend::Schedule> schedule = restore_schedule(kernel, target, line.schedule);
+    if (line.schedule.empty() && !found.schedules[i].empty()) {
+      complain("this line has no decisions");
+    } else if (!schedule) {
+      complain("this schedule is not legal");
+    } else if (schedule->size() > line.schedule.size() && line.comment.empty()) {
+      // A line from an earlier release may lack decisions too, but it still ends in its comment.
+      complain("this line stops before the last decision");
+    } else {
       found.schedules[i] = *schedule;
       found.matched[i] = true;
-    } else {
-      found.mismatches.push_back(
-          fmt::format("{}:{}: this schedule is not legal for {}", path_, line.mapped().number, name_of(kernel)));
     }
   }
   for (const auto& [kernel, line] : left)

@@ -71,6 +71,13 @@ TEST_CASE_METHOD(User, "with --strict, a file of schedules that does not match w
   CHECK_THAT(failure(strictly), Contains("no longer has this kernel\n") && Contains("it has lines left over"));
   write_file("file", std::regex_replace(text, std::regex(" vector=.*"), ""));
   CHECK_THAT(failure(strictly), Contains("this line has no decisions"));
+  write_file("file", std::regex_replace(text, std::regex(" parallel=.*"), ""));
+  CHECK_THAT(failure(strictly), Contains("this line stops before the last decision"));
+  write_file("file", std::regex_replace(text, std::regex(" #.*"), ""));
+  CHECK(result(strictly)["mismatches"] == 0);
+  write_file("file", std::regex_replace(text, std::regex(" fetch_rows=[01]"), "")); // as if from before that decision
+  CHECK(read_file("file") != text);
+  CHECK(result(strictly)["mismatches"] == 0);
 #if defined(__x86_64__)
   result(mlp("schedules") + Words{"-o", "arm", "--target", "arm-64-linux", "--threads", "1"});
   CHECK_THAT(failure(compile_with("arm") + Words{"--strict"}), Contains("arm is for another machine"));
