@@ -18,7 +18,8 @@ h2 { margin: 32px 0 4px } p { margin: 4px 0 10px; color: #4a5568 } svg text { fo
 table { border-collapse: collapse; width: 100% } th, td { padding: 3px 8px; text-align: right; white-space: nowrap }
 tr:nth-child(even) { background: #f3f5f8 } .text { text-align: left }
 td:nth-child(4) { white-space: normal; overflow-wrap: anywhere }
-.wide { overflow-x: auto } .key { padding: 1px 8px; margin-right: 6px; color: #fff; border-radius: 3px }
+.wide { overflow-x: auto } .wide text { font-family: monospace }
+.key { padding: 1px 8px; margin-right: 6px; color: #fff; border-radius: 3px }
 .edge { fill: none; stroke: #8795a8; stroke-opacity: .5 } .frame { fill: none; stroke: #c5ccd6 }
 )";
 
@@ -105,6 +106,7 @@ std::string arena_chart(const Profile& profile, const backend::EntryPlan& plan,
 /// The actions in a row, with an arc from each tensor's writer to its readers.
 std::string graph(const Profile& profile, const backend::Plan& plan, const backend::EntryPlan& entry) {
   constexpr double floor = 200;
+  constexpr double letter_width = 7; // at most, for each byte of a label
   const auto count = static_cast<double>(profile.rows.size());
   const double pitch = std::max(page_width / (count + 1), 12.0);
   const double slowest = std::ranges::max(profile.rows, {}, &Row::seconds).seconds;
@@ -112,6 +114,7 @@ std::string graph(const Profile& profile, const backend::Plan& plan, const backe
   std::string edges;
   std::string nodes;
   double x = 0;
+  std::size_t longest = 0;
   for (std::size_t i = 0; i < entry.actions.size(); ++i) {
     const backend::Action& action = entry.actions[i];
     const Row& row = profile.rows[i];
@@ -128,13 +131,14 @@ std::string graph(const Profile& profile, const backend::Plan& plan, const backe
     }
     nodes += fmt::format(R"(<circle cx="{:.1f}" cy="{}" r="{:.1f}" fill="{}">{}</circle>)", x, floor,
                          2.5 + 8 * std::sqrt(row.seconds / slowest), colour_of(row.type), tooltip(row));
-    nodes += fmt::format(R"svg(<text transform="translate({:.1f} {}) rotate(90)">{} {}</text>)svg", x - 4, floor + 14,
-                         row.kernel >= 0 ? std::to_string(row.kernel) : row.type, escaped(row.tensors));
+    const std::string label = (row.kernel >= 0 ? std::to_string(row.kernel) : row.type) + " " + row.tensors;
+    longest = std::max(longest, label.size());
+    nodes += fmt::format(R"svg(<text transform="translate({:.1f} {}) rotate(90)">{}</text>)svg", x - 4, floor + 14,
+                         escaped(label));
   }
   return "<h2>Graph</h2><p>Kernels in the order in which they run, sized by time. An arc is a tensor, from its writer "
-         "to "
-         "a reader.</p><div class=\"wide\">" +
-         svg(x + pitch, floor + 190, edges + nodes) + "</div>";
+         "to a reader.</p><div class=\"wide\">" +
+         svg(x + pitch, floor + 20 + letter_width * static_cast<double>(longest), edges + nodes) + "</div>";
 }
 
 struct Total {
