@@ -162,6 +162,14 @@ TEST_CASE("the corpus is whole, and the model that ships ranks it better than co
   CHECK(std::filesystem::file_size(HALOGRAD_SOURCE_DIR "/costmodel/cost.model") < 2'000'000);
   const std::vector<cost::Pool> pools = load_records(files, cost::Timings::Required);
   CHECK(count_trials(pools) >= 30'000);
+
+  // What is legal depends on estimates and preferred values, and a change to those must not strand users' schedules.
+  // Only a legal one gets traits. The exceptions have tiles that take LLVM minutes, and are ruled out for that.
+  std::ptrdiff_t stranded = 0;
+  for (const cost::Pool& pool : pools)
+    stranded += std::ranges::count_if(pool.trials, [](const cost::Trial& trial) { return trial.derived.empty(); });
+  CHECK(stranded <= 11);
+
   const std::vector<cost::Split> splits = make_splits(pools);
   REQUIRE(splits.size() == 4);
 
