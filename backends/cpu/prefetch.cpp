@@ -3,6 +3,20 @@
 #include <set>
 
 namespace halograd::backend::cpu {
+namespace {
+
+/// Halide's own prefetch is non-temporal, which on Intel's processors keeps a line out of the second cache and so makes
+/// its next use slow. This calls LLVM's intrinsic, which Halide's runtime declares in every module.
+Stmt ask_for_line(const HExpr& buffer, const HExpr& offset_bytes) {
+  constexpr int for_reading = 0;
+  constexpr int into_every_cache = 3;
+  constexpr int as_data = 1;
+  const HExpr address = Halide::reinterpret(Halide::Handle(), Halide::reinterpret<std::int64_t>(buffer) + offset_bytes);
+  return hl::Evaluate::make(hl::Call::make(Halide::Int(32), "llvm.prefetch.p0",
+                                           {address, for_reading, into_every_cache, as_data}, hl::Call::Extern));
+}
+
+} // namespace
 
 void ask_for_lines(const Kernel& kernel, const Kernel::Access& access, const std::vector<Point>& points,
                    Emitter& emitter, std::int64_t ahead) {
@@ -16,9 +30,7 @@ void ask_for_lines(const Kernel& kernel, const Kernel::Access& access, const std
     std::int64_t in_row = 0;
     for (int axis = 0; axis < kernel.rank(); ++axis) in_row += access.strides[axis] * point.offsets[axis];
     if (!asked.emplace(first_lane.seen_by(by_id), ir::floor_div(in_row * size_of(type), 64)).second) continue;
-    emitter.add(hl::Evaluate::make(hl::Call::make(halide_type(type == boolean ? u8 : type), hl::Call::prefetch,
-                                                  {buffer, emitter.index(access, first_lane) + int64(ahead), 1, 1},
-                                                  hl::Call::Intrinsic)));
+    emitter.add(ask_for_line(buffer, (emitter.index(access, first_lane) + int64(ahead)) * int64(size_of(type))));
   }
 }
 

@@ -59,3 +59,15 @@ TEST_CASE("the sums of a tile with a short vector stay in registers of their own
   CHECK(std::regex_search(assembly, std::regex(R"(vfmadd\w+\s+\S+ %xmm)")));
   CHECK(!std::regex_search(assembly, std::regex(R"(vblendps|(16|32)-byte Spill)")));
 }
+
+TEST_CASE("a kernel prefetches into every cache, since it uses the lines again") {
+  const auto [name, instruction] = GENERATE(table<std::string, std::string>(
+      {{"x86-64-linux-sse41", "prefetcht0"}, {"x86-64-linux-avx2", "prefetcht0"}, {"arm-64-linux", "pldl1keep"}}));
+  const Target target = make_target(name, 1);
+  const Kernel kernel = inputs_product(24, 40, 32);
+  const Schedule schedule = closest_schedule(kernel, target, parse_schedule("fetch_results=1"));
+  const TemporaryFolder folder;
+  lower(kernel, schedule, target)->write_assembly(folder.path() / "kernel.s");
+  CHECK_THAT(read_file(folder.path() / "kernel.s"),
+             Catch::Contains(instruction) && !Catch::Contains("prefetchnta") && !Catch::Contains("pldl1strm"));
+}
