@@ -42,6 +42,15 @@ void check_heading(std::string_view line) {
 
 std::string name_of(const backend::Kernel& kernel) { return fmt::format("{} {}", kernel.type(), kernel.shape_text()); }
 
+/// The name of a decision that a line should have, or nothing. All of today's decisions are as old as the format; one
+/// that is added must be excused here, so that earlier files still match.
+std::string first_missing(const backend::Schedule& written, const backend::Schedule& whole) {
+  for (const backend::Decision& decision : whole) {
+    if (std::ranges::find(written, decision) == written.end()) return decision.name;
+  }
+  return "";
+}
+
 } // namespace
 
 ScheduleFile::ScheduleFile(const std::filesystem::path& path) : path_(path) {
@@ -130,9 +139,8 @@ ScheduleFile::Found ScheduleFile::find(const backend::Plan& plan, const backend:
       complain("this line has no decisions");
     } else if (!schedule) {
       complain("this schedule is not legal");
-    } else if (schedule->size() > line.schedule.size() && line.comment.empty()) {
-      // A line from an earlier release may lack decisions too, but it still ends in its comment.
-      complain("this line stops before the last decision");
+    } else if (const std::string missing = first_missing(line.schedule, *schedule); !missing.empty()) {
+      complain(fmt::format("this line lacks '{}'", missing));
     } else {
       found.schedules[i] = *schedule;
       found.matched[i] = true;

@@ -168,7 +168,7 @@ TEST_CASE("the corpus is whole, and the model that ships ranks it better than co
   std::ptrdiff_t stranded = 0;
   for (const cost::Pool& pool : pools)
     stranded += std::ranges::count_if(pool.trials, [](const cost::Trial& trial) { return trial.derived.empty(); });
-  CHECK(stranded <= 11);
+  CHECK(stranded == 11);
 
   const std::vector<cost::Split> splits = make_splits(pools);
   REQUIRE(splits.size() == 4);

@@ -71,12 +71,11 @@ TEST_CASE_METHOD(User, "with --strict, a file of schedules that does not match w
   CHECK_THAT(failure(strictly), Contains("no longer has this kernel\n") && Contains("it has lines left over"));
   write_file("file", std::regex_replace(text, std::regex(" vector=.*"), ""));
   CHECK_THAT(failure(strictly), Contains("this line has no decisions"));
-  write_file("file", std::regex_replace(text, std::regex(" parallel=.*"), ""));
-  CHECK_THAT(failure(strictly), Contains("this line stops before the last decision"));
+  for (const char* rest : {"", " # parallel=0"}) {
+    write_file("file", std::regex_replace(text, std::regex(" parallel=.*"), rest));
+    CHECK_THAT(failure(strictly), Contains("this line lacks 'parallel'"));
+  }
   write_file("file", std::regex_replace(text, std::regex(" #.*"), ""));
-  CHECK(result(strictly)["mismatches"] == 0);
-  write_file("file", std::regex_replace(text, std::regex(" fetch_rows=[01]"), "")); // as if from before that decision
-  CHECK(read_file("file") != text);
   CHECK(result(strictly)["mismatches"] == 0);
 #if defined(__x86_64__)
   result(mlp("schedules") + Words{"-o", "arm", "--target", "arm-64-linux", "--threads", "1"});
@@ -131,7 +130,9 @@ TEST_CASE_METHOD(User, "compile warns of a database that is missing, and of a he
 
 TEST_CASE_METHOD(User, "a file of schedules of format version 1 opens") {
   const std::string data = HALOGRAD_SOURCE_DIR "/test/data/";
-  const json listed = result({"explain", data + "version2/tiny.step", "--schedules", data + "version5/tiny.schedules"});
+  const Words explain = {"explain", data + "version2/tiny.step", "--schedules", data + "version5/tiny.schedules"};
+  CHECK_THAT(run(explain).err, !Contains("does not match"));
+  const json listed = result(explain);
   const auto is_stored = [&](const json& kernel) {
     return read_file(data + "version5/tiny.schedules").find(kernel["schedule"].get<std::string>()) != std::string::npos;
   };
