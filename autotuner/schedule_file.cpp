@@ -135,9 +135,7 @@ ScheduleFile::Found ScheduleFile::find(const backend::Plan& plan, const backend:
       found.mismatches.push_back(fmt::format("{}:{}: {} for {}", path_, line.number, fault, name_of(kernel)));
     };
     const std::optional<backend::Schedule> schedule = restore_schedule(kernel, target, line.schedule);
-    if (line.schedule.empty() && !found.schedules[i].empty()) {
-      complain("this line has no decisions");
-    } else if (!schedule) {
+    if (!schedule) {
       complain("this schedule is not legal");
     } else if (const std::string missing = first_missing(line.schedule, *schedule); !missing.empty()) {
       complain(fmt::format("this line lacks '{}'", missing));

@@ -70,7 +70,7 @@ TEST_CASE_METHOD(User, "with --strict, a file of schedules that does not match w
   write_file("file", text + std::string(32, 'f') + " parallel=0\n");
   CHECK_THAT(failure(strictly), Contains("no longer has this kernel\n") && Contains("it has lines left over"));
   write_file("file", std::regex_replace(text, std::regex(" vector=.*"), ""));
-  CHECK_THAT(failure(strictly), Contains("this line has no decisions"));
+  CHECK_THAT(failure(strictly), Contains("this line lacks 'vector'"));
   for (const char* rest : {"", " # parallel=0"}) {
     write_file("file", std::regex_replace(text, std::regex(" parallel=.*"), rest));
     CHECK_THAT(failure(strictly), Contains("this line lacks 'parallel'"));
