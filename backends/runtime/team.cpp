@@ -15,14 +15,31 @@ namespace {
 /// More pieces balance uneven cores better, and cost an atomic operation each.
 constexpr std::uint64_t pieces_per_slice = 8;
 
-// A task runs after `run` and before the end of `wait`. ThreadSanitizer must be told, as it cannot see into libtbb.
+// A task runs after it is made and before `wait` ends. ThreadSanitizer must be told, as it cannot see into libtbb.
 #ifdef __SANITIZE_THREAD__
-void happens_before(void* edge) { __tsan_release(edge); }
-void happens_after(void* edge) { __tsan_acquire(edge); }
+void happens_before(const void* edge) { __tsan_release(const_cast<void*>(edge)); }
+void happens_after(const void* edge) { __tsan_acquire(const_cast<void*>(edge)); }
 #else
-void happens_before(void*) {}
-void happens_after(void*) {}
+void happens_before(const void*) {}
+void happens_after(const void*) {}
 #endif
+
+/// The edge starts once oneTBB has its copy of `body`, and ends before that is read, so it covers the captures too.
+template <class Body> class Task {
+public:
+  explicit Task(Body body) : body_(body) {}
+  Task(const Task& other) : body_(other.body_) { happens_before(this); }
+  Task& operator=(const Task&) = delete;
+  ~Task() = default;
+
+  void operator()() const {
+    happens_after(this);
+    body_();
+  }
+
+private:
+  Body body_;
+};
 } // namespace
 
 struct Team::Scheduler {
@@ -60,8 +77,7 @@ void Team::gather(void (*body)(void*), void* context) {
     const KernelFloatMode mode; // entering an arena switches to the mode that it was made under
     gathered_.store(true, std::memory_order_relaxed);
     arrived_.store(0, std::memory_order_relaxed);
-    happens_before(&threads_);
-    for (int thread = 1; thread < threads_; ++thread) scheduler_->group.run([this, thread] { help(thread); });
+    for (int thread = 1; thread < threads_; ++thread) scheduler_->group.run(Task([this, thread] { help(thread); }));
     body(context);
     gathered_.store(false, std::memory_order_relaxed);
     scheduler_->group.wait();
@@ -70,7 +86,6 @@ void Team::gather(void (*body)(void*), void* context) {
 }
 
 void Team::help(int thread) {
-  happens_after(&threads_);
   const KernelFloatMode mode;
   arrived_.fetch_add(1, std::memory_order_relaxed);
   for (std::uint64_t seen = 0; gathered_.load(std::memory_order_relaxed);) {
