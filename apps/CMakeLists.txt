@@ -3,8 +3,8 @@ add_executable(halograd
   command/dsl_source.cpp command/explain.cpp command/hardware.cpp command/html_report.cpp command/job.cpp
   command/logs.cpp command/machine.cpp command/main.cpp
   command/model_learning.cpp command/model_records.cpp command/onert_flags.cpp command/onert_report.cpp
-  command/predict.cpp command/profile.cpp command/schedules.cpp command/session.cpp command/settings.cpp
-  command/source.cpp command/train.cpp command/tune.cpp)
+  command/predict.cpp command/profile.cpp command/schedules.cpp command/session.cpp command/session_data.cpp
+  command/settings.cpp command/source.cpp command/train.cpp command/tune.cpp)
 add_executable(halograd::halograd ALIAS halograd)
 halograd_configure(halograd)
 target_compile_definitions(halograd PRIVATE HALOGRAD_VERSION="${PROJECT_VERSION}")
