@@ -8,7 +8,7 @@
 #include <fmt/core.h>
 
 #include "apps/shortlist/sizes.h"
-#include "autotuner/data/text_table.h"
+#include "autotuner/data/table_layout.h"
 
 namespace translation {
 namespace {
@@ -83,7 +83,7 @@ Sentence numbered(const Words& words, const halograd::WordIds& ids) {
 Corpus read_corpus(const std::filesystem::path& path) {
   Corpus corpus;
   std::vector<WordPair> pairs;
-  text_table::read(path, [&](const text_table::Row& fields) {
+  text_table::read(path, text_table::Content::Sentences, [&](const text_table::Row& fields) {
     const text_table::Row row = without_numbering(fields);
     if (row.size() < 2 || row[0].empty() || row[1].empty())
       throw std::invalid_argument("it needs a sentence, a tab and the translation");

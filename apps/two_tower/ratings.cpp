@@ -9,7 +9,7 @@
 #include <fmt/format.h>
 
 #include "apps/two_tower/sizes.h"
-#include "autotuner/data/text_table.h"
+#include "autotuner/data/table_layout.h"
 
 namespace ratings {
 namespace {
@@ -40,7 +40,7 @@ std::string plain(std::string name) {
 void read_columns(const std::filesystem::path& path, const Row& names, std::vector<std::size_t> columns,
                   const std::function<void(const Row&)>& visit) {
   bool is_first = true;
-  text_table::read(path, [&](const Row& row) {
+  text_table::read(path, text_table::Content::Numbers, [&](const Row& row) {
     if (std::exchange(is_first, false)) {
       const auto column_of = [&](const std::string& name) {
         return static_cast<std::size_t>(std::ranges::find(row, plain(name), plain) - row.begin());

@@ -11,9 +11,9 @@
 
 namespace halograd::data {
 
-Bytes Bytes::mapped(const std::string& path) {
-  const auto pages = std::make_shared<const runtime::Pages>(path);
-  return {{reinterpret_cast<const char*>(pages->data()), pages->size()}, pages, pages.get()};
+Bytes Bytes::mapped(const std::shared_ptr<const OpenFile>& file) {
+  const auto pages = std::make_shared<const runtime::Pages>(file->path());
+  return {{reinterpret_cast<const char*>(pages->data()), pages->size()}, pages, pages.get(), file};
 }
 
 Bytes Bytes::of(std::string bytes) {
@@ -82,6 +82,25 @@ void FileArray::reverse_axes() {
 
 void FileArray::forget(std::size_t largest_kept) const {
   if (bytes.mapping != nullptr && bytes.mapping->size() > largest_kept) bytes.mapping->forget(at(0), bytes.view.size());
+}
+
+void FileArray::copy_rows(std::int64_t first, std::span<const std::int64_t> rows, std::byte* out) const {
+  // A mapping is the fastest way to the rows as long as its pages can all stay. But the system reads and maps up to
+  // megabytes around each page that is touched, which is wasted on a file that is too large to stay.
+  constexpr std::size_t largest_mapped_file = 256 << 20;
+  constexpr std::size_t largest_mapped_member = 16 << 20; // of a larger file
+  const std::int64_t size = at(elements() / shape[0]) - at(0);
+  const std::byte* const all = at(0) + first * size;
+  if (bytes.mapping != nullptr && bytes.mapping->size() > largest_mapped_file &&
+      bytes.view.size() > largest_mapped_member) {
+    std::vector<std::int64_t> offsets;
+    offsets.reserve(rows.size());
+    for (const std::int64_t row : rows) offsets.push_back(all - bytes.mapping->data() + row * size);
+    return bytes.file->read_scattered(offsets, size, out);
+  }
+  // Shuffled rows miss the cache. Asked for together, they do so at the same time.
+  for (const std::int64_t row : rows) __builtin_prefetch(all + row * size);
+  for (std::int64_t i = 0; i < std::ssize(rows); ++i) std::memcpy(out + i * size, all + rows[i] * size, size);
 }
 
 } // namespace halograd::data

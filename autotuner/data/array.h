@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "autotuner/data/open_file.h"
 #include "backends/runtime/memory.h"
 #include "halograd/types.h"
 
@@ -17,10 +18,11 @@ struct Bytes {
   std::string_view view;
   std::shared_ptr<const void> owner;
   const runtime::Pages* mapping = nullptr; ///< that they lie in
+  std::shared_ptr<const OpenFile> file;    ///< of that mapping
 
-  static Bytes mapped(const std::string& path);
+  static Bytes mapped(const std::shared_ptr<const OpenFile>& file);
   static Bytes of(std::string bytes);
-  Bytes from(std::size_t first) const { return {view.substr(first), owner, mapping}; }
+  Bytes from(std::size_t first) const { return {view.substr(first), owner, mapping, file}; }
 };
 
 /// Numbers from a file, row-major and little-endian.
@@ -46,6 +48,8 @@ struct FileArray {
   void reverse_axes();
   /// Lets go of the pages that have been read, so that they do not add up in memory, if the file is larger than this.
   void forget(std::size_t largest_kept) const;
+  /// Copies these positions of axis 0, counted from `first`, as the file has them.
+  void copy_rows(std::int64_t first, std::span<const std::int64_t> rows, std::byte* out) const;
 };
 
 } // namespace halograd::data

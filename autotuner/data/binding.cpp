@@ -7,6 +7,8 @@
 #include <fmt/format.h>
 
 #include "autotuner/data/data_file.h"
+#include "autotuner/data/name_matching.h"
+#include "autotuner/data/names.h"
 #include "backends/runtime/tensor_info.h"
 #include "halograd/error.h"
 
@@ -51,8 +53,18 @@ Request parse_request(const std::string& text) {
   return {"", text, ""};
 }
 
-std::string name_of(const FileArray& array) {
-  return array.name.empty() ? fs::path(array.file).stem().string() : array.name;
+Candidate candidate_of(const std::string& file, const std::string& member = {}) {
+  if (!member.empty()) return {member, fmt::format("{}:{}", file, member)};
+  const fs::path path(file);
+  return {(path.extension() == ".gz" ? path.stem() : path).stem().string(), file};
+}
+
+std::string name_of(const FileArray& array) { return candidate_of(array.file, array.name).name; }
+
+TableFormat format_of(const Sources& sources) {
+  TableFormat format{sources.has_header, sources.decimal_mark};
+  for (const auto& [input, earlier] : sources.preparation->inputs) format.headings.push_back(earlier.names);
+  return format;
 }
 
 std::string names_of(const std::vector<const FileArray*>& arrays) {
@@ -69,7 +81,8 @@ public:
 
   std::vector<Binding> run() {
     for (const std::string& text : sources_.files) add_file(parse_request(text));
-    for (std::size_t i = 0; i < needs_.size(); ++i) take_by_name(i);
+    take_by_name();
+    unnamed_ = unbound();
     for (std::size_t i = 0; i < needs_.size(); ++i) take_by_shape(i);
     take_wholes();
     for (const auto& [path, file] : files_) {
@@ -98,14 +111,18 @@ private:
   };
 
   void add_file(const Request& request) {
-    const auto need = std::ranges::find(needs_, request.input, &Need::name);
+    auto need = std::ranges::find(needs_, request.input, &Need::name);
+    const auto is_meant = [&](const std::string& input) { return undecorated(input) == request.input; };
+    if (need == needs_.end() && !request.input.empty() && std::ranges::count_if(needs_, is_meant, &Need::name) == 1)
+      need = std::ranges::find_if(needs_, is_meant, &Need::name);
     if (!request.input.empty() && need == needs_.end()) {
       if (sources_.other_inputs.contains(request.input)) return;
       std::vector<std::string> names;
       for (const Need& one : needs_) names.push_back(one.name);
       throw Error(fmt::format("there is no input '{}'; the inputs are [{}]", request.input, fmt::join(names, ", ")));
     }
-    if (!files_.contains(request.path)) files_.emplace(request.path, read_data_file(request.path, sources_.has_header));
+    if (!files_.contains(request.path))
+      files_.emplace(request.path, read_data_file(request.path, format_of(sources_), *sources_.opener));
     const DataFile& file = files_.at(request.path);
     const bool is_whole = file.kind == DataFile::Kind::Table || file.kind == DataFile::Kind::Raw;
     if (is_whole && !request.member.empty())
@@ -138,24 +155,63 @@ private:
     bound_[i] = {array, *coding};
   }
 
-  void take_by_name(std::size_t i) {
-    for (Offer& offer : offers_) {
-      if (bound_[i] || offer.is_taken || name_of(offer.array) != needs_[i].name) continue;
-      take(i, offer.array);
-      offer.is_taken = true;
+  std::vector<std::size_t> unbound() const {
+    std::vector<std::size_t> left;
+    for (std::size_t i = 0; i < needs_.size(); ++i) {
+      if (!bound_[i]) left.push_back(i);
     }
+    return left;
+  }
+
+  std::vector<Need> needs_at(const std::vector<std::size_t>& inputs) const {
+    std::vector<Need> own;
+    own.reserve(inputs.size());
+    for (const std::size_t i : inputs) own.push_back(needs_[i]);
+    return own;
+  }
+
+  static bool fits(const Offer& offer, const Need& need) {
+    return !offer.is_taken && !offer.needs_name && offer.array.fault.empty() && coding_for(offer.array.shape, need);
+  }
+
+  void take_by_name() {
+    const std::vector<std::size_t> left = unbound();
+    std::vector<Candidate> candidates;
+    for (const Offer& offer : offers_) candidates.push_back(candidate_of(offer.array.file, offer.array.name));
+    const auto matches = match_by_name(needs_at(left), candidates, [&](std::size_t need, std::size_t offer) {
+      return fits(offers_[offer], needs_[left[need]]) && !is_for_another(offers_[offer]);
+    });
+    for (std::size_t n = 0; n < left.size(); ++n) {
+      if (matches[n]) take_offer(left[n], offers_[*matches[n]]);
+    }
+  }
+
+  /// Whether it has the name of an input that this entry point lacks, or that has its array already.
+  bool is_for_another(const Offer& offer) const {
+    const std::string name = name_of(offer.array);
+    const auto need = std::ranges::find(needs_, name, &Need::name);
+    return need == needs_.end() ? sources_.other_inputs.contains(name) : bound_[need - needs_.begin()].has_value();
+  }
+
+  void take_offer(std::size_t i, Offer& offer) {
+    take(i, offer.array);
+    offer.is_taken = true;
+    if (const Candidate taken = candidate_of(offer.array.file, offer.array.name); taken.name != needs_[i].name)
+      sources_.note(fmt::format("'{}' comes from {}", needs_[i].name, taken.label));
   }
 
   void take_by_shape(std::size_t i) {
     const Need& need = needs_[i];
     std::vector<Offer*> fitting;
     for (Offer& offer : offers_) {
-      if (!offer.is_taken && !offer.needs_name && offer.array.fault.empty() && coding_for(offer.array.shape, need))
-        fitting.push_back(&offer);
+      if (fits(offer, need)) fitting.push_back(&offer);
     }
     if (bound_[i] || fitting.empty()) return;
-    const auto suits = [&](const Offer* offer) { return names_a_target(name_of(offer->array)) == need.is_target; };
-    if (std::ranges::any_of(fitting, suits)) std::erase_if(fitting, std::not_fn(suits));
+    const auto prefer = [&](const std::function<bool(const Offer*)>& holds) {
+      if (std::ranges::any_of(fitting, holds)) std::erase_if(fitting, std::not_fn(holds));
+    };
+    prefer([&](const Offer* offer) { return !is_for_another(*offer); });
+    prefer([&](const Offer* offer) { return names_a_target(name_of(offer->array)) == need.is_target; });
     const FileArray& array = fitting[0]->array;
     if (fitting.size() > 1 && !fitting[0]->is_in_order) {
       std::vector<const FileArray*> all;
@@ -164,27 +220,44 @@ private:
       throw Error(fmt::format("{0}: each of {1} fits the input '{2}'; choose with --data {0}:{3} for each input",
                               array.file, names_of(all), need.name, array.name));
     }
-    take(i, array);
-    fitting[0]->is_taken = true;
-    sources_.note(
-        fmt::format("'{}' comes from {}{}", need.name, array.file, array.name.empty() ? "" : ":" + array.name));
+    std::vector<Need> rivals = needs_at(unnamed_);
+    std::erase_if(rivals, [&](const Need& rival) { return !fits(*fitting[0], rival); });
+    check_not_named_for(candidate_of(array.file, array.name), need, rivals);
+    take_offer(i, *fitting[0]);
   }
 
-  /// Tables and raw files go to the inputs that are left: one file to all of them, or else one to each in order.
+  /// Tables and raw files go to the inputs that are left: one file to all of them, or else one to each.
   void take_wholes() {
-    std::vector<std::size_t> left;
-    for (std::size_t i = 0; i < needs_.size(); ++i) {
-      if (!bound_[i]) left.push_back(i);
-    }
+    const std::vector<std::size_t> left = unbound();
     if (left.empty() || wholes_.empty()) return;
     if (wholes_.size() == 1) return split(*wholes_[0], left);
-    for (std::size_t n = 0; n < std::min(left.size(), wholes_.size()); ++n) split(*wholes_[n], {left[n]});
+    std::vector<Candidate> candidates;
+    for (const DataFile* file : wholes_)
+      candidates.push_back(candidate_of(file->table ? file->table->file : file->arrays[0].file));
+    const std::vector<Need> own = needs_at(left);
+    auto matches = match_by_name(own, candidates, [](std::size_t, std::size_t) { return true; });
+    std::vector<Need> rivals;
+    for (std::size_t n = 0; n < own.size(); ++n) {
+      if (!matches[n]) rivals.push_back(own[n]);
+    }
+    for (std::size_t n = 0; n < own.size(); ++n) {
+      if (!matches[n]) {
+        std::vector<std::size_t> free;
+        for (std::size_t i = 0; i < wholes_.size(); ++i) {
+          if (std::ranges::count(matches, std::optional(i)) == 0) free.push_back(i);
+        }
+        if (free.empty()) continue;
+        const auto suited = std::ranges::find_if(
+            free, [&](std::size_t i) { return names_a_target(candidates[i].name) == own[n].is_target; });
+        matches[n] = suited != free.end() ? *suited : free[0];
+        check_not_named_for(candidates[*matches[n]], own[n], rivals);
+      }
+      split(*wholes_[*matches[n]], {left[n]});
+    }
   }
 
   void split(const DataFile& file, const std::vector<std::size_t>& inputs) {
-    std::vector<Need> own;
-    own.reserve(inputs.size());
-    for (const std::size_t i : inputs) own.push_back(needs_[i]);
+    const std::vector<Need> own = needs_at(inputs);
     const std::vector<Binding> parts = file.table ? split_table(*file.table, own, sources_)
                                                   : split_raw(file.arrays[0].bytes, file.arrays[0].file, own, sources_);
     for (std::size_t n = 0; n < inputs.size(); ++n) bound_[inputs[n]] = parts[n];
@@ -219,25 +292,8 @@ private:
   std::vector<Offer> offers_;
   std::vector<const DataFile*> wholes_;
   std::vector<std::optional<Binding>> bound_;
+  std::vector<std::size_t> unnamed_; ///< the inputs that no array is named for
 };
-
-std::vector<Binding> bind_raw(const std::vector<Need>& needs, const Sources& sources) {
-  std::vector<Need> inputs;
-  std::vector<Need> targets;
-  for (const Need& need : needs) (need.is_target ? targets : inputs).push_back(need);
-  std::vector<Binding> parts = split_raw(Bytes::mapped(sources.raw_inputs), sources.raw_inputs, inputs, sources);
-  if (!targets.empty()) {
-    if (sources.raw_targets.empty()) throw Error("--load_input:raw needs --load_expected:raw here");
-    std::ranges::copy(split_raw(Bytes::mapped(sources.raw_targets), sources.raw_targets, targets, sources,
-                                parts.at(0).array.shape[0]),
-                      std::back_inserter(parts));
-  }
-  std::vector<Binding> all;
-  all.reserve(needs.size());
-  for (std::size_t input = 0, target = inputs.size(); const Need& need : needs)
-    all.push_back(parts[need.is_target ? target++ : input++]);
-  return all;
-}
 
 } // namespace
 
@@ -254,17 +310,11 @@ std::optional<Coding> coding_for(const Extents& shape, const Need& need) {
   return need.type == f32 ? Coding::LabelsToOneHot : Coding::OneHotToLabels;
 }
 
-bool names_a_target(std::string name) {
-  static const std::set<std::string> words = {"y",        "label",  "labels",  "target",  "targets", "class",
-                                              "expected", "output", "outputs", "outcome", "category"};
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  const char* const breaks = "_-. 0123456789";
-  return words.contains(name.substr(0, name.find_first_of(breaks))) ||
-         words.contains(name.substr(name.find_last_of("_-. ") + 1));
-}
-
 std::vector<Binding> bind(const std::vector<Need>& needs, const Sources& sources) {
-  return sources.raw_inputs.empty() ? Binder(needs, sources).run() : bind_raw(needs, sources);
+  std::vector<Binding> all = sources.raw_inputs.empty() ? Binder(needs, sources).run() : bind_raw(needs, sources);
+  if (!sources.target_columns.empty()) sources.preparation->target_columns = sources.target_columns;
+  if (!sources.skipped_columns.empty()) sources.preparation->skipped_columns = sources.skipped_columns;
+  return all;
 }
 
 } // namespace halograd::data

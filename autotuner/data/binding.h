@@ -8,7 +8,7 @@
 #include <set>
 
 #include "autotuner/data/array.h"
-#include "autotuner/data/table.h"
+#include "autotuner/data/preparation.h"
 
 namespace halograd::data {
 
@@ -32,13 +32,6 @@ struct Binding {
   Coding coding = Coding::Plain;
 };
 
-/// What the first table gave an input, which later ones must match.
-struct Headings {
-  std::string file;
-  std::vector<std::string> names;
-  std::vector<std::string> words;
-};
-
 struct Sources {
   std::vector<std::string> files; ///< each [INPUT=]FILE[:MEMBER]
   std::string raw_inputs;         ///< with `raw_targets`, in place of those
@@ -46,9 +39,12 @@ struct Sources {
   std::vector<std::string> target_columns; ///< of a table, by name or from 1
   std::vector<std::string> skipped_columns;
   std::optional<bool> has_header;
-  std::shared_ptr<std::map<std::string, Headings>> headings; ///< by input, if tables are to be compared
-  std::set<std::string> other_inputs;                        ///< of the step, which a file may be given for in vain
-  bool trusts_names = true; ///< false if the inputs' names are a converter's, and not the user's
+  std::optional<char> decimal_mark;
+  /// What earlier tables were like. Tables follow it, and add to it.
+  std::shared_ptr<Preparation> preparation = std::make_shared<Preparation>();
+  std::shared_ptr<FileOpener> opener = std::make_shared<FileOpener>();
+  std::set<std::string> other_inputs; ///< of the step, which a file may be given for in vain
+  bool trusts_names = true;           ///< false if the inputs' names are a converter's, and not the user's
   std::function<void(const std::string&)> note = [](const std::string&) {}; ///< tells of a choice that was made
 };
 
@@ -57,12 +53,12 @@ std::vector<Binding> bind(const std::vector<Need>& needs, const Sources& sources
 
 /// How an array of this shape can serve.
 std::optional<Coding> coding_for(const Extents& shape, const Need& need);
-/// Such as "y" and "labels".
-bool names_a_target(std::string name);
 
 /// All samples of the first input, then all of the second. `examples` is known for a file of targets.
 std::vector<Binding> split_raw(const Bytes& bytes, const std::string& file, const std::vector<Need>& needs,
                                const Sources& sources, std::optional<std::int64_t> examples = {});
+/// One for each need, from `raw_inputs` and `raw_targets`.
+std::vector<Binding> bind_raw(const std::vector<Need>& needs, const Sources& sources);
 /// Deals the columns of one table out to these inputs.
 std::vector<Binding> split_table(const Table& table, const std::vector<Need>& needs, const Sources& sources);
 

@@ -1,7 +1,6 @@
 // Deals a table's columns out to inputs.
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <utility>
@@ -9,207 +8,265 @@
 #include <fmt/format.h>
 
 #include "autotuner/data/binding.h"
+#include "autotuner/data/cells.h"
+#include "autotuner/data/column_roles.h"
+#include "autotuner/data/earlier_table.h"
+#include "autotuner/data/names.h"
 #include "halograd/error.h"
 
 namespace halograd::data {
 namespace {
-
-using Columns = std::vector<std::size_t>;
 
 /// Such as "x", "x3", "x_3" and "x[3]" for the input "x".
 bool is_named_for(const std::string& column, const std::string& input) {
   return column.starts_with(input) && column.find_first_not_of("_.[]0123456789", input.size()) == std::string::npos;
 }
 
+bool takes_columns(const Need& need, std::int64_t width) { return width > 0 && coding_for({1, width}, need); }
+
+/// Whether a flag says something that the earlier table's did not.
+bool is_new_flag(const std::vector<std::string>& given, const std::vector<std::string>& earlier) {
+  return !given.empty() && given != earlier;
+}
+
 class Dealer {
 public:
-  Dealer(const Table& table, const Sources& sources) : table_(table), sources_(sources), left_(table.columns.size()) {
+  Dealer(const Table& table, const std::vector<Need>& needs, const Sources& sources)
+      : table_(table), needs_(needs), sources_(sources), preparation_(*sources.preparation),
+        left_(table.columns.size()), hands_(needs.size()) {
     std::iota(left_.begin(), left_.end(), 0);
   }
 
-  std::vector<Binding> deal(const std::vector<Need>& needs) {
-    for (const std::string& wanted : sources_.skipped_columns) {
-      if (take(called(wanted)).empty())
-        sources_.note(fmt::format("warning: {}: it has no column '{}' to skip", table_.file, wanted));
-    }
-    std::vector<Columns> hands(needs.size());
-    std::vector<std::size_t> inputs;
-    std::vector<std::size_t> targets;
-    for (std::size_t i = 0; i < needs.size(); ++i) {
-      const Need& need = needs[i];
+  std::vector<Binding> deal() {
+    for (const Need& need : needs_) {
       if (!need.is_batched) throw refusal(fmt::format("a table cannot hold '{}', which has no batch axis", need.name));
-      const Columns named = where([&](const Table::Column& column) { return is_named_for(column.name, need.name); });
-      if (takes(need, std::ssize(named)) && !(need.is_target && !sources_.target_columns.empty()))
-        hands[i] = take(named);
-      else
-        (need.is_target ? targets : inputs).push_back(i);
     }
-    if (!inputs.empty() || !targets.empty()) deal_by_place(needs, inputs, targets, hands);
+    // pandas and R write the rows' names under an empty heading.
+    if (const std::string& name = table_.columns[0].name;
+        table_.has_header && left_.size() > 1 && (name.empty() || name == "Unnamed: 0"))
+      leave_out_index();
+    const bool skips_others = is_new_flag(sources_.skipped_columns, preparation_.skipped_columns);
+    if (skips_others) skip_flagged();
+    follow_earlier(skips_others);
+    if (std::ranges::any_of(hands_, &Columns::empty)) {
+      if (!skips_others) skip_flagged();
+      deal_by_name();
+      deal_by_place();
+    }
     std::vector<Binding> all;
-    for (std::size_t i = 0; i < needs.size(); ++i)
-      all.push_back(gathered(like_the_first(hands[i], needs[i]), needs[i]));
+    for (std::size_t i = 0; i < needs_.size(); ++i) all.push_back(settle(hands_[i], needs_[i]));
     return all;
   }
 
 private:
-  static bool takes(const Need& need, std::int64_t width) { return width > 0 && coding_for({1, width}, need); }
+  /// Null also if it is of another size, since the weights that it stood for cannot be loaded then.
+  const Headings* earlier_for(const Need& need) const {
+    const auto found = preparation_.inputs.find(need.name);
+    if (found == preparation_.inputs.end()) return nullptr;
+    const Headings& earlier = found->second;
+    const bool has_same_classes = earlier.classes.empty() || std::ssize(earlier.classes) == need.classes;
+    return has_same_classes && takes_columns(need, std::ssize(earlier.places)) ? &earlier : nullptr;
+  }
 
-  void deal_by_place(const std::vector<Need>& needs, const Columns& inputs, const Columns& targets,
-                     std::vector<Columns>& hands) {
-    const auto width_of = [&](const Columns& group) {
+  void skip_flagged() {
+    for (const std::string& wanted : sources_.skipped_columns) {
+      const bool is_index = wanted == "1" || wanted == table_.columns[0].name; // which may be gone already
+      if (take(called(wanted)).empty() && !is_index)
+        sources_.note(fmt::format("warning: {}: it has no column '{}' to skip", table_.file, wanted));
+    }
+  }
+
+  void follow_earlier(bool skips_others) {
+    const bool has_other_targets = is_new_flag(sources_.target_columns, preparation_.target_columns);
+    Columns flagged;
+    for (const std::string& wanted : has_other_targets ? sources_.target_columns : std::vector<std::string>())
+      std::ranges::copy(called(wanted), std::back_inserter(flagged));
+    // Headings that say where things are count for more than the places in a table that had none.
+    const bool has_telling_headings =
+        table_.has_header && (left_.size() < table_.columns.size() || !named_as_targets(table_, left_).empty() ||
+                              starts_with_index(table_, true));
+    for (std::size_t i = 0; i < needs_.size(); ++i) {
+      const Headings* const earlier = earlier_for(needs_[i]);
+      if (earlier == nullptr || (needs_[i].is_target && has_other_targets)) continue;
+      const Columns among = without(left_, flagged);
+      if (table_.has_header && !earlier->names.empty()) {
+        hands_[i] = take(find_by_name(table_, among, *earlier));
+        if (hands_[i].empty() && earlier->change == Headings::Change::None && !needs_[i].is_target)
+          throw lacking(table_, among, *earlier);
+      } else if (!has_telling_headings && !has_other_targets && !skips_others) {
+        hands_[i] = take(find_by_place(table_, among, *earlier, preparation_));
+      }
+    }
+  }
+
+  void deal_by_name() {
+    for (std::size_t i = 0; i < needs_.size(); ++i) {
+      const Need& need = needs_[i];
+      if (!hands_[i].empty() || (need.is_target && !sources_.target_columns.empty())) continue;
+      const std::string name = undecorated(need.name);
+      const Columns named = where([&](const Table::Column& column) {
+        return is_named_for(column.name, need.name) || is_named_for(column.name, name);
+      });
+      if (!takes_columns(need, std::ssize(named))) continue;
+      const bool is_among_features = is_coordinate(table_, named[0]) && std::ranges::binary_search(left_, named[0] - 1);
+      if (!need.is_target || !is_among_features) hands_[i] = take(named);
+    }
+  }
+
+  void deal_by_place() {
+    std::vector<std::size_t> inputs;
+    std::vector<std::size_t> targets;
+    for (std::size_t i = 0; i < needs_.size(); ++i) {
+      if (hands_[i].empty()) (needs_[i].is_target ? targets : inputs).push_back(i);
+    }
+    if (inputs.empty() && targets.empty()) return;
+    const auto width_of = [&](const std::vector<std::size_t>& group) {
       std::int64_t total = 0;
-      for (const std::size_t i : group) total += needs[i].elements();
+      for (const std::size_t i : group) total += needs_[i].elements();
       return total;
     };
     const std::int64_t features = width_of(inputs);
-    const Need* const target = targets.size() == 1 ? &needs[targets[0]] : nullptr;
+    const Need* const target = targets.size() == 1 ? &needs_[targets[0]] : nullptr;
     const auto fits = [&](std::int64_t width) {
-      return width - features == width_of(targets) || (target != nullptr && takes(*target, width - features));
+      return width - features == width_of(targets) || (target != nullptr && takes_columns(*target, width - features));
     };
-    leave_out_index(fits);
-    Columns of_targets = take(marked_targets(std::ssize(left_) - features));
+    leave_out_spare(fits, !targets.empty());
+    const std::int64_t spare = std::ssize(left_) - features;
+    Columns of_targets = spare > 0 ? flagged_targets() : Columns();
+    if (of_targets.empty() && spare > 0 && (targets.empty() || fits(std::ssize(left_))))
+      of_targets = marked_targets(table_, left_, spare, target);
+    take(of_targets);
     // What was marked is left out if nothing needs it, as when `predict` gets the file for `train`.
     if (targets.empty()) of_targets.clear();
     const bool is_enough = of_targets.empty() ? fits(std::ssize(left_))
                                               : (inputs.empty() || std::ssize(left_) == features) &&
                                                     fits(features + std::ssize(of_targets));
     if (!is_enough) throw wrong_width(features, width_of(targets), target, std::ssize(of_targets));
-    if (of_targets.empty() && !targets.empty())
-      of_targets = take(unmarked_targets(std::ssize(left_) - features, target));
+    if (of_targets.empty() && !targets.empty()) of_targets = take(unmarked_targets(table_, left_, spare, target));
     if (!inputs.empty() && !targets.empty())
-      sources_.note(fmt::format("{}: the target is {}", table_.file, described(of_targets)));
+      sources_.note(fmt::format("{}: the target is {}", table_.file, described(table_, of_targets)));
 
-    const auto hand_out = [&](const Columns& group, const Columns& columns) {
+    const auto hand_out = [&](const std::vector<std::size_t>& group, const Columns& columns) {
       auto next = columns.begin();
       for (const std::size_t i : group) {
-        const auto end = group.size() == 1 ? columns.end() : next + needs[i].elements();
-        hands[i].assign(std::exchange(next, end), end);
+        const auto end = group.size() == 1 ? columns.end() : next + needs_[i].elements();
+        hands_[i].assign(std::exchange(next, end), end);
       }
     };
     hand_out(inputs, left_);
     hand_out(targets, of_targets);
   }
 
-  /// pandas and R write the rows' names under an empty heading.
-  void leave_out_index(const std::function<bool(std::int64_t)>& fits) {
-    if (!table_.has_header || left_.size() < 2 || left_[0] != 0) return;
-    const std::string& name = table_.columns[0].name;
-    const bool may_be_one = std::set<std::string>{"id", "Id", "ID", "index"}.contains(name) && !fits(std::ssize(left_));
-    if (!name.empty() && name != "Unnamed: 0" && !may_be_one) return;
+  /// Leaves out an index, or text that is not the target, if the table is too wide by just those.
+  void leave_out_spare(const std::function<bool(std::int64_t)>& fits, bool needs_target) {
+    Columns marked;
+    for (const std::string& wanted : sources_.target_columns)
+      std::ranges::copy(called(wanted), std::back_inserter(marked));
+    if (marked.empty()) marked = named_as_targets(table_, left_);
+    const auto fits_without = [&](std::size_t count) {
+      const auto width = static_cast<std::int64_t>(left_.size() - count);
+      return fits(width) || (!needs_target && fits(width - std::ssize(marked)));
+    };
+    if (left_.empty() || fits_without(0)) return;
+    // Where no target is needed, the column too many may be a target that nothing marks.
+    const bool has_index = left_[0] == 0 && std::ranges::count(marked, 0U) == 0 &&
+                           starts_with_index(table_, !needs_target && marked.empty());
+    if (has_index && fits_without(1)) return leave_out_index();
+    if (needs_target && marked.empty()) return;
+    const Columns text = without(where(&Table::Column::has_text), marked);
+    if (!fits_without(text.size())) {
+      if (!has_index || std::ranges::count(text, 0U) > 0 || !fits_without(text.size() + 1)) return;
+      leave_out_index();
+    }
+    for (const std::size_t i : take(text))
+      sources_.note(fmt::format("{}: {} holds text, and is left out", table_.file, described(table_, {i})));
+  }
+
+  void leave_out_index() {
     sources_.note(fmt::format("{}: column 1 is an index, and is left out", table_.file));
     take({0});
   }
 
-  /// By the flag, or by their names, or because they hold words.
-  Columns marked_targets(std::int64_t spare) const {
+  Columns flagged_targets() const {
     Columns chosen;
     for (const std::string& wanted : sources_.target_columns) {
       const Columns found = called(wanted);
-      if (found.size() == 1 && std::ranges::count(chosen, found[0]) == 0)
-        chosen.push_back(found[0]);
-      else if (spare > 0)
+      if (found.size() != 1 || std::ranges::count(chosen, found[0]) > 0)
         throw refusal(
             fmt::format("--target-column: {} column is '{}'", found.empty() ? "no" : "more than one", wanted));
+      chosen.push_back(found[0]);
     }
-    if (spare <= 0 || !chosen.empty()) return spare > 0 ? chosen : Columns();
-    for (const Columns& found : {where([](const Table::Column& column) { return !column.words.empty(); }),
-                                 where([](const Table::Column& column) { return names_a_target(column.name); })}) {
-      if (std::ssize(found) == spare) return found;
-    }
-    return {};
+    return chosen;
   }
 
-  /// The last columns, except that labels are just as often first.
-  Columns unmarked_targets(std::int64_t width, const Need* target) const {
-    Columns last(left_.end() - width, left_.end());
-    Columns first(left_.begin(), left_.begin() + width);
-    if (target == nullptr || target->classes == 0 || first == last || !holds_classes(first, *target)) return last;
-    if (!holds_classes(last, *target)) return first;
-    throw refusal(fmt::format("both {} and {} could be the labels; choose with --target-column", described(first),
-                              described(last)));
-  }
-
-  /// Labels that differ, or rows of shares that add up to 1.
-  bool holds_classes(const Columns& columns, const Need& need) const {
-    if (std::ranges::any_of(columns, [&](std::size_t i) { return !table_.columns[i].fault.empty(); })) return false;
-    const bool are_labels =
-        std::ssize(columns) == (need.type == f32 ? need.elements() / need.classes : need.elements());
-    const std::vector<double>& leading = table_.columns[columns[0]].values;
-    for (std::size_t row = 0; row < leading.size(); ++row) {
-      double total = 0;
-      for (const std::size_t i : columns) {
-        const double value = table_.columns[i].values[row];
-        if (value < 0 || (are_labels && (value != std::floor(value) || value >= static_cast<double>(need.classes))))
-          return false;
-        total += value;
-      }
-      if (!are_labels && std::abs(total - 1) > 1e-3) return false;
-    }
-    return !are_labels || std::ranges::min(leading) != std::ranges::max(leading);
-  }
-
-  Binding gathered(const Columns& columns, const Need& need) const {
+  /// Compares an input's columns with the earlier table's, and keeps them for later ones.
+  Binding settle(const Columns& hand, const Need& need) {
+    const Headings* const earlier = earlier_for(need);
+    const bool is_comparable = earlier != nullptr && earlier->places.size() == hand.size();
+    const Columns columns = is_comparable ? aligned(table_, hand, *earlier, sources_) : hand;
     const Coding coding = coding_for({1, std::ssize(columns)}, need).value_or(Coding::Plain);
-    for (const std::size_t i : columns) check_column(i, need, need.type != f32 || coding == Coding::LabelsToOneHot);
+    const bool is_integer = need.type != f32 || coding == Coding::LabelsToOneHot;
+    const bool takes_words = is_integer && need.is_target && coding != Coding::OneHotToLabels;
+    for (const std::size_t i : columns) check_column(i, is_integer, takes_words);
+
+    Headings own{{}, columns, table_.columns.size(), {}, need.is_target, table_.file};
+    if (takes_words) own.classes = classes_of(table_, columns, need, earlier);
+    if (table_.has_header) {
+      for (const std::size_t i : columns) own.names.push_back(table_.columns[i].name);
+    } else if (is_comparable) {
+      own.names = earlier->names;
+    }
+    if (!own.classes.empty() && (earlier == nullptr || own.classes != earlier->classes))
+      sources_.note(fmt::format("{}: the classes are, from 0: {}", table_.file, fmt::join(own.classes, ", ")));
+    Binding binding{gathered(columns, own.classes, need), coding};
+    if (earlier == nullptr || earlier->change != Headings::Change::None)
+      preparation_.inputs[need.name] = std::move(own);
+    return binding;
+  }
+
+  void check_column(std::size_t i, bool is_integer, bool takes_words) const {
+    const Table::Column& column = table_.columns[i];
+    if (!column.fault.empty()) throw Error(column.fault);
+    if (is_integer && !column.is_exact)
+      throw refusal(fmt::format("{} has integers beyond 2^53; save them as .npy", described(table_, {i})));
+    if (column.has_text() && !takes_words) {
+      throw refusal(fmt::format("{} holds text, such as '{:.40}', and not numbers. Only a target of classes may, which "
+                                "--target-column chooses",
+                                described(table_, {i}), column.words[0]));
+    }
+  }
+
+  /// Without `classes`, any words are answers.
+  FileArray gathered(const Columns& columns, const std::vector<std::string>& classes, const Need& need) const {
+    std::map<std::string, double> numbers;
+    for (const std::string& name : classes) numbers.emplace(name, numbers.size());
+    std::vector<std::vector<double>> meanings(columns.size());
+    for (std::size_t n = 0; n < columns.size(); ++n) {
+      for (const std::string& word : table_.columns[columns[n]].words)
+        meanings[n].push_back(!classes.empty() ? numbers.at(word) : text_table::answer_in(word) == true ? 1 : 0);
+    }
     const std::size_t rows = table_.columns[columns[0]].values.size();
     std::string bytes(rows * columns.size() * sizeof(double), '\0');
     char* next = bytes.data();
     for (std::size_t row = 0; row < rows; ++row) {
-      for (const std::size_t i : columns)
-        std::memcpy(std::exchange(next, next + sizeof(double)), &table_.columns[i].values[row], sizeof(double));
+      for (std::size_t n = 0; n < columns.size(); ++n) {
+        double value = table_.columns[columns[n]].values[row];
+        if (!meanings[n].empty()) value = meanings[n][static_cast<std::size_t>(value)];
+        std::memcpy(std::exchange(next, next + sizeof value), &value, sizeof value);
+      }
     }
     const Extents shape = {static_cast<std::int64_t>(rows), std::ssize(columns)};
-    return {{table_.file, need.name, "F64", shape, Bytes::of(std::move(bytes))}, coding};
+    return {table_.file, need.name, "F64", shape, Bytes::of(std::move(bytes))};
   }
 
-  void check_column(std::size_t i, const Need& need, bool is_integer) const {
-    const Table::Column& column = table_.columns[i];
-    if (!column.fault.empty()) throw Error(column.fault);
-    if (is_integer && !column.is_exact)
-      throw refusal(fmt::format("{} has integers beyond 2^53; save them as .npy", described({i})));
-    if (column.words.empty()) return;
-    if (!is_integer || !need.is_target)
-      throw refusal(fmt::format("{} holds text, such as '{:.40}', and not numbers", described({i}), column.words[0]));
-    // With fewer, another file could number the same word differently.
-    if (std::ssize(column.words) != need.classes) {
-      throw refusal(fmt::format("{} has {} different words for {} classes ({:.200}); save the classes' numbers",
-                                described({i}), column.words.size(), need.classes,
-                                fmt::format("{}", fmt::join(column.words, ", "))));
-    }
-    sources_.note(fmt::format("{}: the classes are, from 0: {}", table_.file, fmt::join(column.words, ", ")));
-  }
-
-  /// By name, or else by number from 1.
+  /// By name, or else by number from 1, or else by a name that is spelled a little differently.
   Columns called(const std::string& wanted) const {
     Columns found = where([&](const Table::Column& column) { return column.name == wanted; });
     for (const std::size_t i : left_) {
       if (found.empty() && std::to_string(i + 1) == wanted) found.push_back(i);
     }
-    return found;
-  }
-
-  /// Puts a validation file's columns in the order of the training file's.
-  Columns like_the_first(Columns columns, const Need& need) const {
-    if (!sources_.headings) return columns;
-    Headings own{table_.file, {}, table_.columns[columns[0]].words};
-    for (const std::size_t i : columns) own.names.push_back(table_.columns[i].name);
-    const Headings& first = sources_.headings->try_emplace(need.name, own).first->second;
-    if (own.words != first.words && !own.words.empty() && !first.words.empty()) {
-      throw refusal(fmt::format("its classes are {}, but those of {} are {}", fmt::join(own.words, ", "), first.file,
-                                fmt::join(first.words, ", ")));
-    }
-    if (own.names == first.names || own.names.size() != first.names.size() || columns.size() == 1 ||
-        !table_.has_header || first.names[0].empty())
-      return columns;
-    std::multimap<std::string, std::size_t> places;
-    for (const std::size_t i : columns) places.emplace(table_.columns[i].name, i);
-    for (std::size_t n = 0; n < columns.size(); ++n) {
-      const auto found = places.find(first.names[n]);
-      if (found == places.end())
-        throw refusal(fmt::format("it lacks the column '{}' of {}", first.names[n], first.file));
-      columns[n] = places.extract(found).mapped();
-    }
-    return columns;
+    if (!found.empty() || folded(wanted).empty()) return found;
+    return where([&](const Table::Column& column) { return folded(column.name) == folded(wanted); });
   }
 
   Columns where(const std::function<bool(const Table::Column&)>& holds) const {
@@ -218,16 +275,15 @@ private:
     return found;
   }
 
-  Columns take(Columns columns) {
-    const std::set<std::size_t> taken(columns.begin(), columns.end());
-    std::erase_if(left_, [&](std::size_t i) { return taken.contains(i); });
+  static Columns without(Columns columns, const Columns& others) {
+    const std::set<std::size_t> gone(others.begin(), others.end());
+    std::erase_if(columns, [&](std::size_t i) { return gone.contains(i); });
     return columns;
   }
 
-  std::string described(const Columns& columns) const {
-    if (columns.size() > 1) return fmt::format("columns {} to {}", columns.front() + 1, columns.back() + 1);
-    const std::string& name = table_.columns[columns[0]].name;
-    return fmt::format("column {}{}", columns[0] + 1, name.empty() ? "" : fmt::format(" ('{}')", name));
+  Columns take(Columns columns) {
+    left_ = without(std::move(left_), columns);
+    return columns;
   }
 
   Error wrong_width(std::int64_t features, std::int64_t targets, const Need* target, std::int64_t marked) const {
@@ -235,7 +291,7 @@ private:
     std::string text =
         fmt::format("it has {} columns, but the step needs {} for its inputs", table_.columns.size(), features);
     if (targets > 0) text += fmt::format(" and {} for the target", targets);
-    if (target != nullptr && targets > 1 && takes(*target, 1)) text += ", or 1 for a label";
+    if (target != nullptr && targets > 1 && takes_columns(*target, 1)) text += ", or 1 for a label";
     if (width < std::ssize(table_.columns))
       text += fmt::format(", besides the {} that their headings settle", std::ssize(table_.columns) - width);
     if (table_.columns.size() == 1) text += ". Separate the values with commas, semicolons, tabs or spaces";
@@ -248,16 +304,18 @@ private:
   Error refusal(const std::string& cause) const { return Error(fmt::format("{}: {}", table_.file, cause)); }
 
   const Table& table_;
+  const std::vector<Need>& needs_;
   const Sources& sources_;
-  Columns left_;
+  Preparation& preparation_;
+  Columns left_;               ///< in order
+  std::vector<Columns> hands_; ///< for each need
 };
 
 } // namespace
 
 std::vector<Binding> split_table(const Table& table, const std::vector<Need>& needs, const Sources& sources) {
-  if (table.has_header && table.columns.back().name.find_first_not_of("0123456789") == std::string::npos)
-    sources.note(fmt::format("{}: its first row is taken for the columns' names", table.file));
-  return Dealer(table, sources).deal(needs);
+  for (const std::string& note : table.notes) sources.note(note);
+  return Dealer(table, needs, sources).deal();
 }
 
 } // namespace halograd::data

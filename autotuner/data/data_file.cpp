@@ -16,14 +16,26 @@ bool is_safetensors(std::string_view bytes) {
   return bytes.size() > 8 && bytes.substr(5, 4) == std::string_view("\0\0\0{", 4);
 }
 
-std::vector<FileArray> read_safetensors(const std::string& path) {
-  const auto file = std::make_shared<const runtime::SafetensorsFile>(path);
+/// Calls a reader that opens the file itself. Its errors name a pipe as the user did, and not by its copy's path.
+template <class Read> auto read_by_path(const OpenFile& file, const Read& read) {
+  try {
+    return read(file.path());
+  } catch (const std::runtime_error& error) {
+    const std::string_view message = error.what();
+    if (file.path() == file.name() || !message.starts_with(file.path())) throw;
+    throw Error(fmt::format("{}{}", file.name(), message.substr(file.path().size())));
+  }
+}
+
+std::vector<FileArray> read_safetensors(const std::string& path, const std::shared_ptr<const OpenFile>& opened) {
+  const auto file = read_by_path(
+      *opened, [](const std::string& own) { return std::make_shared<const runtime::SafetensorsFile>(own); });
   std::vector<FileArray> arrays;
   for (const auto& [name, tensor] : file->tensors) {
     const std::int64_t size = runtime::dtype_size(tensor.dtype);
     const std::string_view view(reinterpret_cast<const char*>(tensor.data),
                                 size > 0 ? size * runtime::element_count(tensor.shape) : 0);
-    arrays.push_back({path, name, tensor.dtype, tensor.shape, {view, file, &file->pages()}});
+    arrays.push_back({path, name, tensor.dtype, tensor.shape, {view, file, &file->pages(), opened}});
     FileArray& array = arrays.back();
     if (size == 0)
       array.fault = fmt::format("{} has the type {}, which cannot be converted", array.subject(), array.dtype);
@@ -33,17 +45,18 @@ std::vector<FileArray> read_safetensors(const std::string& path) {
 
 } // namespace
 
-DataFile read_data_file(const std::string& path, std::optional<bool> has_header) {
+DataFile read_data_file(const std::string& path, const TableFormat& format, FileOpener& opener) {
   using Kind = DataFile::Kind;
   const auto refusal = [&](const char* cause) { return Error(fmt::format("{}: {}", path, cause)); };
-  Bytes bytes = Bytes::mapped(path);
+  const std::shared_ptr<const OpenFile> opened = opener.open(path);
+  Bytes bytes = Bytes::mapped(opened);
   const bool is_raw = path.ends_with(".raw") || path.ends_with(".bin");
   if (!is_raw && bytes.view.starts_with("\x1F\x8B\x08") && !is_safetensors(bytes.view))
-    bytes = Bytes::of(read_unzipped(path));
+    bytes = Bytes::of(read_by_path(*opened, read_unzipped));
   if (bytes.view.empty()) throw refusal("the file is empty");
   if (is_safetensors(bytes.view) && !path.ends_with(".raw")) {
     if (bytes.mapping == nullptr) throw refusal("this is gzipped safetensors; unpack it first");
-    return {Kind::Safetensors, read_safetensors(path)};
+    return {Kind::Safetensors, read_safetensors(path, opened)};
   }
   if (is_raw) return {Kind::Raw, {{path, "", "U8", {std::ssize(bytes.view)}, bytes}}};
   if (bytes.view.starts_with(npy_magic)) return {Kind::Arrays, {parse_npy(bytes, path)}};
@@ -57,7 +70,12 @@ DataFile read_data_file(const std::string& path, std::optional<bool> has_header)
                   "needs the extension .raw");
   }
   if (bytes.view.size() > largest_unzipped) throw refusal("it holds more than 2 GiB of text; save it as .npy");
-  return {Kind::Table, {}, parse_table(decode_text(std::string(bytes.view), path), path, has_header)};
+  return {Kind::Table, {}, parse_table(decode_text(std::string(bytes.view), path), path, format)};
+}
+
+DataFile read_data_file(const std::string& path, const TableFormat& format) {
+  FileOpener opener;
+  return read_data_file(path, format, opener);
 }
 
 } // namespace halograd::data

@@ -18,7 +18,8 @@ struct DataFile {
 };
 
 /// Tells the format from the contents, except that a raw file needs the extension .raw or .bin.
-DataFile read_data_file(const std::string& path, std::optional<bool> has_header);
+DataFile read_data_file(const std::string& path, const TableFormat& format, FileOpener& opener);
+DataFile read_data_file(const std::string& path, const TableFormat& format);
 
 inline constexpr std::string_view npy_magic = "\x93NUMPY";
 FileArray parse_npy(const Bytes& bytes, const std::string& file, const std::string& name = {});

@@ -20,8 +20,6 @@ using data::FileArray;
 
 /// How much of a file is read in order before its pages are let go.
 constexpr std::int64_t bytes_at_once = 16 << 20;
-/// Shuffling would map the same pages again and again, so those of a file up to this size stay.
-constexpr std::size_t largest_kept_shuffled = 256 << 20;
 
 /// Values below this pass every index check that `input` takes part in, if it is used as it is. 0 if there is none.
 std::int64_t id_limit(const ir::EntryPoint& entry, const ir::NodePtr& input) {
@@ -89,18 +87,10 @@ void Dataset::Column::convert(const FileArray& array, std::int64_t first, std::i
 
 void Dataset::Column::gather(std::int64_t first, std::span<const std::int64_t> rows) const {
   const FileArray& array = source.array;
-  const std::byte* const all = array.at(0);
-  const std::int64_t bytes = array.at(array.elements() / array.shape[0]) - all;
-  const auto copy_rows = [&](void* to) {
-    // Shuffled rows miss the cache. Asked for together, they do so at the same time.
-    for (const std::int64_t row : rows) __builtin_prefetch(all + (first + row) * bytes);
-    for (std::int64_t i = 0; i < std::ssize(rows); ++i)
-      std::memcpy(static_cast<std::byte*>(to) + i * bytes, all + (first + rows[i]) * bytes, bytes);
-  };
-  if (in_place(0) != nullptr) return copy_rows(batch.data());
+  if (in_place(0) != nullptr) return array.copy_rows(first, rows, batch.data());
   // Starting a conversion costs more than a short row does. check_values has seen that none fails.
-  unconverted.resize(rows.size() * bytes);
-  copy_rows(unconverted.data());
+  unconverted.resize(rows.size() * (array.at(array.elements() / array.shape[0]) - array.at(0)));
+  array.copy_rows(first, rows, reinterpret_cast<std::byte*>(unconverted.data()));
   convert({.dtype = array.dtype, .bytes = {unconverted}}, 0, std::ssize(rows), batch.data());
 }
 
@@ -207,7 +197,6 @@ Dataset::Batch Dataset::gather(std::span<const std::int64_t> rows) const {
     batch.inputs.push_back(column.batch.data());
     if (!column.need.is_batched) continue;
     column.gather(first_, rows);
-    column.source.array.forget(largest_kept_shuffled);
   }
   return batch;
 }

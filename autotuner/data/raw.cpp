@@ -1,5 +1,6 @@
 // Files of bare elements, as onert reads them.
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -61,6 +62,25 @@ std::vector<Binding> split_raw(const Bytes& bytes, const std::string& file, cons
     parts.push_back({array, takes_labels && is_one_hot ? Coding::OneHotToLabels : Coding::Plain});
   }
   return parts;
+}
+
+std::vector<Binding> bind_raw(const std::vector<Need>& needs, const Sources& sources) {
+  std::vector<Need> inputs;
+  std::vector<Need> targets;
+  for (const Need& need : needs) (need.is_target ? targets : inputs).push_back(need);
+  std::vector<Binding> parts =
+      split_raw(Bytes::mapped(sources.opener->open(sources.raw_inputs)), sources.raw_inputs, inputs, sources);
+  if (!targets.empty()) {
+    if (sources.raw_targets.empty()) throw Error("--load_input:raw needs --load_expected:raw here");
+    std::ranges::copy(split_raw(Bytes::mapped(sources.opener->open(sources.raw_targets)), sources.raw_targets, targets,
+                                sources, parts.at(0).array.shape[0]),
+                      std::back_inserter(parts));
+  }
+  std::vector<Binding> all;
+  all.reserve(needs.size());
+  for (std::size_t input = 0, target = inputs.size(); const Need& need : needs)
+    all.push_back(parts[need.is_target ? target++ : input++]);
+  return all;
 }
 
 } // namespace halograd::data

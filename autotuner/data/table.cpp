@@ -1,93 +1,24 @@
 #include "autotuner/data/table.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <map>
-#include <optional>
 #include <set>
 #include <utility>
 
 #include <fmt/core.h>
 
-#include "autotuner/data/text_table.h"
+#include "autotuner/data/cells.h"
+#include "autotuner/data/table_layout.h"
 #include "halograd/error.h"
-#include "halograd/files.h"
 
 namespace halograd::data {
 namespace {
 
+using text_table::answer_in;
+using text_table::is_word;
+using text_table::number_in;
 using text_table::Row;
-
-bool is_separator(char c) { return c == ',' || c == ';' || c == '\t'; }
-
-std::string with_tabs_for_spaces(std::string_view line) {
-  std::string fields;
-  bool is_quoted = false;
-  for (const char c : line) {
-    is_quoted ^= c == '"';
-    if (c != ' ' || is_quoted)
-      fields += c;
-    else if (!fields.empty() && fields.back() != '\t')
-      fields += '\t';
-  }
-  return fields;
-}
-
-bool is_blank(std::string_view line) { return line.find_first_not_of(" \t") == std::string_view::npos; }
-
-/// Undoes what NumPy's savetxt does: spaces between numbers, and "# " before comments and the header. Each line
-/// keeps its number. One that starts like "#N/A," and has all its fields is a row.
-std::string without_numpy_habits(std::string_view text) {
-  std::vector<std::string_view> leading;
-  for_each_line(text, [&](std::string_view line, std::size_t) {
-    if (leading.size() < 2 && !line.starts_with('#') && !is_blank(line)) leading.push_back(line);
-  });
-  if (leading.empty()) return "";
-  const bool has_spaces =
-      std::ranges::none_of(leading[0], is_separator) && std::ranges::none_of(leading.back(), is_separator);
-  const auto plain = [&](std::string_view line) { return has_spaces ? with_tabs_for_spaces(line) : std::string(line); };
-  const auto separators = [&](std::string_view line) { return std::ranges::count_if(plain(line), is_separator); };
-  const auto usual = separators(leading[0]);
-  std::string result;
-  std::string_view comment; ///< on the line before
-  bool has_rows = false;
-  for_each_line(text, [&](std::string_view line, std::size_t) {
-    if (is_blank(line) || (line.starts_with('#') && (line == "#" || line[1] == ' ' || separators(line) != usual))) {
-      comment = line.substr(std::min<std::size_t>(line.size(), 1));
-      result += '\n';
-      return;
-    }
-    if (!std::exchange(has_rows, true) && usual > 0 && separators(comment) == usual)
-      result.insert(result.size() - 1, plain(comment));
-    result.append(plain(line)).push_back('\n');
-  });
-  return result;
-}
-
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
-  return text;
-}
-
-/// Either mark may be the decimal one.
-std::optional<double> number_in(std::string cell) {
-  if (cell.starts_with("\u2212")) cell.replace(0, 3, "-");
-  if (cell.starts_with('+')) cell.erase(0, 1);
-  std::ranges::replace(cell, ',', '.');
-  double value = 0;
-  const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), value);
-  if (end == cell.data() + cell.size() && error == std::errc()) return value;
-  if (end == cell.data() + cell.size() && error == std::errc::result_out_of_range)
-    return lower_case(cell).find("e-") != std::string::npos ? 0 : INFINITY;
-  if (const std::string word = lower_case(cell); word == "true" || word == "false") return word == "true" ? 1 : 0;
-  return std::nullopt;
-}
-
-bool is_missing(const std::string& cell) {
-  static const std::set<std::string> marks = {"", "na", "n/a", "#n/a", "null", "?"};
-  return marks.contains(lower_case(cell));
-}
 
 /// pandas writes the columns' numbers as their names.
 bool counts_up(const Row& row) {
@@ -97,25 +28,96 @@ bool counts_up(const Row& row) {
   return true;
 }
 
+/// Numbers that head columns, such as years or wavelengths, are in order. A few decimals may be so by chance.
+bool has_numbers_like_headings(const Row& row) {
+  std::vector<double> numbers;
+  for (const std::string& cell : row) {
+    if (const std::optional<double> number = number_in(cell); number && std::isfinite(*number))
+      numbers.push_back(*number);
+  }
+  const bool is_in_order = std::ranges::adjacent_find(numbers, std::greater_equal()) == numbers.end() ||
+                           std::ranges::adjacent_find(numbers, std::less_equal()) == numbers.end();
+  return is_in_order && (numbers.size() > 3 ||
+                         std::ranges::all_of(numbers, [](double number) { return number == std::floor(number); }));
+}
+
 /// Nothing if it may as well be a row of values.
 std::optional<bool> is_header(const Row& first, const Row& second) {
-  const auto is_word = [](const std::string& cell) { return !is_missing(cell) && !number_in(cell); };
-  if (std::ranges::all_of(first, is_word) && (first.size() > 1 || second.empty() || !is_word(second[0]))) return true;
   if (first.size() > 1 && first[0].empty() && counts_up({first.begin() + 1, first.end()})) return true;
+  bool has_like_cells = false;
   for (std::size_t i = 0; i < std::min(first.size(), second.size()); ++i) {
-    if (is_word(first[i]) && number_in(second[i])) return true;
+    if (!is_word(first[i]) || text_table::is_missing(second[i])) continue;
+    if (!is_word(second[i])) return has_numbers_like_headings(first) ? std::optional(true) : std::nullopt;
+    // "y" heads a column of "yes" and "no", but is one of a column of "y" and "n".
+    has_like_cells = has_like_cells || first[i] == second[i] ||
+                     (answer_in(first[i]) && answer_in(second[i]) && (first[i].size() > 1) == (second[i].size() > 1));
   }
+  if (std::ranges::all_of(first, is_word))
+    return !has_like_cells && (first.size() > 1 || second.empty() || !is_word(second[0]) || answer_in(second[0]));
   const auto has_mark = [](const std::string& cell) { return cell.find_first_of(".,") != std::string::npos; };
-  if (!counts_up(first)) return false;
+  if (!counts_up(first) || second.empty()) return false;
   const bool differs = std::ranges::any_of(second, has_mark) || std::ranges::any_of(second, is_word);
   if (first.size() >= 8 || (first.size() >= 2 && differs)) return true;
   if (first.size() <= 2 && !differs) return false; // as files of labels often start
   return std::nullopt;
 }
 
-class Reader {
+/// Watches a file's numbers for marks that may separate thousands, since "5.100" is 5100 in many countries.
+class DecimalMarks {
 public:
-  Reader(const std::string& file, std::optional<bool> has_header) : table_{file}, has_header_(has_header) {}
+  DecimalMarks(std::size_t columns, char separator) : columns_(columns), separator_(separator) {}
+
+  /// Returns what is wrong with this number.
+  std::string add(std::size_t column, const std::string& cell, std::size_t line) {
+    const std::size_t at = cell.find_first_of(".,");
+    if (at == std::string::npos) {
+      columns_[column].has_integer = true;
+      return "";
+    }
+    if (first_.empty()) first_ = cell;
+    if (first_.find(cell[at]) == std::string::npos) {
+      return fmt::format("'{:.40}' has another decimal mark than '{:.40}', so one may separate thousands; {}", cell,
+                         first_, advice);
+    }
+    is_certain_ = is_certain_ || !text_table::has_doubtful_mark(cell);
+    Seen& seen = columns_[column];
+    if (!is_certain_ && (seen.cell.empty() || (cell.ends_with('0') && !seen.cell.ends_with('0'))))
+      std::tie(seen.cell, seen.line) = std::pair(cell, line);
+    return "";
+  }
+
+  /// The line and the cause, if no number of the file settles what this column's marks are.
+  std::optional<std::pair<std::size_t, std::string>> doubt(std::size_t column) const {
+    const Seen& seen = columns_[column];
+    if (is_certain_ || seen.cell.empty()) return std::nullopt;
+    const bool is_point = seen.cell.find('.') != std::string::npos;
+    // Those who write 5.100 for 5100 save with semicolons or tabs. Elsewhere it takes 950 beside 5.100 to raise a
+    // doubt: a writer of decimals would have put 950.000, or 5.1.
+    if (is_point && separator_ != ';' && separator_ != '\t' && !(seen.has_integer && seen.cell.ends_with('0')))
+      return std::nullopt;
+    return std::pair(seen.line, fmt::format("the {} in '{}' may be a decimal one, or separate thousands; {}",
+                                            is_point ? "point" : "comma", seen.cell, advice));
+  }
+
+  static constexpr const char* advice = "say which mark is the decimal one with --decimal point or --decimal comma";
+
+private:
+  struct Seen {
+    std::string cell;
+    std::size_t line = 0;
+    bool has_integer = false;
+  };
+
+  std::vector<Seen> columns_;
+  char separator_;
+  std::string first_; ///< the first number with a mark
+  bool is_certain_ = false;
+};
+
+class TableReader {
+public:
+  TableReader(const std::string& file, const TableFormat& format, char separator)
+      : table_{file}, format_(format), separator_(separator) {}
 
   /// Whether the first row is a header shows only beside the second.
   void add(const Row& row, std::size_t line) {
@@ -127,19 +129,21 @@ public:
       return;
     }
     if (table_.columns.empty()) start(row);
-    add_cells(row, line);
+    if (!totals_.empty()) add_cells(std::exchange(totals_, {}), totals_line_);
+    if (may_be_totals(row))
+      std::tie(totals_, totals_line_) = std::pair(row, line);
+    else
+      add_cells(row, line);
   }
 
   Table finish() {
     if (table_.columns.empty() && !first_.empty()) start({});
     if (rows_ == 0) throw Error(fmt::format("{}: it has no rows of values", table_.file));
-    if (!marked_.empty() && !has_sure_mark_) {
-      table_.columns[marked_column_].fault =
-          fmt::format("{}: the comma in '{}' may be a decimal one, or separate thousands; save it without either",
-                      table_.file, marked_);
-    }
+    if (!totals_.empty())
+      table_.notes.push_back(fmt::format("{}: line {} has totals, and is left out", table_.file, totals_line_));
     for (std::size_t i = 0; i < words_.size(); ++i) {
       Table::Column& column = table_.columns[i];
+      if (const auto doubt = marks_.doubt(i); doubt && column.fault.empty()) set_fault(i, doubt->first, doubt->second);
       std::vector<double> places(words_[i].size());
       for (const auto& [word, arrival] : words_[i]) {
         places[arrival] = static_cast<double>(column.words.size());
@@ -155,18 +159,38 @@ private:
   void start(const Row& second) {
     table_.columns.resize(std::max(first_.size(), second.size()));
     words_.resize(filled_ = table_.columns.size());
-    const std::optional<bool> has_header = has_header_                           ? has_header_
-                                           : second.empty() && counts_up(first_) ? false
-                                                                                 : is_header(first_, second);
+    marks_ = DecimalMarks(filled_, separator_);
+    const std::optional<bool> has_header = format_.has_header     ? format_.has_header
+                                           : has_known_headings() ? true
+                                                                  : is_header(first_, second);
     if (!has_header) {
-      throw Error(
-          fmt::format("{}: line {} may be values, or pandas' numbers for the columns; say which with --header no "
-                      "or --header yes",
-                      table_.file, first_line_));
+      throw Error(fmt::format("{}: line {} may be values, or the columns' names; say which with --header no or "
+                              "--header yes",
+                              table_.file, first_line_));
     }
     table_.has_header = *has_header;
     if (!table_.has_header) return add_cells(first_, first_line_);
     for (std::size_t i = 0; i < first_.size(); ++i) table_.columns[i].name = first_[i];
+  }
+
+  /// A row of values may have small numbers such as 0, 1 and 2 by chance, so those count only in their order.
+  bool has_known_headings() const {
+    const std::set<std::string> cells(first_.begin(), first_.end());
+    return std::ranges::any_of(format_.headings, [&](const Row& names) {
+      if (names.size() < 2) return !names.empty() && is_word(names[0]) && first_ == names;
+      const auto start = std::ranges::find(first_, names[0]);
+      return (first_.end() - start >= std::ssize(names) && std::equal(names.begin(), names.end(), start)) ||
+             std::ranges::all_of(names,
+                                 [&](const std::string& name) { return name.size() > 2 && cells.contains(name); });
+    });
+  }
+
+  /// They are totals if no row follows.
+  bool may_be_totals(const Row& row) const {
+    static const std::set<std::string> titles = {"total", "totals", "grand total", "sum"};
+    return rows_ > 1 && row.size() > 1 && row[0].size() > 2 &&
+           std::isalpha(static_cast<unsigned char>(row[0][0])) != 0 &&
+           titles.contains(text_table::lower_case(row[0])) && !words_[0].contains(row[0]);
   }
 
   void add_cells(const Row& row, std::size_t line) {
@@ -174,69 +198,85 @@ private:
       throw std::invalid_argument(fmt::format("it has {} values, and the first row has {}", row.size(), first_.size()));
     // Only the columns that the last row had can still be sound, so short rows under a long one cost little.
     for (std::size_t i = 0; i < filled_; ++i) {
-      Table::Column& column = table_.columns[i];
-      if (!column.fault.empty()) continue;
-      const std::string cause = i < row.size() ? add_cell(i, row[i]) : "the row ends before it";
-      if (cause.empty()) continue;
-      column.fault = fmt::format("{}: line {}, column {}{}: {}", table_.file, line, i + 1,
-                                 column.name.empty() ? "" : fmt::format(" ('{}')", column.name), cause);
+      if (!table_.columns[i].fault.empty()) continue;
+      const std::string cause = i < row.size() ? add_cell(i, row[i], line) : "the row ends before it";
+      if (!cause.empty()) set_fault(i, line, cause);
     }
     filled_ = std::min(filled_, row.size());
     ++rows_;
   }
 
+  void set_fault(std::size_t i, std::size_t line, const std::string& cause) {
+    table_.columns[i].fault = fmt::format("{}: line {}, {}: {}", table_.file, line, described(table_, {i}), cause);
+  }
+
   /// Returns what is wrong with it. The first cell says whether a column has numbers or words.
-  std::string add_cell(std::size_t i, const std::string& cell) {
+  std::string add_cell(std::size_t i, const std::string& cell, std::size_t line) {
     Table::Column& column = table_.columns[i];
-    const std::optional<double> number = number_in(cell);
-    if (number ? std::isnan(*number) : is_missing(cell)) return "the value is missing";
-    if (!words_[i].empty() || (!number && column.values.empty() && !looks_grouped(cell))) {
+    const std::optional<double> number =
+        number_in(format_.decimal_mark ? text_table::without_groups(cell, *format_.decimal_mark).value_or("") : cell);
+    if (number ? std::isnan(*number) : text_table::is_missing(cell)) return "the value is missing";
+    if (!words_[i].empty() || (!number && column.values.empty() && is_word(cell))) {
       if (number) return fmt::format("it is a number, but the first value, '{}', is not", words_[i].begin()->first);
       column.values.push_back(static_cast<double>(words_[i].try_emplace(cell, words_[i].size()).first->second));
       return "";
     }
-    if (!number) {
-      return fmt::format("'{:.40}' is not a number{}", cell,
-                         looks_grouped(cell) ? "; save it without separators between thousands" : "");
-    }
+    if (!number) return fmt::format("'{:.40}' is not a number{}", cell, advice_on(cell));
     if (std::isinf(*number)) return fmt::format("'{:.40}' is not finite", cell);
-    if (const std::size_t at = cell.find_first_of(".,"); at != std::string::npos) {
-      if (marked_.empty()) std::tie(marked_, marked_column_) = std::pair(cell, i);
-      const std::size_t digits = at - (cell[0] == '-' ? 1 : 0);
-      has_sure_mark_ = has_sure_mark_ || cell[at] == '.' || cell.size() != at + 4 || digits < 1 || digits > 3 ||
-                       cell[at - digits] == '0';
-      if (marked_.find(cell[at]) == std::string::npos)
-        return fmt::format("'{:.40}' has another decimal mark than '{:.40}', so one may separate thousands", cell,
-                           marked_);
-    }
+    if (std::string cause = format_.decimal_mark ? "" : marks_.add(i, cell, line); !cause.empty()) return cause;
     column.is_exact = column.is_exact && std::abs(*number) < 0x1p53;
     column.values.push_back(*number);
     return "";
   }
 
-  static bool looks_grouped(const std::string& cell) {
-    return cell.find_first_not_of("0123456789.,' -") == std::string::npos &&
-           cell.find_first_of("0123456789") != std::string::npos;
+  std::string advice_on(const std::string& cell) const {
+    if (is_word(cell)) return "";
+    if (format_.decimal_mark) return *format_.decimal_mark == '.' ? " with a decimal point" : " with a decimal comma";
+    return fmt::format("; if it has separators between thousands, {}", DecimalMarks::advice);
   }
 
   Table table_;
-  std::optional<bool> has_header_;
-  bool has_sure_mark_ = false; ///< some comma cannot be one between thousands
+  const TableFormat& format_;
+  char separator_;
+  DecimalMarks marks_{0, ','};
   Row first_;
   std::size_t first_line_ = 0;
+  Row totals_;
+  std::size_t totals_line_ = 0;
   std::size_t rows_ = 0;
-  std::size_t marked_column_ = 0;
   std::size_t filled_ = 0;                                ///< the length of the shortest row
-  std::string marked_;                                    ///< the first number with a decimal mark
   std::vector<std::map<std::string, std::size_t>> words_; ///< of each column, numbered as they came
 };
 
 } // namespace
 
-Table parse_table(std::string_view text, const std::string& file, std::optional<bool> has_header) {
-  Reader reader(file, has_header);
-  text_table::parse(without_numpy_habits(text), file, [&](const Row& row, std::size_t line) { reader.add(row, line); });
-  return reader.finish();
+bool Table::Column::has_answers() const {
+  // Columns of letters, such as the bases N and T, are no answers.
+  const auto are_among = [&](const std::set<std::string>& pair) {
+    return std::ranges::all_of(words,
+                               [&](const std::string& word) { return pair.contains(text_table::lower_case(word)); });
+  };
+  return !words.empty() && answer_in(words[0]) && (are_among({"yes", "no", "y", "n"}) || are_among({"t", "f"}));
+}
+
+std::string described(const Table& table, const Columns& columns) {
+  const auto [least, most] = std::ranges::minmax(columns);
+  if (columns.size() > 1) return fmt::format("columns {} to {}", least + 1, most + 1);
+  const std::string& name = table.columns[least].name;
+  return fmt::format("column {}{}", least + 1, name.empty() ? "" : fmt::format(" ('{}')", name));
+}
+
+Table parse_table(std::string_view text, const std::string& file, const TableFormat& format) {
+  const text_table::Layout layout =
+      text_table::find_table(text, file, text_table::Content::Numbers, format.has_header.value_or(true));
+  TableReader reader(file, format, layout.separator);
+  text_table::parse(layout.rows, file, layout.separator,
+                    [&](const Row& row, std::size_t line) { reader.add(row, line); });
+  Table table = reader.finish();
+  if (!layout.note.empty()) table.notes.insert(table.notes.begin(), layout.note);
+  if (table.has_header && number_in(table.columns.back().name))
+    table.notes.push_back(fmt::format("{}: its first row is taken for the columns' names", file));
+  return table;
 }
 
 } // namespace halograd::data

@@ -14,16 +14,35 @@ struct Table {
     std::vector<double> values;
     bool is_exact = true; ///< false if it has an integer beyond 2^53
     std::string fault;    ///< its first bad cell, which matters only if the column is needed
+
+    /// Whether its words are all such as "yes" and "no", which stand for 1 and 0.
+    bool has_answers() const;
+    /// Whether it has other words, which only a target can take.
+    bool has_text() const { return !words.empty() && !has_answers(); }
   };
 
   std::string file;
   bool has_header = false;
   std::vector<Column> columns;
+  std::vector<std::string> notes; ///< of the lines that were left out
 };
+
+/// Positions in a table, from 0.
+using Columns = std::vector<std::size_t>;
+
+/// Such as "column 3 ('age')", for a message.
+std::string described(const Table& table, const Columns& columns);
 
 inline constexpr std::size_t most_columns = 1 << 20;
 
-/// `text` is UTF-8. Without `has_header`, the first two rows must tell.
-Table parse_table(std::string_view text, const std::string& file, std::optional<bool> has_header);
+/// What is known of a file beforehand. The file itself must tell the rest.
+struct TableFormat {
+  std::optional<bool> has_header;
+  std::optional<char> decimal_mark;
+  std::vector<std::vector<std::string>> headings; ///< that earlier tables gave inputs, to know a header of numbers by
+};
+
+/// `text` is UTF-8.
+Table parse_table(std::string_view text, const std::string& file, const TableFormat& format);
 
 } // namespace halograd::data

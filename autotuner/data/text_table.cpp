@@ -1,5 +1,6 @@
 #include "autotuner/data/text_table.h"
 
+#include <algorithm>
 #include <optional>
 #include <stdexcept>
 #include <utility>
@@ -59,15 +60,44 @@ Row tab_separated(std::string_view line) {
   return row;
 }
 
-char separator_of(std::string_view line) {
-  if (line.find('\t') != std::string_view::npos) return '\t';
-  Parser parser(';');
-  return parser.add_line(line) && parser.take_row().value_or(Row()).size() > 1 ? ';' : ',';
+Row space_separated(std::string_view line) {
+  std::string fields;
+  bool is_quoted = false;
+  for (const char c : line) {
+    is_quoted ^= c == '"';
+    if (c != ' ' || is_quoted)
+      fields += c;
+    else if (!fields.empty() && fields.back() != '\t')
+      fields += '\t';
+  }
+  if (fields.ends_with('\t')) fields.pop_back();
+  return tab_separated(fields);
 }
+
+/// How well a separator suits some lines.
+struct Suitability {
+  bool divides_most = false; ///< of the later half
+  std::size_t longest_run = 0;
+
+  Suitability(std::span<const std::string_view> lines, char separator) {
+    std::size_t later = 0;
+    for (std::size_t i = 0, run = 0; i < lines.size(); ++i) {
+      const bool divides =
+          lines[i].find(separator) != std::string_view::npos && fields_of(lines[i], separator).size() > 1;
+      run = divides ? run + 1 : 0;
+      longest_run = std::max(longest_run, run);
+      later += divides && i >= lines.size() / 2 ? 1 : 0;
+    }
+    divides_most = 2 * later > lines.size() - lines.size() / 2;
+  }
+  bool is_below(const Suitability& other) const {
+    return std::pair(divides_most, longest_run) < std::pair(other.divides_most, other.longest_run);
+  }
+};
 
 class RowReader {
 public:
-  explicit RowReader(const NumberedVisit& visit) : visit_(visit) {}
+  RowReader(char separator, const NumberedVisit& visit) : visit_(visit), parser_(separator), separator_(separator) {}
 
   void add_line(std::string_view line, std::size_t number) {
     if (!is_in_row_) {
@@ -75,20 +105,15 @@ public:
       first_line = number;
     }
     if (line.find('\0') != std::string_view::npos) throw std::invalid_argument("this is not text; save it as UTF-8");
-    if (!parser_) {
-      const bool is_stated = line.size() == 5 && line.starts_with("sep="); // as Excel reads and writes it
-      parser_.emplace(separator_ = is_stated ? line.back() : separator_of(line));
-      if (is_stated) return;
-    }
-    if (separator_ == '\t') return add_row(tab_separated(line));
-    if (!parser_->add_line(line)) throw std::invalid_argument("a quote is out of place");
-    const std::optional<Row> row = parser_->take_row();
+    if (separator_ == '\t' || separator_ == ' ') return add_row(fields_of(line, separator_));
+    if (!parser_.add_line(line)) throw std::invalid_argument("a quote is out of place");
+    const std::optional<Row> row = parser_.take_row();
     is_in_row_ = !row;
     if (row) add_row(*row);
   }
 
   void finish() {
-    if (parser_ && !parser_->finish()) throw std::invalid_argument("a quote is never closed");
+    if (!parser_.finish()) throw std::invalid_argument("a quote is never closed");
   }
 
   std::size_t first_line = 1; ///< of the current row
@@ -96,7 +121,7 @@ public:
 private:
   void add_row(Row row) {
     const std::size_t written = row.size();
-    while (!row.empty() && row.back().empty()) row.pop_back();
+    drop_empty_end(row);
     if (row.empty()) return;
     if (columns_ == 0) columns_ = written;
     if (row.size() > columns_)
@@ -105,23 +130,39 @@ private:
   }
 
   const NumberedVisit& visit_;
-  std::optional<Parser> parser_;
-  char separator_ = 0;
+  Parser parser_;
+  char separator_;
   bool is_in_row_ = false;
   std::size_t columns_ = 0;
 };
 
 } // namespace
 
-void read(const std::filesystem::path& path, const std::function<void(const Row&)>& visit) {
-  const std::string text = halograd::decode_text(halograd::read_file(path), path);
-  if (text.starts_with("PK\x03\x04") || text.starts_with("\x1F\x8B"))
-    throw halograd::Error(path.string() + ": this is an archive; unpack it first");
-  parse(text, path, [&](const Row& row, std::size_t) { visit(row); });
+char separator_of(std::span<const std::string_view> lines, bool may_be_space) {
+  const Suitability tab(lines, '\t');
+  if (tab.divides_most) return '\t';
+  const Suitability semicolon(lines, ';');
+  const Suitability comma(lines, ',');
+  if (may_be_space && !semicolon.divides_most && !comma.divides_most && Suitability(lines, ' ').divides_most)
+    return ' ';
+  if (semicolon.is_below(tab) && comma.is_below(tab)) return '\t';
+  return semicolon.longest_run == 0 || semicolon.is_below(comma) ? ',' : ';';
 }
 
-void parse(std::string_view text, const std::filesystem::path& path, const NumberedVisit& visit) {
-  RowReader reader(visit);
+Row fields_of(std::string_view line, char separator) {
+  if (separator == '\t') return tab_separated(line);
+  if (separator == ' ') return space_separated(line);
+  Parser parser(separator);
+  const std::optional<Row> row = parser.add_line(line) ? parser.take_row() : std::nullopt;
+  return row.value_or(Row{std::string(line)});
+}
+
+void drop_empty_end(Row& row) {
+  while (!row.empty() && row.back().empty()) row.pop_back();
+}
+
+void parse(std::string_view text, const std::filesystem::path& path, char separator, const NumberedVisit& visit) {
+  RowReader reader(separator, visit);
   try {
     halograd::for_each_line(text, [&](std::string_view line, std::size_t number) { reader.add_line(line, number); });
     reader.finish();

@@ -1,0 +1,82 @@
+#include "autotuner/data/names.h"
+
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "autotuner/data/cells.h"
+
+namespace halograd::data {
+namespace {
+
+/// In lower case. Digits and marks end a word, and so does a capital after a small letter.
+std::vector<std::string> words_in(const std::string& name) {
+  std::vector<std::string> words(1);
+  for (unsigned char before = 0; const unsigned char c : name) {
+    const bool is_letter = c >= 128 || std::isalpha(c) != 0;
+    if (!is_letter || (std::isupper(c) != 0 && std::islower(before) != 0)) words.emplace_back();
+    if (is_letter) words.back() += static_cast<char>(std::tolower(c));
+    before = c;
+  }
+  std::erase(words, "");
+  return words;
+}
+
+bool is_word_for_target(const std::string& word) {
+  static const std::set<std::string> words = {"y",        "label",  "labels",  "target",  "targets", "class",
+                                              "expected", "output", "outputs", "outcome", "category"};
+  return words.contains(word);
+}
+
+/// In the singular.
+std::set<std::string> telling_words(const std::string& name) {
+  static const std::set<std::string> general = {"input", "data", "train", "training",
+                                                "test",  "val",  "valid", "validation"};
+  std::set<std::string> words;
+  for (std::string word : words_in(name)) {
+    if (word.size() > 2 && word.ends_with('s')) word.pop_back();
+    if (!general.contains(word)) words.insert(word);
+  }
+  return words;
+}
+
+} // namespace
+
+bool names_a_target(const std::string& name) {
+  const std::string lower = text_table::lower_case(name);
+  return is_word_for_target(lower.substr(0, lower.find_first_of("_-. 0123456789"))) ||
+         is_word_for_target(lower.substr(lower.find_last_of("_-. ") + 1));
+}
+
+bool surely_names_a_target(const std::string& name) {
+  const std::vector<std::string> words = words_in(name);
+  const auto is_plain = [](const std::string& word) { return word.starts_with("target") || word.starts_with("label"); };
+  return names_a_target(name) &&
+         (std::ranges::all_of(words, is_word_for_target) || std::ranges::any_of(words, is_plain));
+}
+
+std::string folded(const std::string& name) {
+  std::string plain = text_table::lower_case(name);
+  std::erase_if(plain, [](char c) { return c == ' ' || c == '_' || c == '.' || c == '-'; });
+  return plain;
+}
+
+std::string undecorated(const std::string& input) {
+  constexpr std::string_view signature = "serving_default_";
+  std::string name = input.substr(input.starts_with(signature) ? signature.size() : 0);
+  const std::size_t last = name.find_last_not_of("0123456789");
+  if (last != std::string::npos && name[last] == ':') name.erase(last);
+  return name.empty() ? input : name;
+}
+
+Likeness likeness_of(const std::string& name, const std::string& input) {
+  const std::set<std::string> own = telling_words(name);
+  const std::set<std::string> other = telling_words(undecorated(input));
+  const auto shared = static_cast<std::size_t>(
+      std::ranges::count_if(own, [&](const std::string& word) { return other.contains(word); }));
+  if (shared == 0) return {};
+  return {static_cast<double>(shared) / static_cast<double>(own.size() + other.size() - shared),
+          shared == std::min(own.size(), other.size())};
+}
+
+} // namespace halograd::data
