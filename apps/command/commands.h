@@ -40,8 +40,9 @@ struct Options {
   std::vector<std::string> target_columns;
   std::vector<std::string> skipped_columns;
   std::optional<bool> has_header;
+  std::string decimal_mark; ///< "point" or "comma", if it is given
   std::optional<std::int64_t> data_length;
-  float divisor = 1;
+  std::optional<float> divisor;
 
   // In place of the file's settings.
   std::optional<std::int64_t> batch_size;

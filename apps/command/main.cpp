@@ -246,6 +246,10 @@ private:
     command->add_option("--skip-column", options_.skipped_columns, "A column of a CSV file to leave out")
         ->allow_extra_args(false);
     command->add_option("--header", options_.has_header, "yes or no: whether CSV files start with the columns' names");
+    command
+        ->add_option("--decimal", options_.decimal_mark,
+                     "The decimal mark of CSV files, if they have numbers such as 5.100")
+        ->check(CLI::IsMember({"point", "comma"}));
     command->add_option("--divide-by", options_.divisor, "Divide the float inputs by this, such as 255 for bytes")
         ->check(at_least(1e-30F));
     add_raw_flags(*command, options_);

@@ -26,7 +26,7 @@ ir::Program program_of(const Step& step, int ranks, const std::string& path) {
 
 Session::Session(const Options& options, const std::string& path, Purpose purpose,
                  const std::optional<tuning::Hardware>& machine)
-    : options(options), path(path),
+    : options(options), path(path), purpose(purpose),
       schedule_file(options.schedules.empty() ? std::nullopt : std::optional(tuning::ScheduleFile(options.schedules))),
       described(machine ? machine : described_machine(options, schedule_file)),
       target(described ? described->target : named_target(options)), source(load_source(options, path, purpose)),

@@ -47,6 +47,8 @@ public:
   tuning::Dataset dataset(std::string_view entry) const;
   /// From these files, or from the raw ones if there are none.
   tuning::Dataset load_data(std::string_view entry, const std::vector<std::string>& files) const;
+  /// How the data was prepared, to be stored as a checkpoint's note `data::Preparation::note_name`.
+  std::string data_note() const { return preparation()->to_note(); }
   /// The flags' data files, or else the step's file, for messages.
   std::string data_name() const;
   /// A timer of that entry point. It skips checks, so the user's data goes through them here first.
@@ -54,6 +56,7 @@ public:
 
   const Options& options;
   std::string path;
+  Purpose purpose;
   std::optional<tuning::ScheduleFile> schedule_file;
   std::optional<tuning::Hardware> described; ///< by --hardware, that file, or for a GPU that is not here the database
   backend::Target target;
@@ -64,10 +67,12 @@ public:
 
 private:
   std::vector<data::Need> needs_of(const ir::EntryPoint& entry) const;
+  /// That of the checkpoint which the run starts from, with what the flags and the data loaded so far add.
+  const std::shared_ptr<data::Preparation>& preparation() const;
+  void note(const std::string& text) const;
 
   mutable std::set<std::string> said_;
-  std::shared_ptr<std::map<std::string, data::Headings>> headings_ =
-      std::make_shared<std::map<std::string, data::Headings>>();
+  mutable std::shared_ptr<data::Preparation> preparation_;
 };
 
 /// The cost model that --model names, or else the one that ships.

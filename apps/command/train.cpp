@@ -229,6 +229,7 @@ private:
     logs_.flush();
     if (options_.output.empty()) return;
     instance_->notes[position_note] = json{{"step", step_}, {"order", data_order()}}.dump();
+    instance_->notes[data::Preparation::note_name] = session_.data_note();
     save_checkpoint(*instance_, options_.output);
     job_.any(false); // a rank that left now would have the launcher kill the one that writes
   }
