@@ -85,20 +85,13 @@ public:
     unnamed_ = unbound();
     for (std::size_t i = 0; i < needs_.size(); ++i) take_by_shape(i);
     take_wholes();
-    for (const auto& [path, file] : files_) {
-      const auto is_from_it = [&, &path = path](const std::optional<Binding>& one) {
-        return !one || one->array.file == path;
-      };
-      if (!needs_.empty() && std::ranges::none_of(bound_, is_from_it))
-        sources_.note(
-            fmt::format("warning: {} is not used. Each input takes one file, and files are not joined", path));
-    }
     std::vector<Binding> all;
     for (std::size_t i = 0; i < needs_.size(); ++i) {
       const std::optional<Binding>& own = bound_[i];
       if (!own) throw missing(needs_[i]);
       all.push_back(*own);
     }
+    for (const auto& [path, file] : files_) check_used(path, file, all);
     return all;
   }
 
@@ -261,6 +254,34 @@ private:
     const std::vector<Binding> parts = file.table ? split_table(*file.table, own, sources_)
                                                   : split_raw(file.arrays[0].bytes, file.arrays[0].file, own, sources_);
     for (std::size_t n = 0; n < inputs.size(); ++n) bound_[inputs[n]] = parts[n];
+  }
+
+  /// A file may be for another entry point, as the labels are when `predict` gets the files for `train`. One that looks
+  /// like more examples for this one must not be passed over.
+  void check_used(const std::string& path, const DataFile& file, const std::vector<Binding>& all) const {
+    if (all.empty() || std::ranges::any_of(all, [&](const Binding& one) { return one.array.file == path; })) return;
+    const auto is_alike = [&](const Binding& one) {
+      const DataFile& used = files_.at(one.array.file);
+      if (file.table || used.table)
+        return file.table && used.table && file.table->columns.size() == used.table->columns.size();
+      if (file.kind == DataFile::Kind::Raw)
+        return used.kind == file.kind && std::ranges::any_of(needs_, &Need::is_target);
+      const Need& need = needs_[&one - all.data()];
+      return std::ranges::any_of(file.arrays, [&](const FileArray& array) {
+        return (array.name.empty() || array.name == one.array.name) && coding_for(array.shape, need);
+      });
+    };
+    const std::string name = candidate_of(path).name;
+    const bool is_for_other =
+        sources_.other_inputs.contains(name) && std::ranges::count(needs_, name, &Need::name) == 0;
+    const bool is_for_targets = names_a_target(name) && std::ranges::none_of(needs_, &Need::is_target);
+    if (!is_for_targets && !is_for_other && std::ranges::any_of(all, is_alike)) {
+      throw Error(
+          fmt::format("{}: no input is left for it. Each input takes one file, so join the files first, or leave "
+                      "this one out",
+                      path));
+    }
+    sources_.note(fmt::format("{} is not used here", path));
   }
 
   static Error misfit(const FileArray& array, const Need& need) {

@@ -130,7 +130,7 @@ private:
     const auto fits = [&](std::int64_t width) {
       return width - features == width_of(targets) || (target != nullptr && takes_columns(*target, width - features));
     };
-    leave_out_spare(fits, !targets.empty());
+    leave_out_spare(fits, !targets.empty(), target);
     const std::int64_t spare = std::ssize(left_) - features;
     Columns of_targets = spare > 0 ? flagged_targets() : Columns();
     if (of_targets.empty() && spare > 0 && (targets.empty() || fits(std::ssize(left_))))
@@ -158,11 +158,17 @@ private:
   }
 
   /// Leaves out an index, or text that is not the target, if the table is too wide by just those.
-  void leave_out_spare(const std::function<bool(std::int64_t)>& fits, bool needs_target) {
+  void leave_out_spare(const std::function<bool(std::int64_t)>& fits, bool needs_target, const Need* target) {
     Columns marked;
     for (const std::string& wanted : sources_.target_columns)
       std::ranges::copy(called(wanted), std::back_inserter(marked));
     if (marked.empty()) marked = named_as_targets(table_, left_);
+    if (marked.empty() && target != nullptr) {
+      marked = where([&](const Table::Column& column) {
+        return column.has_text() && std::ssize(column.words) == target->classes;
+      });
+      if (starts_with_index(table_, true)) std::erase(marked, 0U);
+    }
     const auto fits_without = [&](std::size_t count) {
       const auto width = static_cast<std::int64_t>(left_.size() - count);
       return fits(width) || (!needs_target && fits(width - std::ssize(marked)));

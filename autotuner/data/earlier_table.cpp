@@ -149,8 +149,8 @@ Names classes_of(const Table& table, const Columns& columns, const Need& need, c
       std::ranges::none_of(columns, [&](std::size_t i) { return table.columns[i].has_text(); }))
     return {};
   if (std::ssize(words) != need.classes) {
-    throw Error(fmt::format("{}: {} has {} different words for {} classes ({}); save the classes' numbers", table.file,
-                            described(table, columns), words.size(), need.classes, listed(words)));
+    throw Error(fmt::format("{}: {} has {} different words for {} classes ({}); each class must occur, in one spelling",
+                            table.file, described(table, columns), words.size(), need.classes, listed(words)));
   }
   return known.empty() ? words : placed(words, positions);
 }

@@ -31,12 +31,9 @@ std::vector<std::optional<std::size_t>> match_by_name(const std::vector<Need>& n
   for (std::size_t i = 0; i < needs.size(); ++i) {
     for (std::size_t n = 0; n < candidates.size(); ++n) {
       const std::string& name = candidates[n].name;
-      if (name == needs[i].name)
-        pairs.push_back({identical, i, n});
-      else if (!fits(i, n))
-        continue;
-      else if (folded(undecorated(name)) == folded(undecorated(needs[i].name)))
-        pairs.push_back({same, i, n});
+      if (name != needs[i].name && !fits(i, n)) continue;
+      if (is_same_name(name, needs[i].name))
+        pairs.push_back({name == needs[i].name ? identical : same, i, n});
       else if (const Likeness likeness = likeness_to(candidates[n], needs[i]); likeness.is_contained)
         pairs.push_back({likeness.shared, i, n});
     }

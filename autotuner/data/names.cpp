@@ -9,17 +9,30 @@
 namespace halograd::data {
 namespace {
 
-/// In lower case. Digits and marks end a word, and so does a capital after a small letter.
-std::vector<std::string> words_in(const std::string& name) {
-  std::vector<std::string> words(1);
+/// The words and the numbers, in lower case. A capital after a small letter starts a word.
+std::vector<std::string> parts_of(const std::string& name) {
+  std::vector<std::string> parts(1);
   for (unsigned char before = 0; const unsigned char c : name) {
-    const bool is_letter = c >= 128 || std::isalpha(c) != 0;
-    if (!is_letter || (std::isupper(c) != 0 && std::islower(before) != 0)) words.emplace_back();
-    if (is_letter) words.back() += static_cast<char>(std::tolower(c));
+    const bool is_mark = c < 128 && std::isalnum(c) == 0;
+    if (is_mark || (std::isdigit(c) != 0) != (std::isdigit(before) != 0) ||
+        (std::isupper(c) != 0 && std::islower(before) != 0))
+      parts.emplace_back();
+    if (!is_mark) parts.back() += static_cast<char>(std::tolower(c));
     before = c;
   }
-  std::erase(words, "");
+  std::erase(parts, "");
+  return parts;
+}
+
+std::vector<std::string> words_in(const std::string& name) {
+  std::vector<std::string> words = parts_of(name);
+  std::erase_if(words, [](const std::string& part) { return part[0] >= '0' && part[0] <= '9'; });
   return words;
+}
+
+bool is_word_for_data(const std::string& word) {
+  static const std::set<std::string> words = {"data", "train", "training", "test", "val", "valid", "validation"};
+  return words.contains(word);
 }
 
 bool is_word_for_target(const std::string& word) {
@@ -30,12 +43,10 @@ bool is_word_for_target(const std::string& word) {
 
 /// In the singular.
 std::set<std::string> telling_words(const std::string& name) {
-  static const std::set<std::string> general = {"input", "data", "train", "training",
-                                                "test",  "val",  "valid", "validation"};
   std::set<std::string> words;
   for (std::string word : words_in(name)) {
     if (word.size() > 2 && word.ends_with('s')) word.pop_back();
-    if (!general.contains(word)) words.insert(word);
+    if (word != "input" && !is_word_for_data(word)) words.insert(word);
   }
   return words;
 }
@@ -67,6 +78,15 @@ std::string undecorated(const std::string& input) {
   const std::size_t last = name.find_last_not_of("0123456789");
   if (last != std::string::npos && name[last] == ':') name.erase(last);
   return name.empty() ? input : name;
+}
+
+bool is_same_name(const std::string& name, const std::string& input) {
+  const auto core = [](const std::string& whole) {
+    std::string text;
+    for (const std::string& part : parts_of(undecorated(whole))) text += is_word_for_data(part) ? "" : part;
+    return text.empty() ? folded(undecorated(whole)) : text;
+  };
+  return core(name) == core(input);
 }
 
 Likeness likeness_of(const std::string& name, const std::string& input) {

@@ -16,6 +16,9 @@ std::string folded(const std::string& name);
 /// Without what TensorFlow's converter adds: "input_ids" for "serving_default_input_ids:0".
 std::string undecorated(const std::string& input);
 
+/// Whether they are the same but for decoration, spelling and words such as "train", as "train_X1" and "x_1:0" are.
+bool is_same_name(const std::string& name, const std::string& input);
+
 /// How far two names agree, in the words that tell one input from another.
 struct Likeness {
   double shared = 0;         ///< the part of all their words that both have

@@ -46,9 +46,11 @@ std::vector<Binding> split_raw(const Bytes& bytes, const std::string& file, cons
     throw Error(fmt::format("{}: it has {} samples of {} bytes, but {} has {}", file, count, sample, sources.raw_inputs,
                             *examples));
   }
-  if (size % sample != 0)
-    sources.note(
-        fmt::format("warning: {}: {} bytes are left after {} samples of {}", file, size % sample, count, sample));
+  if (size % sample != 0) {
+    throw Error(fmt::format("{}: {} bytes are left after {} samples of {}, so it is truncated or has other types or "
+                            "shapes than the inputs",
+                            file, size % sample, count, sample));
+  }
 
   std::vector<Binding> parts;
   Bytes rest = bytes;

@@ -196,6 +196,7 @@ private:
   void add_cells(const Row& row, std::size_t line) {
     if (row.size() > table_.columns.size())
       throw std::invalid_argument(fmt::format("it has {} values, and the first row has {}", row.size(), first_.size()));
+    if (rows_ == 0) first_values_line_ = line;
     // Only the columns that the last row had can still be sound, so short rows under a long one cost little.
     for (std::size_t i = 0; i < filled_; ++i) {
       if (!table_.columns[i].fault.empty()) continue;
@@ -217,7 +218,11 @@ private:
         number_in(format_.decimal_mark ? text_table::without_groups(cell, *format_.decimal_mark).value_or("") : cell);
     if (number ? std::isnan(*number) : text_table::is_missing(cell)) return "the value is missing";
     if (!words_[i].empty() || (!number && column.values.empty() && is_word(cell))) {
-      if (number) return fmt::format("it is a number, but the first value, '{}', is not", words_[i].begin()->first);
+      if (number) {
+        return fmt::format("it is a number, but '{:.40}' in line {} is not",
+                           std::ranges::find(words_[i], 0U, [](const auto& word) { return word.second; })->first,
+                           first_values_line_);
+      }
       column.values.push_back(static_cast<double>(words_[i].try_emplace(cell, words_[i].size()).first->second));
       return "";
     }
@@ -241,6 +246,7 @@ private:
   DecimalMarks marks_{0, ','};
   Row first_;
   std::size_t first_line_ = 0;
+  std::size_t first_values_line_ = 0;
   Row totals_;
   std::size_t totals_line_ = 0;
   std::size_t rows_ = 0;

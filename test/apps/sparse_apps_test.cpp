@@ -73,6 +73,8 @@ TEST_CASE_METHOD(User, "the two-tower example learns, from files as people save 
   write_file("movies.csv", "genres,movieId\nDrama|War,1\nWar,3\n");
   write_file("ratings.csv", replaced(ratings(), "(.*),(.*),(.*)", "$3\t$1\t$2.0"));
   CHECK(figures(*this, two_tower, {"ratings.csv", "6"}) == clean);
+  write_file("ratings.csv", "Ratings of March\n\n" + european);
+  CHECK(figures(*this, two_tower, {"ratings.csv", "6"}) == clean);
 }
 
 TEST_CASE_METHOD(User, "the two-tower example names the line that it cannot read") {
@@ -98,6 +100,8 @@ TEST_CASE_METHOD(User, "the shortlist example learns, from files as people save 
              "\xEF\xBB\xBF" + replaced(replaced(pairs(), "\"", "\"\""), "(.*)\t(.*)\n", "\"$1\";\"$2\"\r\n\r\n"));
   CHECK(figures(*this, shortlist, {"pairs", "30"}) == clean);
   write_file("pairs", replaced(pairs(), "(.*)\t(.*)\n", "17\t$1\t4\t$2\n"));
+  CHECK(figures(*this, shortlist, {"pairs", "30"}) == clean);
+  write_file("pairs", "Phrase book\n\n" + pairs());
   CHECK(figures(*this, shortlist, {"pairs", "30"}) == clean);
   write_file("pairs", pairs() + "alone\n");
   CHECK_THAT(complaint(*this, shortlist, {"pairs"}), Contains("pairs: line 201: it needs a sentence"));

@@ -1,67 +1,18 @@
 // Data files as people save them.
 
-#include <numeric>
+#include <sys/mman.h>
+#include <sys/stat.h>
 
-#include "autotuner/data/dataset.h"
+#include <fstream>
+
 #include "backends/runtime/conversion.h"
 #include "dsl/gzip.h"
-#include "halograd/interpreter.h"
-#include "test/apps/user.h"
+#include "test/files/data_reader.h"
 #include "test/files/data_samples.h"
 
 using namespace halograd;
 using namespace halograd::test;
 using Catch::Contains;
-using Values = std::vector<double>;
-
-namespace {
-
-const Values features = {0.5, 1, -2, 3, 4.25, 5};
-const Values labels = {2, 0, 1};
-
-/// Three examples of two features, and a label among three classes.
-struct Reader : User {
-  std::vector<data::Need> needs = {{"x", f32, {2}}, {"label", i32, {}, true, true, 3}};
-  data::Sources sources;
-
-  std::vector<Values> read(const Words& files) {
-    sources.files = files;
-    ir::EntryPoint entry;
-    entry.batch = 8;
-    const tuning::Dataset data(entry, needs, data::bind(needs, sources));
-    std::vector<Values> all = values_of(data.slice(0));
-    // A shuffled batch is put together in another way.
-    std::vector<std::int64_t> rows(std::min(data.examples(), entry.batch));
-    std::iota(rows.rbegin(), rows.rend(), 0);
-    const std::vector<Values> backwards = values_of(data.gather(rows));
-    for (std::size_t i = 0; i < needs.size(); ++i) {
-      const std::int64_t each = needs[i].elements();
-      for (std::int64_t at = 0; at < std::ssize(all[i]); ++at) {
-        const double value = backwards[i][rows[at / each] * each + at % each];
-        CHECK((value == all[i][at] || (std::isnan(value) && std::isnan(all[i][at]))));
-      }
-    }
-    return all;
-  }
-
-  std::vector<Values> values_of(const tuning::Dataset::Batch& batch) const {
-    std::vector<Values> all;
-    for (std::size_t i = 0; i < needs.size(); ++i) {
-      const std::size_t bytes = batch.examples * needs[i].elements() * size_of(needs[i].type);
-      all.push_back(Array::from_bytes(needs[i].type, {static_cast<const std::byte*>(batch.inputs[i]), bytes}).values());
-    }
-    return all;
-  }
-
-  std::vector<Values> read_bytes(const std::string& bytes) {
-    write_file("data", bytes);
-    return read({"data"});
-  }
-};
-
-const std::vector<Values> wanted = {features, labels};
-
-} // namespace
 
 TEST_CASE_METHOD(Reader, "a .npy file reads the same in any type, byte order and order of axes") {
   write_file("y.npy", npy(">i8", "(3, 1)", labels));
@@ -119,62 +70,93 @@ TEST_CASE_METHOD(Reader, "a damaged or oversized array is refused by its cause")
   }
 }
 
-TEST_CASE_METHOD(Reader, "a CSV file reads the same however it was saved") {
-  for (const char* text : {
-           "0.5,1,2\n-2,3,0\n4.25,5,1",
-           "\uFEFFa,b,c\r\n0.5,1,2\r\n\r\n-2,3,0\r\n4.25,5,1\r\n,,\r\n",
-           "a;b;c\n0,5;1;2\n-2;3;0\n4,25;5;1\n",
-           "\"0,5\",1,2\n-2,3,0\n\"4,25\",5,1\n",
-           "2\t0.5\t1\n0\t-2\t3\n1\t4.25\t+5\n",
-           "0.5, 1, 2,\r-2, 3, 0,\r4.25, 5, 1,\r",
-           ",0,1,2\n0,0.5,1,2\n1,-2,3,0\n2,4.25,5,1\n",
-           "0,1,2\n0.5,1,2\n-2,3,0\n4.25,5,1\n",
-           "Id,a,b,c\n7,0.5,1,2\n8,-2,3,0\n9,4.25,5,1\n",
-           "a,Class,b\n0.5,2,1\n-2,0,3\n4.25,1,5\n",
-           "note,x1,label,x2\n,0.5,2,1\nodd,-2,0,3\n,4.25,1,5\n",
-           "0.5,1,virginica\n-2,3,setosa\n4.25,5,versicolor\n",
-           "# made today\n# a y b\n5.0e-01 2.0e+00 1\n-2 0 3\n  4.25   1 5\n",
-       }) {
-    CAPTURE(text);
-    CHECK(read_bytes(text) == wanted);
+TEST_CASE_METHOD(Reader, "files go to the inputs that they are named for, whatever a converter added") {
+  needs = {{"serving_default_attention_mask:0", f32, {}}, {"serving_default_input_ids:0", f32, {}}};
+  const std::vector<Values> both = {{1}, {7}};
+  for (const auto& [mask, ids] : {std::pair("attention_mask", "input_ids"),
+                                  {"train_attention_mask", "train_input_ids"},
+                                  {"masks", "ids"},
+                                  {"attentionMask", "tokens"},
+                                  {"a", "Input-IDs"}}) {
+    for (const std::string extension : {".npy", ".npy.gz", ".csv"}) {
+      CAPTURE(mask, extension);
+      write_file(mask + extension, extension == ".csv" ? "1\n" : npy("<f4", "(1,)", {1}));
+      write_file(ids + extension, extension == ".csv" ? "7\n" : npy("<f4", "(1,)", {7}));
+      CHECK(read({ids + extension, mask + extension}) == both);
+      CHECK(read({mask + extension, ids + extension}) == both);
+    }
   }
-  write_file("x.csv", "0.5,1\n-2,3\n4.25,5\n");
-  write_file("y.csv", "digit\n2\n0\n1\n");
-  CHECK(read({"x.csv", "y.csv"}) == wanted);
+  CHECK(read({"input_ids=tokens.npy", "a.npy"}) == both);
+  CHECK(read({"a.npy", "tokens.npy"}) == both);
+  CHECK(read_bytes(npz({{"input_ids", read_file("ids.npy")}, {"mask", read_file("a.npy")}}, false)) == both);
+  CHECK(read_bytes("input_ids,attention_mask\n7,1\n") == both);
+  write_file("padding_mask.npy", read_file("a.npy"));
+  CHECK_THROWS_WITH(read({"tokens.npy", "padding_mask.npy"}), Contains("--data attention_mask=padding_mask.npy"));
+  needs = {{"serving_default_input_2:0", f32, {}}, {"serving_default_input_1:0", f32, {}}};
+  write_file("train_input_1.npy", read_file("ids.npy"));
+  write_file("train_input_2.npy", read_file("a.npy"));
+  CHECK(read({"train_input_1.npy", "train_input_2.npy"}) == both);
 }
 
-TEST_CASE_METHOD(Reader, "a CSV file that is ambiguous or broken names the cause") {
-  for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
-           {"0,5,1,2\n4,25,5,1\n", "decimal commas"},
-           {"1,0.5,2\n0,7,1\n", "both column 1 and column 3 could be the labels"},
-           {"1.5;1;2\n1,5;1;0\n", "line 2, column 1: '1,5' has another decimal mark"},
-           {"a;b;c\n1;1;2\n1.234,5;1;0\n", "separators between thousands"},
-           {"a,b,c\n0.5,1,2\n\n0.5,,1\n", "line 4, column 2 ('b'): the value is missing"},
-           {"0.5,1,2\n0.5,NaN,1\n", "line 2, column 2: the value is missing"},
-           {"0.5,1,2\n0.5,1\n", "line 2, column 3: the row ends before it"},
-           {"0.5,1,2\n0.5,1,2,3\n", "line 2: it has 4 fields"},
-           {"0.5,1,2\n0.5,x,1\n", "'x' is not a number"},
-           {"0.5,1,cat\n0.5,1,dog\n", "2 different words for 3 classes"},
-           {"0.5,1,2.5\n", "does not fit i32"},
-           {"0.5,1,2\n#N/A,1,0\n", "line 2, column 1: the value is missing"},
-           {"0,1,2\n3,4,1\n", "--header yes"},
-           {"\"1,234\",1,2\n7,1,0\n", "or separate thousands"},
-           {"a,b,c\n", "no rows"}}) {
-    CHECK_THROWS_WITH(read_bytes(text), Contains("data: ") && Contains(cause));
-  }
-  sources.target_columns = {"1"};
-  CHECK(read_bytes("1,0.5,2\n0,7,1\n") == std::vector<Values>{{0.5, 2, 7, 1}, {1, 0}});
+TEST_CASE_METHOD(Reader, "examples that would be passed over are an error") {
+  write_file("a.npy", npy("<f8", "(3, 2)", features));
+  write_file("b.npy", read_file("a.npy"));
+  write_file("c.npy", npy("<i8", "(3,)", labels));
+  CHECK_THROWS_WITH(read({"a.npy", "b.npy", "c.npy"}), Contains("b.npy: no input is left for it"));
   needs.pop_back();
-  CHECK(read({"data"}) == std::vector<Values>{{0.5, 2, 7, 1}});
+  CHECK(read({"a.npy", "c.npy"})[0] == features);
+  write_file("x.raw", raw<float>({1, 2, 3}));
+  CHECK_THROWS_WITH(read({"x.raw"}), Contains("4 bytes are left after 1 samples of 8"));
 }
 
-TEST_CASE_METHOD(Reader, "a second table follows the first one's headings") {
-  sources.headings = std::make_shared<std::map<std::string, data::Headings>>();
-  sources.skipped_columns = {"note"};
-  CHECK(read_bytes("a,note,b,kind\n0.5,,1,z\n-2,,3,x\n4.25,,5,y\n") == wanted);
-  CHECK(read_bytes("b,kind,a\n1,z,0.5\n3,x,-2\n5,y,4.25\n") == wanted);
-  CHECK_THROWS_WITH(read_bytes("a,c,kind\n1,1,x\n1,1,y\n1,1,z\n"), Contains("lacks the column 'b'"));
-  CHECK_THROWS_WITH(read_bytes("a,b,kind\n1,1,x\n1,1,y\n1,1,Z\n"), Contains("its classes are Z, x, y"));
+TEST_CASE_METHOD(Reader, "a pipe reads like a file, also a second time") {
+  const std::string members = npz({{"x", npy("<f8", "(3, 2)", features)}, {"y", npy("|u1", "(3,)", labels)}}, true);
+  const std::string text = "0.5,1,2\n-2,3,0\n4.25,5,1\n";
+  const auto through_pipe = [&](const std::string& name, const std::string& bytes) {
+    REQUIRE(mkfifo(name.c_str(), 0600) == 0);
+    const std::jthread writer([&] { std::ofstream(name, std::ios::binary) << bytes; });
+    return read({name});
+  };
+  for (const auto& [name, bytes] : {std::pair("text", text), {"zipped", zipped(text)}, {"members", members}}) {
+    CHECK(through_pipe(name, bytes) == wanted);
+    CHECK(read({name}) == wanted);
+  }
+  CHECK_THROWS_WITH(through_pipe("cut", zipped(text).substr(0, 20)), "cut: the gzip data is cut short");
+  CHECK_THROWS_WITH(through_pipe("empty", ""), "empty: the file is empty");
+}
+
+TEST_CASE_METHOD(Reader, "shuffled rows of a large file are read without their neighbours") {
+  constexpr std::int64_t row_bytes = 4096;
+  constexpr std::int64_t examples = 80'000;
+  std::vector<std::int64_t> rows(64);
+  std::ofstream file("x.raw", std::ios::binary);
+  for (std::int64_t i = 0; i < std::ssize(rows); ++i) {
+    rows[i] = i * 7919 % (examples - 1);
+    file.seekp((rows[i] + 1) * row_bytes) << raw<float>({static_cast<double>(i)});
+  }
+  file.close();
+  std::filesystem::resize_file("x.raw", examples * row_bytes);
+  needs = {{"x", f32, {row_bytes / 4}}};
+  const std::vector<data::Binding> bindings = data::bind(needs, {.files = {"x.raw"}});
+  const runtime::Pages& pages = *bindings[0].array.bytes.mapping;
+  const auto cached_bytes = [&] {
+    std::vector<unsigned char> is_cached(pages.size() / getpagesize() + 1);
+    REQUIRE(mincore(pages.data(), pages.size(), is_cached.data()) == 0);
+    return std::ranges::count(is_cached, 1) * getpagesize();
+  };
+  // Pages that were only just written would hide what reading pulls in.
+  const int written = open("x.raw", O_RDONLY | O_CLOEXEC);
+  fdatasync(written);
+  posix_fadvise(written, 0, 0, POSIX_FADV_DONTNEED);
+  close(written);
+  ir::EntryPoint entry;
+  entry.batch = std::ssize(rows);
+  tuning::Dataset data(entry, needs, bindings);
+  data.keep(1, examples - 1);
+  const std::int64_t before = cached_bytes();
+  const Values batch = values_of(data.gather(rows))[0];
+  CHECK(cached_bytes() - before <= 2 * std::ssize(rows) * getpagesize());
+  for (std::int64_t i = 0; i < std::ssize(rows); ++i) CHECK(batch[i * row_bytes / 4] == i);
 }
 
 TEST_CASE_METHOD(User, "a large raw file is mapped, and does not add up in memory") {

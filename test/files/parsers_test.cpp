@@ -47,6 +47,7 @@ std::map<std::string, Samples> all_samples() {
       {"csv",
        {{"plain", "1,2,3,4.5,0\n5,6,7,8,2\n"},
         {"excel", "\xEF\xBB\xBFsep=;\r\n;a;b;\"c\";d;label\r\n0;1,5;2;3;4;x\r\n\r\n1;1;2;3;4;y\r\n2;1;2;3;4;z\r\n"},
+        {"r", "A title\n\n\"a\" \"b\" \"c\" \"d\"\n\"1\" 1 2 3 yes\n\"2\" 5 6 7 no\nTotal 6 8 10 1\n"},
         {"numpy", "# a b c d\n1e0 2 3 4\n-5 6 7 8\n"}}},
       {"safetensors",
        {{"plain", raw<std::uint64_t>({static_cast<double>(header.size())}) + header + raw<float>(x) + "\1\2"}}},
