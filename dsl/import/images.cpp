@@ -67,13 +67,14 @@ struct Windows {
   std::vector<Border> borders;
 };
 
-template <class Table>
-Windows filter_windows(const Shape& x, const Tensor& weights, const Table& options, bool dilates = true) {
+template <class Table> Windows filter_windows(const Shape& x, const Tensor& weights, const Table& options) {
+  Windows::Pair dilation = {1, 1};
+  if constexpr (requires { options.dilation_h(); }) dilation = {options.dilation_h(), options.dilation_w()};
   return {x,
           options.padding(),
           {weights.dim(1).capacity(), weights.dim(2).capacity()},
           {options.stride_h(), options.stride_w()},
-          {dilates ? options.dilation_h() : 1, dilates ? options.dilation_w() : 1}};
+          dilation};
 }
 
 Tensor finished(const Tensor& y, const Call& call, int bias, int activation) {
@@ -122,14 +123,14 @@ Results depthwise_convolution(const Call& call) {
 
 /// The gradient of a convolution with respect to its image.
 Results transposed_convolution(const Call& call) {
-  const auto& options = call.options<schema::ConvOptions>(Options::TransposeConv);
+  const auto& options = call.options<schema::TransposeConvOptions>(Options::TransposeConv);
   const Numbers size = call.integers(0);
   const Tensor weights = filter(call);
   const Tensor x = image(call, 2);
   if (size.size() != 4) fail("its output's shape needs four numbers");
   const Tensor result = zeros({x.dim(0), x.dim(1), size[1], size[2], weights.dim(0)});
   const Tensor forward =
-      convolve(result, permute(weights, {3, 1, 2, 0}), filter_windows(result.shape(), weights, options, false));
+      convolve(result, permute(weights, {3, 1, 2, 0}), filter_windows(result.shape(), weights, options));
   if (forward.shape() != x.shape())
     fail_shapes(x, result, "its filter and strides do not lead from the first to the second");
   return finished(grad(forward * x, result), call, 3, options.activation());

@@ -9,13 +9,14 @@
 namespace halograd::detail {
 namespace {
 
-constexpr int first_code = -6; // circle's own are negative
+constexpr int first_code = -9; // circle's own are negative
 
 /// By number, so that a refusal can name the operators that are not supported too.
 const std::vector<std::string>& names() {
   static const std::vector<std::string> all = [] {
     std::istringstream words(
-        "RMS_NORM GRU BCQ_FULLY_CONNECTED BCQ_GATHER INSTANCE_NORM - ADD AVERAGE_POOL_2D CONCATENATION CONV_2D "
+        "ATTENTION RUN_MODEL ROPE RMS_NORM GRU BCQ_GATHER BCQ_FULLY_CONNECTED INSTANCE_NORM - "
+        "ADD AVERAGE_POOL_2D CONCATENATION CONV_2D "
         "DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE EMBEDDING_LOOKUP FLOOR FULLY_CONNECTED HASHTABLE_LOOKUP "
         "L2_NORMALIZATION L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION LOGISTIC LSH_PROJECTION LSTM MAX_POOL_2D MUL RELU "
         "RELU_N1_TO_1 RELU6 RESHAPE RESIZE_BILINEAR RNN SOFTMAX SPACE_TO_DEPTH SVDF TANH CONCAT_EMBEDDINGS "

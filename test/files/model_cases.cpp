@@ -74,7 +74,7 @@ Ints convolutions(M& m) {
   };
   const auto transposed = [&](std::int8_t padding, int height, int width) {
     return m.op("TRANSPOSE_CONV", {m.ints({1, height, width, 2}), m.weights({2, 3, 3, 4}), x, m.weights({2})},
-                M::with(Kind::TransposeConv, CreateConvOptions(m.buffer, padding, 2, 2)));
+                M::with(Kind::TransposeConv, CreateTransposeConvOptions(m.buffer, padding, 2, 2)));
   };
   return {conv(4, same, 1, 2, 1),   conv(4, valid, 2, 1, 1),   conv(4, same, 1, 1, 2),   conv(2, same, 2, 2, 1),
           depthwise(1, same, 2, 1), depthwise(2, valid, 1, 2), transposed(same, 14, 12), transposed(valid, 15, 13)};
