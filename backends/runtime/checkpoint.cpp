@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "backends/runtime/safetensors.h"
 #include "backends/runtime/tensor_stream.h"
@@ -22,18 +23,31 @@ void append_name(std::string& list, const std::string& name) {
   list.append(list.empty() ? "'" : ", '").append(name).append("'");
 }
 
+/// A bias or a gain that a model file lacks. A checkpoint without it was made with its first value, of 0 or 1.
+bool is_added_weight(std::string_view name) { return name.substr(name.rfind('.') + 1).starts_with("added_"); }
+
+/// A model's shared constant that was saved once for each use, as NAME, NAME_2 and so on, and is still the same in all.
+bool is_spare_copy(const SafetensorsFile& file, const std::string& name) {
+  const std::size_t mark = name.find_last_not_of("0123456789");
+  return mark != std::string::npos && mark + 1 < name.size() && name[mark] == '_' &&
+         holds_copy(file, name, name.substr(0, mark));
+}
+
 std::string mismatched_names(const Instance& instance, const SafetensorsFile& file, Match match) {
   std::string missing;
   std::string unexpected;
   for (const halograd_stored_tensor& tensor : instance.tensors()) {
-    const bool optional = tensor.info.role == HALOGRAD_PROGRESS || tensor.info.role == HALOGRAD_SCALAR;
+    const bool optional = tensor.info.role == HALOGRAD_PROGRESS || tensor.info.role == HALOGRAD_SCALAR ||
+                          is_added_weight(tensor.info.name);
     if (!optional && !file.tensors.contains(tensor.info.name)) append_name(missing, tensor.info.name);
   }
   for (const auto& [name, tensor] : file.tensors) {
     // The state of an optimizer that the step no longer has is of no use, and no mistake.
     const halograd_stored_tensor* owner = instance.find(std::string_view(name).substr(0, name.rfind('.')));
-    const bool is_optimizer_state = owner != nullptr && owner->info.role == HALOGRAD_PARAMETER;
-    if (instance.find(name) == nullptr && !is_optimizer_state) append_name(unexpected, name);
+    const bool is_optimizer_state =
+        owner != nullptr && owner->info.role == HALOGRAD_PARAMETER && !is_added_weight(name);
+    if (instance.find(name) == nullptr && !is_optimizer_state && !is_spare_copy(file, name))
+      append_name(unexpected, name);
   }
   if (match == Match::Covering && missing.empty()) return "";
   const std::string report = missing.empty() ? "" : "missing " + missing;
@@ -63,6 +77,14 @@ void read_tensors(Instance& instance, const SafetensorsFile& file, bool keep) {
 }
 
 } // namespace
+
+bool holds_copy(const SafetensorsFile& file, const std::string& copy, const std::string& original) {
+  const auto a = file.tensors.find(copy);
+  const auto b = file.tensors.find(original);
+  return a != file.tensors.end() && b != file.tensors.end() && a->second.dtype == "F32" && b->second.dtype == "F32" &&
+         a->second.shape == b->second.shape &&
+         std::memcmp(a->second.data, b->second.data, element_count(a->second.shape) * sizeof(float)) == 0;
+}
 
 void save_checkpoint(const Instance& instance, const std::string& path) {
   instance.finish();
