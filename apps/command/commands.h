@@ -55,6 +55,8 @@ struct Options {
   bool from_logits = false;
   bool accuracy = false;
   bool train_constants = false;
+  bool no_added_weights = false;
+  bool untie_weights = false;
   std::vector<Shape> input_shapes;
 
   // tune, bench

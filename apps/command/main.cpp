@@ -219,7 +219,11 @@ private:
         ->excludes("--target", "--threads");
     add_setting_flags(*command, options_);
     command->add_flag("--train-constants", options_.train_constants,
-                      "For a model file: also train the constants of ADD, MUL and so on");
+                      "For a model file: also train its masks, scales and other constants");
+    command->add_flag("--no-added-weights", options_.no_added_weights,
+                      "For a model file: do not train the biases and gains that it leaves out");
+    command->add_flag("--untie-weights", options_.untie_weights,
+                      "For a model file: give each operator its own copy of a shared weight");
     command->add_option("--input-shape", "For a model file that leaves it open: one example's shape, such as 224x224x3")
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
         ->each([this](const std::string& text) { options_.input_shapes.push_back(parse_shape(text)); });

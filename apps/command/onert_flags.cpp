@@ -63,7 +63,7 @@ void add_setting_flags(CLI::App& command, Options& options) {
                                            {"sum", Sum}},
                                           "1 (sum_over_batch_size) or 2 (sum)");
   command.add_flag("--from-logits", options.from_logits,
-                   "For a model file: take the cross-entropy from its last softmax's input");
+                   "For a model file: store in its settings that the cross-entropy takes logits");
   add_choice<bool>(command, "--metric", options.accuracy,
                    {{"0", true}, {"accuracy", true}, {"categoricalaccuracy", true}, {"-1", false}, {"none", false}},
                    "0 (categorical_accuracy) or -1 (none)");
