@@ -10,6 +10,7 @@ add_library(halograd_dsl STATIC
   autodiff/derivatives.cpp autodiff/grad.cpp autodiff/row_gradient.cpp autodiff/transpose_read.cpp
   import/apply.cpp import/arithmetic.cpp import/graph.cpp import/images.cpp import/model_file.cpp import/model_step.cpp
   import/operator_names.cpp import/rewrite.cpp import/settings.cpp import/shapes.cpp import/slices.cpp
+  import/norms.cpp import/structure.cpp import/support.cpp import/weights.cpp
   "${generated}/model_generated.h"
   ir/affine.cpp ir/bounds.cpp ir/expr.cpp ir/intern.cpp ir/node.cpp ir/op.cpp ir/program.cpp ir/rewrite.cpp
   ir/simplify.cpp

@@ -7,6 +7,8 @@
 #include <fmt/format.h>
 
 #include "apps/command/dsl_source.h"
+#include "backends/runtime/checkpoint.h"
+#include "backends/runtime/safetensors.h"
 #include "dsl/step/step_data.h"
 #include "halograd/files.h"
 #include "halograd/step_file.h"
@@ -153,7 +155,39 @@ std::string step_name(const std::string& path) {
   return name;
 }
 
-Source load_model_file(const Options& options, const ModelFile& model, Purpose purpose) {
+/// Whether the checkpoint has different values for two uses of a shared weight. Only separate parameters can hold
+/// those.
+bool holds_untied_weights(const std::string& path, const std::vector<AppliedModel::Weight>& weights) {
+  try {
+    const runtime::SafetensorsFile file(path);
+    return std::ranges::any_of(weights, [&](const AppliedModel::Weight& weight) {
+      return weight.untied != weight.parameter && file.tensors.contains(weight.untied) &&
+             !runtime::holds_copy(file, weight.untied, weight.parameter);
+    });
+  } catch (const RuntimeError&) {
+    return false; // loading it will say what is wrong
+  }
+}
+
+/// Says what the file alone does not show.
+void describe_weights(const ModelStep& made, const std::string& path) {
+  std::set<std::string> trained;
+  std::set<std::string> added;
+  std::set<std::string> fixed;
+  for (const AppliedModel::Weight& weight : made.trained)
+    (weight.added_shape.empty() ? trained : added).insert(weight.parameter);
+  for (const AppliedModel::Weight& weight : made.weights) {
+    if (weight.is_fixed && weight.added_shape.empty()) fixed.insert(weight.parameter);
+  }
+  if (added.empty() && fixed.empty()) return;
+  fmt::print(stderr,
+             "{}: weights that train: {} of the file's, and {} that its converter left out. Masks, scales and other "
+             "fixed constants: {}\n",
+             path, trained.size(), added.size(), fixed.size());
+}
+
+Source load_model_file(const Options& options, ModelFile model, Purpose purpose) {
+  model.options = {.trains_added = !options.no_added_weights, .ties = !options.untie_weights};
   const std::set<std::string> for_training = {"learning_rate", "optimizer", "loss", "loss_reduction_type"};
   Settings settings = settings_of(model, options);
   const auto says_how = [&](const Setting& one) { return for_training.contains(one.name) && !one.value.is_null(); };
@@ -172,21 +206,20 @@ Source load_model_file(const Options& options, const ModelFile& model, Purpose p
     used = {.batch_size = used.batch_size.value_or(1)};
   }
   ModelStep made = make_step(model, step_name(model.path()), used, how);
-  if (const auto fixed = std::ranges::count_if(made.weights, &AppliedModel::Weight::is_fixed);
-      fixed > 0 && purpose == Purpose::Training) {
-    fmt::print(stderr,
-               "{}: {} weights train. {} constants of ADD, MUL and the like stay fixed without --train-constants\n",
-               model.path(), made.trained.size(), fixed);
+  for (const std::string& checkpoint : {options.weights, options.resume ? options.output : ""}) {
+    if (checkpoint.empty() || !holds_untied_weights(checkpoint, made.weights)) continue;
+    fmt::print(stderr, "{}: it has separate values for weights that the model shares, so they stay separate\n",
+               checkpoint);
+    model.options.ties = false;
+    made = make_step(model, step_name(model.path()), used, how);
   }
+  if (purpose == Purpose::Training) describe_weights(made, model.path());
   if (!trains && purpose == Purpose::Either) {
     fmt::print(stderr,
                "{}: it has no training settings, so this is for 'predict' alone, with a batch of {}. Training needs "
                "--batch_size, --learning_rate, --optimizer, --loss and --loss_reduction_type\n",
                model.path(), used.batch_size.value_or(1));
   }
-  if (trains && made.trained.empty() && options.trainable_operators != 0)
-    fmt::print(stderr, "warning: {}: the operators that are trained have no weights, so nothing is learned\n",
-               model.path());
   return {std::move(made), model, settings};
 }
 

@@ -1,85 +1,17 @@
 // Walks a file's operators, and adds each to a step.
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "dsl/import/operators.h"
-#include "halograd/half.h"
+#include "dsl/import/weights.h"
 #include "halograd/interpreter.h"
 #include "halograd/ir/node.h"
 
 namespace halograd::detail {
 namespace {
 
-const OperatorRule* rule_for(int code) {
-  static const std::map<int, OperatorRule> rules = [] {
-    std::map<int, OperatorRule> all;
-    for (const auto& list : {arithmetic_rules(), image_rules(), shape_rules(), slice_rules()}) {
-      for (const OperatorRule& rule : list) all.emplace(operator_code(rule.name), rule);
-    }
-    return all;
-  }();
-  const auto found = rules.find(code);
-  return found != rules.end() ? &found->second : nullptr;
-}
-
-std::string listed(const std::vector<std::string>& items) {
-  constexpr std::size_t most = 12;
-  const std::string text = fmt::format("{}", fmt::join(std::span(items).first(std::min(items.size(), most)), ", "));
-  return items.size() > most ? fmt::format("{} and {} more", text, items.size() - most) : text;
-}
-
-/// The operators that these tensors need, in the file's order.
-std::vector<int> needed_operators(const ModelGraph& graph, const Numbers& outputs) {
-  std::set<int> needed;
-  for (Numbers open = outputs; !open.empty();) {
-    const int producer = open.back() >= 0 ? graph.producers[graph.stored_as(open.back())] : -1;
-    open.pop_back();
-    if (producer >= 0 && needed.insert(producer).second)
-      open = joined(std::move(open), graph.operators[producer].inputs);
-  }
-  return {needed.begin(), needed.end()};
-}
-
-/// Names everything at once that stands in the way.
-void require_support(const ModelGraph& graph, const std::vector<int>& operators) {
-  static const int cast = operator_code("CAST");
-  std::map<std::string, int> unknown;
-  std::set<std::int64_t> tensors;
-  for (const int number : operators) {
-    const ModelGraph::Operator& op = graph.operators[number];
-    if (rule_for(op.code) == nullptr) ++unknown[graph.name_of(op)];
-    for (const std::int64_t index : joined(op.inputs, op.outputs)) {
-      const bool is_cast_image = op.code == cast && index >= 0 && graph.tensor(index).type() == u8_type &&
-                                 std::ranges::count(graph.inputs, index) > 0;
-      if (index >= 0 && !is_cast_image) tensors.insert(graph.stored_as(index));
-    }
-  }
-  std::map<std::string, std::vector<std::string>> faults;
-  for (const std::int64_t index : tensors) {
-    const schema::Tensor& tensor = graph.tensor(index);
-    const bool is_constant = !graph.data_of(index).empty();
-    const std::int8_t type = tensor.type();
-    const bool is_plain = type == f32_type || type == i32_type || type == i64_type || type == bool_type ||
-                          (type == f16_type && is_constant);
-    const bool is_quantised = type < 0 || std::set<std::string>{"u8", "i8", "i16", "i4"}.contains(type_text(type));
-    if (is_plain && tensor.sparsity() == nullptr && tensor.packing() == 0) continue;
-    faults[is_plain        ? "sparse, compressed or external weights"
-           : !is_quantised ? "tensors of other types"
-           : is_constant   ? "quantised weights (convert the model as float32)"
-                           : "quantised activations"]
-        .push_back(fmt::format("'{}' ({})", graph.name_of(index), type_text(type)));
-  }
-  std::vector<std::string> lines;
-  std::vector<std::string> names;
-  for (const auto& [name, count] : unknown)
-    names.push_back(count > 1 ? fmt::format("{} ({} times)", name, count) : name);
-  if (!names.empty()) lines.push_back(fmt::format("operators: {}", fmt::join(names, ", ")));
-  for (const auto& [kind, items] : faults) lines.push_back(fmt::format("{}: {}", kind, listed(items)));
-  if (!graph.is_tflite && graph.main->channels_first() != 0) lines.emplace_back("images with their channels first");
-  if (!lines.empty()) fail(fmt::format("it has what halograd does not support:\n  {}", fmt::join(lines, "\n  ")));
-}
+using WeightUse = AppliedModel::Weight;
 
 /// The values of a small tensor that follows from constants alone.
 Numbers evaluated(const Tensor& x) {
@@ -100,20 +32,41 @@ Numbers evaluated(const Tensor& x) {
   return values;
 }
 
+/// For each tensor, whether it is a softmax, or rearranges, picks from or averages softmaxes.
+std::vector<bool> made_of_softmaxes(const ModelGraph& graph) {
+  const Structure s(graph);
+  std::vector<bool> found(graph.producers.size());
+  for (int op = 0; op < s.size(); ++op) {
+    const auto has = [&](std::int64_t tensor) { return tensor >= 0 && found[tensor]; };
+    const Numbers& inputs = graph.operators[op].inputs;
+    const auto scaled = s.is(op, {"MUL", "DIV"}) ? s.with_constant(op) : std::nullopt;
+    const bool is_share = scaled && has(s.output(scaled->other)) && s.contents(scaled->constant).is_uniform() &&
+                          s.contents(scaled->constant).least > 0;
+    const bool picks = s.moves(op) || s.is(op, {"MEAN", "AVERAGE_POOL_2D", "SLICE", "STRIDED_SLICE", "RESIZE_BILINEAR",
+                                                "RESIZE_NEAREST_NEIGHBOR"});
+    const bool joins = s.is(op, {"ADD", "ADD_N", "PACK", "CONCATENATION"});
+    const bool is_one = s.is(op, {"SOFTMAX"}) || is_share || (picks && has(s.input(op, 0))) ||
+                        (joins && std::ranges::all_of(inputs, has));
+    if (is_one && s.output(op) >= 0) found[s.output(op)] = true;
+  }
+  return found;
+}
+
 class Walker : public Call {
 public:
-  Walker(const ModelGraph& graph, std::int64_t rows, Step& step, Constants constants)
-      : graph_(graph), rows_(rows), step_(step), constants_(constants),
-        room_(std::max<std::int64_t>(16 * std::ssize(graph.bytes), 16 << 20)) {}
+  Walker(const ModelGraph& graph, std::int64_t rows, Step& step, Constants constants, const ImportOptions& options)
+      : graph_(graph), rows_(rows), step_(step), constants_(constants), options_(options), budget_(graph) {}
 
   AppliedModel run(const std::vector<Tensor>& inputs, const Numbers& outputs) {
     const std::vector<int> operators = needed_operators(graph_, outputs);
     require_support(graph_, operators);
+    plan_ = plan_weights(graph_);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const bool has_own_batch_axis = std::ssize(graph_.shape_of(graph_.inputs[i])) == inputs[i].rank();
       values_[graph_.inputs[i]] = has_own_batch_axis ? unsqueeze(inputs[i], 1) : inputs[i];
     }
     for (const int number : operators) add(number);
+    const std::vector<bool> probabilities = made_of_softmaxes(graph_);
     for (const std::int64_t index : outputs) {
       const Tensor y = value_of(index);
       Shape shape = with(y.shape(), 0, batch_of(inputs));
@@ -122,13 +75,16 @@ public:
       const Tensor logits = logits_of(index);
       const bool fits =
           logits.defined() && logits.dim(0) == shape[0] && shape.size() > 1 && logits.dim(-1) == shape.back();
-      result_.logits.push_back(fits ? reshape(logits, shape) : Tensor());
+      // The softmax of the logarithms of probabilities gives those probabilities back.
+      result_.logits.push_back(fits                   ? reshape(logits, shape)
+                               : probabilities[index] ? log(maximum(result_.outputs.back(), 1e-30))
+                                                      : Tensor());
     }
     return std::move(result_);
   }
 
   int input_count() const override { return static_cast<int>(op_->inputs.size()); }
-  bool has(int input) const override { return input < input_count() && op_->inputs[input] >= 0; }
+  bool has(int input) const override { return weights_.contains(input) || is_in_file(input); }
 
   Tensor input(int input) const override {
     if (!has(input)) fail(fmt::format("it lacks its input {}", input));
@@ -144,7 +100,7 @@ public:
 
   Numbers integers(int number) const override {
     // An empty list, such as the shape of a scalar, can be no tensor here.
-    const auto* shape = has(number) ? graph_.tensor(op_->inputs[number]).shape() : nullptr;
+    const auto* shape = is_in_file(number) ? graph_.tensor(op_->inputs[number]).shape() : nullptr;
     return size_of(shape) == 1 && shape->Get(0) == 0 ? Numbers() : evaluated(input(number));
   }
 
@@ -157,26 +113,34 @@ public:
   std::int64_t rows() const override { return rows_; }
 
 private:
+  bool is_in_file(int input) const { return input < input_count() && op_->inputs[input] >= 0; }
+
+  /// An operator that weights are applied after has its fused activation after those.
+  std::int8_t deferred_activation() const {
+    const bool is_followed = weights_.contains(WeightUse::gain_after) || weights_.contains(WeightUse::bias_after);
+    return is_followed ? graph_.activation_of(*op_) : std::int8_t{0};
+  }
+
   const void* options_table(schema::Options kind) const override {
     static const flatbuffers::DetachedBuffer empty = [] {
       flatbuffers::FlatBufferBuilder builder;
       builder.Finish(schema::CreateOpaque(builder));
       return builder.Release();
     }();
-    const bool is_given =
-        kind != schema::Options::NONE && op_->table->options_type() == kind && op_->table->options() != nullptr;
+    const bool is_given = kind != schema::Options::NONE && op_->table->options_type() == kind &&
+                          op_->table->options() != nullptr && deferred_activation() == 0;
     return is_given ? op_->table->options() : flatbuffers::GetRoot<schema::Opaque>(empty.data());
   }
 
   void add(int number) {
     op_ = &graph_.operators[number];
     try {
-      const OperatorRule& rule = *rule_for(op_->code);
-      declare_weights(number, rule);
-      const std::vector<Tensor> results = rule.apply(*this).tensors;
+      weights_.clear();
+      for (const PlannedWeight& weight : plan_[number]) declare(number, weight);
+      const std::vector<Tensor> results = rule_for(op_->code)->apply(*this).tensors;
       if (results.size() != op_->outputs.size())
         fail(fmt::format("it has {} outputs, and needs {}", op_->outputs.size(), results.size()));
-      for (std::size_t i = 0; i < results.size(); ++i) keep(op_->outputs[i], results[i]);
+      for (std::size_t i = 0; i < results.size(); ++i) keep(op_->outputs[i], with_weights_after(results[i]));
     } catch (const Error& error) {
       std::string_view cause = error.what();
       if (cause.starts_with(OperatorScope::current() + ": ")) cause.remove_prefix(OperatorScope::current().size() + 2);
@@ -184,22 +148,54 @@ private:
     }
   }
 
-  /// A constant that two operators use becomes two parameters. Converters merge equal ones, such as biases of zero.
-  void declare_weights(int number, const OperatorRule& rule) {
-    weights_.clear();
-    for (int input = 0; input < input_count(); ++input) {
-      const std::int64_t source = has(input) ? graph_.stored_as(op_->inputs[input]) : -1;
-      if (source < 0 || graph_.data_of(source).empty()) continue;
-      const bool is_real = graph_.tensor(source).type() == f32_type || graph_.tensor(source).type() == f16_type;
-      const bool is_weight = std::ranges::count(rule.weights, input) > 0;
-      if (!is_real || (!is_weight && element_count(graph_.shape_of(source)) == 1)) continue;
-      const Tensor first = stored(source);
-      const Initializer values = [&](const Shape&, const Tensor&) { return Tensor(first); };
-      const std::string name = graph_.name_of(op_->inputs[input]);
-      const bool is_fixed = !is_weight && constants_ == Constants::Fixed;
-      weights_[input] = is_fixed ? step_.constant(name, first) : step_.parameter(name, first.shape(), values);
-      result_.weights.push_back({number, input, weights_[input].node()->variable->name, is_fixed});
+  /// The name of a use, before any number. A checkpoint may lack names that end in ".added_bias" or ".added_gain".
+  std::string name_for(const PlannedWeight& weight, bool is_scalar) const {
+    if (weight.named_after < 0) {
+      // Older checkpoints hold no variable for a lone number in an ADD, so its name is one that they may lack.
+      return graph_.name_of(op_->inputs[weight.input]) + (is_scalar ? ".added_bias" : "");
     }
+    const auto layer = variable_names_.find(weight.named_after);
+    return (layer != variable_names_.end() ? layer->second : graph_.name_of(weight.named_after)) +
+           (weight.input == WeightUse::gain_after ? ".added_gain" : ".added_bias");
+  }
+
+  Tensor new_variable(const std::string& name, const PlannedWeight& weight, const Shape& added_shape) {
+    const bool is_added = !added_shape.empty();
+    const double neutral = weight.input == WeightUse::gain_after ? 1 : 0;
+    const Tensor first = is_added ? full(added_shape, neutral) : stored(graph_.stored_as(op_->inputs[weight.input]));
+    const bool trains = is_added ? options_.trains_added : weight.trains || constants_ == Constants::Trained;
+    if (!trains) return step_.constant(name, first);
+    return step_.parameter(name, first.shape(), [&](const Shape&, const Tensor&) { return Tensor(first); });
+  }
+
+  void declare(int number, const PlannedWeight& weight) {
+    const std::int64_t tensor = weight.named_after < 0 ? op_->inputs[weight.input] : -1;
+    const bool is_scalar =
+        tensor >= 0 && !weight.is_declared && element_count(graph_.shape_of(graph_.stored_as(tensor))) == 1;
+    if (is_scalar && !weight.trains) return;
+    // A tied use counts too, so that ties change no other variable's name.
+    const std::string wanted = name_for(weight, is_scalar);
+    std::string name = wanted;
+    while (!names_.insert(name).second)
+      name = fmt::format("{}_{}", wanted, ++suffixes_.try_emplace(wanted, 1).first->second);
+    const Shape added_shape(weight.added_shape.begin(), weight.added_shape.end());
+    if (!options_.ties || !tied_.contains(weight.tie))
+      tied_[weight.tie] = {new_variable(name, weight, added_shape), name};
+    const auto& [variable, own_name] = tied_.at(weight.tie);
+    if (tensor >= 0) variable_names_[tensor] = own_name;
+    weights_[weight.input] = variable;
+    const ir::Variable& declared = *variable.node()->variable;
+    result_.weights.push_back(
+        {number, weight.input, declared.name, declared.role != ir::Variable::Role::Parameter, added_shape, name});
+  }
+
+  Tensor with_weights_after(Tensor y) const {
+    for (const int place : {WeightUse::gain_after, WeightUse::bias_after}) {
+      if (!weights_.contains(place)) continue;
+      const Tensor weight = broadcast_to(weights_.at(place), y.shape());
+      y = place == WeightUse::gain_after ? y * weight : y + weight;
+    }
+    return activated(y, deferred_activation());
   }
 
   void keep(std::int64_t index, const Tensor& value) {
@@ -215,17 +211,9 @@ private:
 
   Tensor stored(std::int64_t index) const {
     const Shape shape = graph_.shape_of(index);
-    const std::span<const std::byte> data = graph_.data_of(index);
-    if ((room_ -= std::ssize(data)) < 0)
-      fail("its constants are used so often that they come to more than 16 times its size");
-    if (graph_.tensor(index).type() != f16_type) return constant(shape, graph_.type_of(index), data);
-    std::vector<float> values(data.size() / sizeof(Half));
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      Half half{};
-      std::memcpy(&half, &data[i * sizeof half], sizeof half);
-      values[i] = widened(half);
-    }
-    return constant(shape, values);
+    budget_.spend(index);
+    return graph_.tensor(index).type() == f16_type ? constant(shape, graph_.floats_of(index))
+                                                   : constant(shape, graph_.type_of(index), graph_.data_of(index));
   }
 
   Tensor value_of(std::int64_t index) const {
@@ -254,7 +242,13 @@ private:
   std::int64_t rows_;
   Step& step_;
   Constants constants_;
-  mutable std::int64_t room_; ///< for copies of constants
+  ImportOptions options_;
+  mutable CopyBudget budget_;
+  std::vector<std::vector<PlannedWeight>> plan_;
+  std::map<int, std::pair<Tensor, std::string>> tied_; ///< each variable, and its name without the scope
+  std::set<std::string> names_;                        ///< of the uses so far
+  std::map<std::string, int> suffixes_;                ///< the last number that each name was given
+  std::map<std::int64_t, std::string> variable_names_; ///< for a tensor, of the variable at its latest use
   mutable std::map<std::int64_t, Tensor> values_;
   const ModelGraph::Operator* op_ = nullptr;
   std::map<int, Tensor> weights_; ///< of that operator
@@ -264,8 +258,8 @@ private:
 } // namespace
 
 AppliedModel apply_graph(const ModelGraph& graph, std::int64_t rows, Step& step, const std::vector<Tensor>& inputs,
-                         const Numbers& outputs, Constants constants) {
-  return Walker(graph, rows, step, constants).run(inputs, outputs);
+                         const Numbers& outputs, Constants constants, const ImportOptions& options) {
+  return Walker(graph, rows, step, constants, options).run(inputs, outputs);
 }
 
 } // namespace halograd::detail

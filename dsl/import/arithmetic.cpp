@@ -87,6 +87,13 @@ Results selecting(const Call& call) {
   return select(x[0], x[1], x[2]);
 }
 
+/// The older kind, whose condition has the shape of the choices, or one element for each of their rows.
+Results selecting_rows(const Call& call) {
+  Tensor condition = call.input(0);
+  while (condition.rank() < call.input(1).rank()) condition = unsqueeze(condition, condition.rank());
+  return select(condition, call.input(1), call.input(2));
+}
+
 /// Converters use it to multiply extents.
 Tensor product(const Tensor& given, const Axes& axes, bool keep, Location) {
   constexpr std::int64_t longest = 64;
@@ -207,6 +214,7 @@ std::vector<OperatorRule> arithmetic_rules() {
       reducer("REDUCE_MIN", min),
       reducer("REDUCE_PROD", product),
       {"ARG_MAX", arg_max},
+      {"SELECT", selecting_rows},
       {"SELECT_V2", selecting},
       {"RELU_N1_TO_1", [](const Call& c) { return activated(c.input(0), 2); }},
       {"LEAKY_RELU",
@@ -225,12 +233,12 @@ std::vector<OperatorRule> arithmetic_rules() {
       {"CAST", [](const Call& c) { return cast(c.input(0), c.declared_type()); }},
       {"ADD_N", add_all},
       {"PRELU", prelu, {1}},
-      {"FULLY_CONNECTED", fully_connected, {1, 2}},
+      {"FULLY_CONNECTED", fully_connected, {1, 2}, {{2, 1}}},
       {"BATCH_MATMUL", batch_matmul, {0, 1}},
       {"L2_NORMALIZATION", l2_normalization},
       {"INSTANCE_NORM", instance_norm, {1, 2}},
       {"RMS_NORM", root_mean_square_norm, {1}},
-      {"GRU", gru, {1, 2, 3, 4}},
+      {"GRU", gru, {1, 2, 3, 4}, {{2, 1}, {4, 3}}},
   };
 }
 

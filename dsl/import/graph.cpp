@@ -1,9 +1,12 @@
 #include "dsl/import/graph.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
+
+#include "halograd/half.h"
 
 namespace halograd::detail {
 namespace {
@@ -130,6 +133,34 @@ std::int64_t ModelGraph::stored_as(std::int64_t index) const {
   const bool widens =
       op.code == dequantize && op.inputs.size() == 1 && op.inputs[0] >= 0 && !data_of(op.inputs[0]).empty();
   return widens ? op.inputs[0] : index;
+}
+
+std::vector<float> ModelGraph::floats_of(std::int64_t index) const {
+  const std::span<const std::byte> data = data_of(index);
+  const auto widen = [&]<class T>(T element, const auto& to_float) {
+    std::vector<float> values(data.size() / sizeof element);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      std::memcpy(&element, &data[i * sizeof element], sizeof element);
+      values[i] = to_float(element);
+    }
+    return values;
+  };
+  return tensor(index).type() == f16_type ? widen(Half(), [](Half half) { return widened(half); })
+                                          : widen(0.0F, std::identity());
+}
+
+std::int8_t ModelGraph::activation_of(const Operator& op) const {
+  const schema::Operator& table = *op.table;
+  const auto of = [](const auto* options) { return options != nullptr ? options->activation() : std::int8_t{0}; };
+  // An operator has one kind of options, so at most one of these is not 0.
+  return std::max({of(table.options_as_Conv()), of(table.options_as_Depthwise()), of(table.options_as_TransposeConv()),
+                   of(table.options_as_Dense()), of(table.options_as_Add()), of(table.options_as_Sub()),
+                   of(table.options_as_Mul()), of(table.options_as_Div())});
+}
+
+void CopyBudget::spend(std::int64_t tensor) {
+  if ((room_ -= std::ssize(graph_.data_of(tensor))) < 0)
+    fail("its constants are used so often that they come to more than 16 times its size");
 }
 
 } // namespace halograd::detail

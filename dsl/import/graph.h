@@ -53,8 +53,12 @@ public:
   std::span<const std::byte> buffer(std::size_t index) const;
   /// The tensor that `index` is a DEQUANTIZE of, if that is a constant; otherwise `index`.
   std::int64_t stored_as(std::int64_t index) const;
+  /// The values of an f32 or f16 constant.
+  std::vector<float> floats_of(std::int64_t index) const;
   /// Such as "CONV_2D".
   std::string name_of(const Operator& op) const;
+  /// The fused activation of a layer or of arithmetic; otherwise 0, which is none.
+  std::int8_t activation_of(const Operator& op) const;
 
   std::string bytes;
   std::string label;
@@ -71,18 +75,35 @@ private:
   void read_operators();
 };
 
+/// Limits the copying of constants, since a small file can name one buffer any number of times.
+class CopyBudget {
+public:
+  explicit CopyBudget(const ModelGraph& graph)
+      : graph_(graph), room_(std::max<std::int64_t>(16 * std::ssize(graph.bytes), 16 << 20)) {}
+
+  void spend(std::int64_t tensor);
+
+private:
+  const ModelGraph& graph_;
+  std::int64_t room_;
+};
+
 /// Text from a file as valid UTF-8 without control characters, and not too long for a name.
 std::string printable(std::string_view text);
 std::string type_text(int file_type);
 /// The number of the operator with this name.
 int operator_code(std::string_view name);
 
+/// The operators that these tensors need, in the file's order.
+std::vector<int> needed_operators(const ModelGraph& graph, const Numbers& outputs);
+/// Names everything at once that stands in the way.
+void require_support(const ModelGraph& graph, const std::vector<int>& operators);
 /// `rows` is the batch size that the file's shapes are for.
 AppliedModel apply_graph(const ModelGraph& graph, std::int64_t rows, Step& step, const std::vector<Tensor>& inputs,
-                         const Numbers& outputs, Constants constants);
+                         const Numbers& outputs, Constants constants, const ImportOptions& options);
 
 inline constexpr const char* training_metadata = "CIRCLE_TRAINING";
-TrainingSettings parse_settings(std::span<const std::byte> bytes, std::size_t operators);
+TrainingSettings stored_settings(const ModelGraph& graph);
 std::string settings_bytes(const TrainingSettings& settings);
 
 std::string rewrite(const ModelGraph& graph, const std::vector<AppliedModel::Weight>& weights,

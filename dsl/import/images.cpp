@@ -211,9 +211,9 @@ Results resize_nearest(const Call& call) {
 } // namespace
 
 std::vector<OperatorRule> image_rules() {
-  return {{"CONV_2D", convolution, {1, 2}},
-          {"DEPTHWISE_CONV_2D", depthwise_convolution, {1, 2}},
-          {"TRANSPOSE_CONV", transposed_convolution, {1, 3}},
+  return {{"CONV_2D", convolution, {1, 2}, {{2, 1}}},
+          {"DEPTHWISE_CONV_2D", depthwise_convolution, {1, 2}, {{2, 1, -1}}},
+          {"TRANSPOSE_CONV", transposed_convolution, {1, 3}, {{3, 1}}},
           pooling("MAX_POOL_2D", true),
           pooling("AVERAGE_POOL_2D", false),
           {"RESIZE_BILINEAR", resize_bilinear},

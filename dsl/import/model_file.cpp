@@ -59,7 +59,7 @@ std::int64_t common_rows(const ModelGraph& graph) {
 
 Shape ModelFile::Input::batch_shape(const Dim& batch) const { return joined({batch}, example); }
 
-ModelFile::ModelFile(const std::filesystem::path& path) {
+ModelFile::ModelFile(const std::filesystem::path& path, const ImportOptions& options) : options(options) {
   std::error_code unknown;
   if (const std::uintmax_t size = std::filesystem::file_size(path, unknown);
       !unknown && size >= FLATBUFFERS_MAX_BUFFER_SIZE)
@@ -121,12 +121,7 @@ std::vector<std::string> ModelFile::tensor_names() const {
 
 TrainingSettings ModelFile::settings() const {
   const OperatorScope scope(graph_->label, {});
-  for (std::size_t i = 0; i < detail::size_of(graph_->model->metadata()); ++i) {
-    const schema::Metadata* entry = graph_->model->metadata()->Get(i);
-    if (entry->name() != nullptr && entry->name()->string_view() == detail::training_metadata)
-      return detail::parse_settings(graph_->buffer(entry->buffer()), graph_->operators.size());
-  }
-  return {};
+  return stored_settings(*graph_);
 }
 
 AppliedModel ModelFile::apply(Step& step, const std::vector<Tensor>& tensors, const std::vector<std::string>& until,
@@ -147,7 +142,7 @@ AppliedModel ModelFile::apply(Step& step, const std::vector<Tensor>& tensors, co
   }
   Numbers outputs = until.empty() ? graph_->outputs : Numbers();
   for (const std::string& name : until) outputs.push_back(tensor_named(*graph_, name));
-  return apply_graph(*graph_, rows_, step, tensors, outputs, constants);
+  return apply_graph(*graph_, rows_, step, tensors, outputs, constants, options);
 }
 
 std::string ModelFile::rewritten(const std::vector<AppliedModel::Weight>& weights, const WeightValues& values,

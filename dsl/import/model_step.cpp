@@ -1,10 +1,10 @@
 // A model file as a training step, with onert's formulas.
 
 #include <algorithm>
+#include <set>
 
 #include "dsl/library/support.h"
 #include "dsl/step/step_data.h"
-#include "halograd/grad.h"
 #include "halograd/losses.h"
 #include "halograd/model_file.h"
 
@@ -12,15 +12,6 @@ namespace halograd {
 namespace {
 
 using Loss = TrainingSettings::Loss;
-
-/// The logarithms of the class probabilities that an output stands for. One that is no softmax is taken as logits,
-/// whatever the settings say, because onert writes them all as if it were not.
-Tensor log_probabilities(const Tensor& output, const Tensor& logits, bool from_logits) {
-  if (!logits.defined() || from_logits) return log_softmax(logits.defined() ? logits : output);
-  const Tensor bounded = maximum(output, 1e-20);
-  return custom_gradient(log(bounded), {output},
-                         [&](const Tensor& gradient) { return std::vector{gradient / bounded}; });
-}
 
 /// Adds the input for what one output should be, and returns the sum of the examples' losses.
 Tensor add_target(ModelStep& result, const std::string& suffix, const Tensor& y, const Tensor& logits,
@@ -37,8 +28,21 @@ Tensor add_target(ModelStep& result, const std::string& suffix, const Tensor& y,
   const Tensor given = is_sparse ? step.input(name, part(y.shape(), 0, -1), i32) : step.input(name, y.shape());
   if (with_accuracy) step.metric("categorical_accuracy" + suffix, accuracy(y, is_sparse ? given : argmax(given)));
   if (!has_classes) return sum(square(y - given)) * (1.0 / static_cast<double>(element_count(part(y.shape(), 1))));
-  const Tensor logs = log_probabilities(y, logits, settings.from_logits);
+  // The model decides what is logits, and not the settings, which onert always writes as if there were a softmax.
+  const Tensor logs = log_softmax(logits.defined() ? logits : y);
   return -sum(is_sparse ? gather(logs, -1, unsqueeze(given, -1)) : given * logs);
+}
+
+[[noreturn]] void fail_without_weights(const AppliedModel& applied) {
+  const auto last =
+      std::ranges::find(applied.weights.rbegin(), applied.weights.rend(), false, &AppliedModel::Weight::is_fixed);
+  const std::string cause =
+      last != applied.weights.rend() ? fmt::format("the operators that are trained have no weights, or only frozen "
+                                                   "ones. The last with weights is operator {}, counting from 0",
+                                                   last->operator_number)
+      : applied.weights.empty()      ? "it has no weights"
+                                     : "it has no weights. --train-constants trains its other constants";
+  fail(fmt::format("nothing would be learned: {}. To only evaluate it, give --num_of_trainable_ops 0", cause));
 }
 
 void add_training(ModelStep& result, const AppliedModel& applied, const TrainingSettings& settings,
@@ -58,16 +62,20 @@ void add_training(ModelStep& result, const AppliedModel& applied, const Training
   }
 
   for (const std::string& name : options.freeze) step.freeze(name);
+  const auto& chosen = settings.trainable_operators;
+  std::set<std::string> trained;
   std::vector<Tensor> parameters;
   for (const AppliedModel::Weight& weight : applied.weights) {
     const Tensor parameter = step.tensor(weight.parameter);
-    const auto& chosen = settings.trainable_operators;
     if (weight.is_fixed || parameter.node()->variable->frozen ||
         (chosen && std::ranges::count(*chosen, weight.operator_number) == 0))
       continue;
-    parameters.push_back(parameter);
-    result.trained.push_back(weight);
+    if (trained.insert(weight.parameter).second) parameters.push_back(parameter);
   }
+  // A shared weight changes for all of its operators, if any of them is trained.
+  std::ranges::copy_if(applied.weights, std::back_inserter(result.trained),
+                       [&](const AppliedModel::Weight& weight) { return trained.contains(weight.parameter); });
+  if (parameters.empty() && !(chosen && chosen->empty())) fail_without_weights(applied);
   if (parameters.empty()) { // that is how onert's users evaluate a model
     for (const std::string_view entry : {ir::train_entry, ir::evaluate_entry}) step.entry(entry).output("loss", loss);
     return step.metric("loss", loss);

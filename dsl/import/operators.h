@@ -53,10 +53,21 @@ struct Results {
 };
 
 struct OperatorRule {
+  /// An input that a file may leave out. It is as long as an axis of another input; -1 is the last.
+  struct Bias {
+    int input;
+    int kernel;
+    int axis = 0;
+  };
+
   std::string_view name;
   std::function<Results(const Call&)> apply;
   std::vector<int> weights; ///< the inputs that are trained, if they are constants
+  std::vector<Bias> biases;
 };
+
+/// Null for an operator that is not supported.
+const OperatorRule* rule_for(int code);
 
 std::vector<OperatorRule> arithmetic_rules();
 std::vector<OperatorRule> image_rules();

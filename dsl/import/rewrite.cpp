@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -12,6 +13,8 @@ namespace halograd::detail {
 namespace {
 
 using flatbuffers::Offset;
+using Use = AppliedModel::Weight;
+using Int32s = std::vector<std::int32_t>;
 
 class Rewriter {
 public:
@@ -26,29 +29,57 @@ public:
     for (const std::int64_t output : graph.outputs) ++tensor_uses_[output];
   }
 
-  void set_weight(const AppliedModel::Weight& weight, const std::vector<float>& values) {
-    const ModelGraph::Operator& op = graph_.operators.at(weight.operator_number);
-    const std::int64_t index = op.inputs.at(weight.input);
-    if (std::ssize(values) != element_count(graph_.shape_of(graph_.stored_as(index))))
-      fail(fmt::format("{} values do not fill '{}'", values.size(), graph_.name_of(index)));
+  /// `uses` are all of one parameter, and end up with one tensor.
+  void set_weight(const std::vector<Use>& uses, const std::vector<float>& values) {
+    const Use& first = uses.front();
+    const bool is_added = !first.added_shape.empty();
+    const std::int64_t index = is_added ? -1 : tensor_of(first);
+    const Shape shape = is_added ? first.added_shape : graph_.shape_of(graph_.stored_as(index));
+    if (std::ssize(values) != element_count(shape))
+      fail(fmt::format("{} values do not fill '{}'", values.size(), first.parameter));
+    const float neutral = first.input == Use::gain_after ? 1 : 0;
+    if (is_added ? std::ranges::count(values, neutral) == std::ssize(values)
+                 : values == graph_.floats_of(graph_.stored_as(index)))
+      return;
     const std::string data(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
-    const std::span<const std::byte> old = graph_.data_of(index);
-    if (std::ranges::equal(old, std::as_bytes(std::span(data)))) return;
-    if (old.size() == data.size() && tensor_uses_[index] == 1 && data_uses_[old.data()] == 1)
-      return change(old.data(), data);
-    // Others still need the old values, or those are f16. So this operator gets a tensor of its own.
-    const auto own = static_cast<std::int32_t>(size_of(graph_.main->tensors()) + tensors_.size());
-    change(op.table->inputs()->data() + weight.input, {reinterpret_cast<const char*>(&own), sizeof own});
-    --tensor_uses_[index];
-    tensors_.push_back({graph_.stored_as(index), weight.parameter, add_buffer(data)});
+    if (!is_added) {
+      const std::span<const std::byte> old = graph_.data_of(index);
+      const bool has_all_uses = tensor_uses_[index] == std::ssize(uses) &&
+                                std::ranges::all_of(uses, [&](const Use& use) { return tensor_of(use) == index; });
+      if (old.size() == data.size() && has_all_uses && data_uses_[old.data()] == 1) return change(old.data(), data);
+    }
+    // The file lacks it, or others still need the old values, or those are f16. So it gets a tensor of its own.
+    const Numbers extents = capacities(shape);
+    const std::int32_t own = add_tensor(
+        {{extents.begin(), extents.end()}, {}, first.parameter + (is_added ? "" : "_trained"), add_buffer(data)});
+    for (const Use& use : uses) {
+      if (!is_added) --tensor_uses_[tensor_of(use)];
+      new_inputs_[use.operator_number][use.input] = own;
+    }
   }
 
-  void set_settings(const TrainingSettings& settings) { settings_buffer_ = add_buffer(settings_bytes(settings)); }
+  /// Call it after the last weight, since operators that those add shift the numbers of the others.
+  void set_settings(const std::optional<TrainingSettings>& given) {
+    std::vector<int> starts = {0};
+    for (int op = 0; op < std::ssize(graph_.operators); ++op)
+      starts.push_back(starts.back() + 1 + static_cast<int>(operators_after(op).size()));
+    if (!given && starts.back() == std::ssize(graph_.operators)) return;
+    TrainingSettings settings = given ? *given : stored_settings(graph_);
+    if (!given && !settings.trainable_operators) return;
+    if (settings.trainable_operators) {
+      for (const int op : std::exchange(*settings.trainable_operators, {})) {
+        for (int number = starts.at(op); number < starts.at(op + 1); ++number)
+          settings.trainable_operators->push_back(number);
+      }
+    }
+    settings_buffer_ = add_buffer(settings_bytes(settings));
+  }
 
   std::string finish() {
     if (buffers_.empty()) return bytes_;
     std::size_t size =
         bytes_.size() + (1 << 20) + 4 * (size_of(graph_.model->buffers()) + size_of(graph_.main->tensors()));
+    for (const auto& [op, inputs] : new_inputs_) size += 2048 + 4 * graph_.operators[op].inputs.size();
     for (const std::string& data : buffers_) size += data.size() + 2048;
     if (size >= FLATBUFFERS_MAX_BUFFER_SIZE) fail("it would be larger than 2 GiB");
     // Old data stays aligned if the old bytes move by a multiple of this.
@@ -64,10 +95,18 @@ public:
 
 private:
   struct NewTensor {
-    std::int64_t like;
+    Int32s shape;
+    Int32s signature;
     std::string name;
     std::uint32_t buffer;
   };
+
+  std::int64_t tensor_of(const Use& use) const { return graph_.operators.at(use.operator_number).inputs.at(use.input); }
+
+  std::int32_t add_tensor(NewTensor tensor) {
+    tensors_.push_back(std::move(tensor));
+    return static_cast<std::int32_t>(size_of(graph_.main->tensors()) + tensors_.size() - 1);
+  }
 
   const std::byte* data_in(std::size_t buffer) const {
     return buffer < size_of(graph_.model->buffers()) ? graph_.buffer(buffer).data() : nullptr;
@@ -93,16 +132,77 @@ private:
     return all;
   }
 
+  std::uint32_t add_code(std::string_view name, int version) {
+    const std::pair wanted(operator_code(name), version);
+    if (std::ranges::count(codes_, wanted) == 0) codes_.push_back(wanted);
+    return size_of(graph_.model->codes()) + (std::ranges::find(codes_, wanted) - codes_.begin());
+  }
+
+  /// The weights that need a MUL or an ADD after this operator: each one's `input`, and its tensor.
+  std::vector<std::pair<int, std::int32_t>> operators_after(int op) const {
+    std::vector<std::pair<int, std::int32_t>> all;
+    for (const int place : {Use::gain_after, Use::bias_after}) {
+      if (new_inputs_.contains(op) && new_inputs_.at(op).contains(place))
+        all.emplace_back(place, new_inputs_.at(op).at(place));
+    }
+    return all;
+  }
+
+  /// A tensor for a value that is on its way to being this one.
+  std::int32_t add_step_towards(std::int64_t result, int place) {
+    const auto all = [](const flatbuffers::Vector<std::int32_t>* items) {
+      return items != nullptr ? Int32s(items->begin(), items->end()) : Int32s();
+    };
+    return add_tensor({all(graph_.tensor(result).shape()), all(graph_.tensor(result).signature()),
+                       graph_.name_of(result) + (place == Use::gain_after ? "_before_gain" : "_before_bias"), 0});
+  }
+
+  /// The operator with its new inputs, and those after it. The last of them has its output and its fused activation.
+  void add_changed_operator(int number, std::vector<Offset<schema::Operator>>& operators) {
+    const ModelGraph::Operator& op = graph_.operators[number];
+    Int32s inputs(op.inputs.begin(), op.inputs.end());
+    for (const auto& [input, tensor] : new_inputs_.at(number)) {
+      if (input >= std::ssize(inputs)) inputs.resize(input + 1, -1);
+      if (input >= 0) inputs[input] = tensor;
+    }
+    constexpr int version_with_bias = 3; // of TRANSPOSE_CONV
+    const bool is_too_old = op.code == operator_code("TRANSPOSE_CONV") && inputs.size() > op.inputs.size() &&
+                            graph_.model->codes()->Get(op.table->code())->version() < version_with_bias;
+    std::uint32_t code = is_too_old ? add_code("TRANSPOSE_CONV", version_with_bias) : op.table->code();
+    schema::Options kind = op.table->options_type();
+    Offset<void> options = kept(op.table->options());
+    const auto after = operators_after(number);
+    const std::int8_t activation = graph_.activation_of(op);
+    if (!after.empty() && activation != 0) options = schema::CreateActivationOptions(builder_).Union();
+    for (std::size_t i = 0; i < after.size(); ++i) {
+      const auto [place, weight] = after[i];
+      const Int32s outputs = {add_step_towards(op.outputs.at(0), place)};
+      operators.push_back(schema::CreateOperatorDirect(builder_, code, &inputs, &outputs, kind, options));
+      inputs = {outputs[0], weight};
+      code = add_code(place == Use::gain_after ? "MUL" : "ADD", 1);
+      kind = place == Use::gain_after ? schema::Options::Mul : schema::Options::Add;
+      options = schema::CreateActivationOptions(builder_, i + 1 == after.size() ? activation : std::int8_t{0}).Union();
+    }
+    const Int32s outputs(op.outputs.begin(), op.outputs.end());
+    operators.push_back(schema::CreateOperatorDirect(builder_, code, &inputs, &outputs, kind, options));
+  }
+
   Offset<schema::Graph> new_main_graph() {
     const schema::Graph& old = *graph_.main;
+    std::vector<Offset<schema::Operator>> operators;
+    for (int op = 0; op < std::ssize(graph_.operators); ++op)
+      new_inputs_.contains(op) ? add_changed_operator(op, operators)
+                               : operators.push_back(kept(graph_.operators[op].table));
     std::vector<Offset<schema::Tensor>> tensors = all_kept(old.tensors());
     for (const NewTensor& tensor : tensors_) {
-      const auto name = builder_.CreateString(tensor.name + "_trained");
-      tensors.push_back(
-          schema::CreateTensor(builder_, kept(graph_.tensor(tensor.like).shape()), f32_type, tensor.buffer, name));
+      tensors.push_back(schema::CreateTensorDirect(builder_, &tensor.shape, f32_type, tensor.buffer,
+                                                   tensor.name.c_str(), 0, 0, 0,
+                                                   tensor.signature.empty() ? nullptr : &tensor.signature));
     }
-    return schema::CreateGraph(builder_, builder_.CreateVector(tensors), kept(old.inputs()), kept(old.outputs()),
-                               kept(old.operators()), kept(old.name()));
+    const auto all_tensors = builder_.CreateVector(tensors);
+    const auto all_operators = builder_.CreateVector(operators);
+    return schema::CreateGraph(builder_, all_tensors, kept(old.inputs()), kept(old.outputs()), all_operators,
+                               kept(old.name()));
   }
 
   Offset<schema::Model> new_model() {
@@ -122,11 +222,15 @@ private:
     }
     if (settings_buffer_)
       metadata.push_back(schema::CreateMetadataDirect(builder_, training_metadata, *settings_buffer_));
+    std::vector<Offset<schema::OperatorCode>> codes = all_kept(old.codes());
+    for (const auto& [code, version] : codes_)
+      codes.push_back(schema::CreateOperatorCode(builder_, static_cast<std::int8_t>(code), 0, version, code));
+    const auto all_codes = builder_.CreateVector(codes);
     const auto all_graphs = builder_.CreateVector(graphs);
     const auto all_buffers = builder_.CreateVector(buffers);
     const auto all_metadata = builder_.CreateVector(metadata);
-    return schema::CreateModel(builder_, old.version(), kept(old.codes()), all_graphs, kept(old.description()),
-                               all_buffers, kept(old.metadata_buffers()), all_metadata, kept(old.signatures()),
+    return schema::CreateModel(builder_, old.version(), all_codes, all_graphs, kept(old.description()), all_buffers,
+                               kept(old.metadata_buffers()), all_metadata, kept(old.signatures()),
                                kept(old.external_groups()), kept(old.external_buffers()));
   }
 
@@ -152,6 +256,8 @@ private:
   std::map<const std::byte*, int> data_uses_;
   std::map<std::int64_t, int> tensor_uses_;
   std::vector<NewTensor> tensors_;
+  std::map<int, std::map<int, std::int32_t>> new_inputs_; ///< by operator, and then by a weight's `input`
+  std::vector<std::pair<int, int>> codes_;                ///< new operator codes, each with its version
   std::vector<std::string> buffers_;
   std::optional<std::uint32_t> settings_buffer_;
   flatbuffers::FlatBufferBuilder builder_;
@@ -162,8 +268,12 @@ private:
 std::string rewrite(const ModelGraph& graph, const std::vector<AppliedModel::Weight>& weights,
                     const ModelFile::WeightValues& values, const std::optional<TrainingSettings>& settings) {
   Rewriter rewriter(graph);
-  for (const AppliedModel::Weight& weight : weights) rewriter.set_weight(weight, values(weight.parameter));
-  if (settings) rewriter.set_settings(*settings);
+  std::map<std::string, std::vector<Use>> uses;
+  for (const Use& use : weights) uses[use.parameter].push_back(use);
+  for (const Use& use : weights) {
+    if (const auto all = uses.extract(use.parameter)) rewriter.set_weight(all.mapped(), values(use.parameter));
+  }
+  rewriter.set_settings(settings);
   return rewriter.finish();
 }
 

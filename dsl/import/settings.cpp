@@ -46,8 +46,6 @@ flatbuffers::Offset<void> write_optimizer(flatbuffers::FlatBufferBuilder& builde
   return schema::CreateAdamSettings(builder, rate, value("beta1"), value("beta2"), value("epsilon")).Union();
 }
 
-} // namespace
-
 // A value that makes no sense counts as not given, so that a flag can stand in for it.
 TrainingSettings parse_settings(std::span<const std::byte> bytes, std::size_t operators) {
   const std::vector<std::byte> aligned(bytes.begin(), bytes.end());
@@ -76,6 +74,17 @@ TrainingSettings parse_settings(std::span<const std::byte> bytes, std::size_t op
   trainable.erase(std::unique(trainable.begin(), trainable.end()), trainable.end());
   if (!trainable.empty()) settings.trainable_operators = trainable;
   return settings;
+}
+
+} // namespace
+
+TrainingSettings stored_settings(const ModelGraph& graph) {
+  for (std::size_t i = 0; i < size_of(graph.model->metadata()); ++i) {
+    const schema::Metadata* entry = graph.model->metadata()->Get(i);
+    if (entry->name() != nullptr && entry->name()->string_view() == training_metadata)
+      return parse_settings(graph.buffer(entry->buffer()), graph.operators.size());
+  }
+  return {};
 }
 
 std::string settings_bytes(const TrainingSettings& settings) {

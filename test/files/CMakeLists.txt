@@ -7,7 +7,8 @@ add_library(parsers STATIC parsers.cpp)
 halograd_configure(parsers)
 target_link_libraries(parsers PRIVATE halograd_data halograd_autotuner)
 
-halograd_add_test(files_test SOURCES data_test.cpp model_test.cpp onert_test.cpp parsers_test.cpp
+halograd_add_test(files_test SOURCES data_test.cpp model_test.cpp model_weights_test.cpp onert_test.cpp
+                  parsers_test.cpp
                   LIBRARIES file_samples parsers halograd_data nlohmann_json::nlohmann_json)
 add_dependencies(files_test halograd steps)
 

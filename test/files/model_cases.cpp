@@ -165,6 +165,29 @@ Ints lookups(M& m) {
           m.op("EMBEDDING_LOOKUP", {flat, m.weights({5, 3})}), m.op("CAST", {ids})};
 }
 
+/// Quotients of both signs, which round towards zero, and the SELECT that Keras 3 puts before an embedding.
+Ints integers(M& m) {
+  const int x = source(m, {1, 4});
+  const auto typed = [&](int tensor, int type) { return m.tensor(tensor).type = type, tensor; };
+  const int ids = typed(m.op("SUB", {m.input({1, 4}, detail::i32_type), m.ints({3, 7, -5, 9})}), detail::i32_type);
+  const int quotients = typed(m.op("DIV", {ids, m.ints({2, -2, -3, 4})}), detail::i32_type);
+  const int is_low = typed(m.op("LESS", {x, m.weights({4})}), detail::bool_type);
+  return {m.op("CAST", {quotients}), m.op("SELECT", {is_low, x, m.op("TANH", {x})})};
+}
+
+/// Two towers that share a matrix without a bias, a mask, and a bias of one element that is an ADD. A stored checkpoint
+/// is of this model, so it must stay as it is.
+Ints twins(M& m) {
+  const Ints inputs = {m.input({1, 3}), m.input({1, 3})};
+  const Ints constants = {m.weights({4, 3}), m.floats({4}, {1, 0, 1, 1}), m.weights({1, 4}), m.floats({1}, {0.25F})};
+  Ints ends;
+  for (const int x : inputs) {
+    const int hidden = m.op("MUL", {m.op("TANH", {m.op("FULLY_CONNECTED", {x, constants[0], -1})}), constants[1]});
+    ends.push_back(m.op("ADD", {m.op("FULLY_CONNECTED", {hidden, constants[2], -1}), constants[3]}));
+  }
+  return {m.op("MUL", ends)};
+}
+
 /// Shapes for a batch of 4, weights in f16, and a bias that two layers share.
 Ints converted(M& m) {
   const int x = m.input({4, 2});
@@ -190,6 +213,8 @@ std::vector<ModelCase> model_cases() {
                                                                                      {"shapes", shapes},
                                                                                      {"rarer", rarer},
                                                                                      {"lookups", lookups},
+                                                                                     {"integers", integers},
+                                                                                     {"twins", twins},
                                                                                      {"converted", converted}}) {
     ModelBuilder model;
     const Ints outputs = build(model);

@@ -2,44 +2,14 @@
 
 #include "autotuner/data/data_file.h"
 #include "backends/runtime/safetensors.h"
-#include "halograd/dsl.h"
 #include "test/apps/user.h"
-#include "test/files/model_builder.h"
+#include "test/files/model_helpers.h"
 
 using namespace halograd;
 using namespace halograd::test;
 using Catch::Contains;
 using Loss = TrainingSettings::Loss;
 using Values = std::vector<double>;
-
-namespace {
-
-ModelFile opened(const std::string& bytes) {
-  write_file("model", bytes);
-  return ModelFile("model");
-}
-
-Arrays inputs_for(const ModelFile& model) {
-  Arrays inputs;
-  for (const ModelFile::Input& input : model.inputs()) {
-    const Values values = case_input(input, static_cast<int>(inputs.size()));
-    inputs[input.name] = Array::of(input.type, values);
-  }
-  return inputs;
-}
-
-/// In a batch that has room for more than the three examples.
-Arrays predictions(const ModelFile& model) {
-  return Interpreter(make_step(model, "model", {.batch_size = 4}).step.program()).run("predict", inputs_for(model));
-}
-
-Values first_prediction(const ModelFile& model) { return predictions(model).at(model.output_names()[0]).values(); }
-
-TrainingSettings sgd(Loss loss, TrainingSettings::Reduction reduction = TrainingSettings::Reduction::SumOverBatchSize) {
-  return {3, 0.5, loss, reduction, OptimizerSettings{"sgd"}};
-}
-
-} // namespace
 
 TEST_CASE_METHOD(User, "each operator computes what LiteRT does, at any batch size") {
   const runtime::SafetensorsFile recorded(HALOGRAD_SOURCE_DIR "/test/data/litert.safetensors");
@@ -101,7 +71,8 @@ TEST_CASE_METHOD(User, "the losses and their reductions are onert's") {
     squares += (outputs[i] - one_hot[i]) * (outputs[i] - one_hot[i]) / 3;
     entropy += one_hot[i] * (std::log(std::exp(row[0]) + std::exp(row[1]) + std::exp(row[2])) - logits[i]);
   }
-  const auto loss_with = [&](const TrainingSettings& settings, const char* entry = "train") {
+  const auto loss_with = [&](TrainingSettings settings, const char* entry = "train") {
+    settings.batch_size = 5; // a mean is over the three examples that come, and not over the room for them
     Arrays inputs = inputs_for(model);
     inputs["expected"] =
         settings.loss == Loss::SparseCrossEntropy ? Array::of(i32, {1, 0, 2}) : Array::of(f32, one_hot);
@@ -190,25 +161,42 @@ TEST_CASE_METHOD(User, "an extent that the file leaves open must be given") {
   CHECK((written.shape == data::Extents{1, 2} && sums == Floats{9, 12}));
 }
 
-TEST_CASE_METHOD(User, "the constants of an ADD train only when that is asked for") {
-  ModelBuilder m;
-  const int x = m.input({1, 2});
-  const ModelFile model = opened(m.finish({m.op("MUL", {m.op("ADD", {x, m.weights({2})}), m.floats({}, {2})})}));
-  CHECK(make_step(model, "model", sgd(Loss::MeanSquaredError)).trained.empty());
-  CHECK(make_step(model, "model", sgd(Loss::MeanSquaredError), {.constants = Constants::Trained}).trained.size() == 1);
-}
-
-TEST_CASE_METHOD(User, "an example whose probability has vanished trains only from logits") {
+TEST_CASE_METHOD(User, "an example whose probability has vanished still learns") {
   ModelBuilder m;
   const int x = m.input({1, 1});
   const int logits = m.op("FULLY_CONNECTED", {x, m.floats({2, 1}, {500, -500}), -1});
   const int y = m.op("SOFTMAX", {logits}, m.with(schema::Options::Softmax, schema::CreateRealOptions(m.buffer, 1)));
-  TrainingSettings settings = sgd(Loss::CategoricalCrossEntropy);
-  settings.from_logits = GENERATE(false, true);
-  Interpreter interpreter(make_step(opened(m.finish({y})), "model", settings).step.program());
+  Interpreter interpreter(make_step(opened(m.finish({y})), "model", sgd(Loss::CategoricalCrossEntropy)).step.program());
   const Arrays outputs = interpreter.run("train", {{"t0", Array::of(f32, {1})}, {"expected", Array::of(f32, {0, 1})}});
-  CHECK(outputs.at("loss").values()[0] == Approx(settings.from_logits ? 1000 : -std::log(1e-20)));
-  CHECK(interpreter.variables.at("t1").values()[0] == (settings.from_logits ? 499.5 : 500));
+  CHECK(outputs.at("loss").values()[0] == Approx(1000));
+  CHECK(interpreter.variables.at("t1").values()[0] == 499.5);
+}
+
+TEST_CASE_METHOD(User, "an average of softmaxes is taken as probabilities, and not as logits") {
+  ModelBuilder m;
+  const int logits = m.op("FULLY_CONNECTED", {m.input({1, 2}), m.weights({6, 2}), -1});
+  const int each = m.op("SOFTMAX", {m.op("RESHAPE", {logits, m.ints({1, 2, 3})})},
+                        m.with(schema::Options::Softmax, schema::CreateRealOptions(m.buffer, 1)));
+  const ModelFile model = opened(m.finish({m.op("MEAN", {each, m.ints({1})})}));
+  const Values p = first_prediction(model);
+  Arrays inputs = inputs_for(model);
+  inputs["expected"] = Array::of(i32, {1, 0, 2});
+  Interpreter interpreter(make_step(model, "model", sgd(Loss::SparseCrossEntropy)).step.program());
+  CHECK(interpreter.run("train", inputs).at("loss").values()[0] == Approx(-std::log(p[1] * p[3] * p[8]) / 3));
+}
+
+TEST_CASE_METHOD(User, "the options of a TRANSPOSE_CONV may have their fifth field, which is a byte") {
+  const auto model = [](bool has_bias_type) {
+    ModelBuilder m;
+    const flatbuffers::uoffset_t start = m.buffer.StartTable();
+    m.buffer.AddElement<std::int32_t>(schema::TransposeConvOptions::VT_STRIDE_W, 2);
+    m.buffer.AddElement<std::int32_t>(schema::TransposeConvOptions::VT_STRIDE_H, 2);
+    if (has_bias_type) m.buffer.AddElement<std::int8_t>(flatbuffers::FieldIndexToOffset(4), detail::i32_type);
+    const ModelBuilder::Options options{schema::Options::TransposeConv, m.buffer.EndTable(start)};
+    const Ints inputs = {m.ints({1, 4, 4, 1}), m.weights({1, 2, 2, 1}), m.input({1, 2, 2, 1})};
+    return opened(m.finish({m.op("TRANSPOSE_CONV", inputs, options)}));
+  };
+  CHECK(first_prediction(model(true)) == first_prediction(model(false)));
 }
 
 TEST_CASE_METHOD(User, "all that is not supported is named at once") {
@@ -243,7 +231,7 @@ TEST_CASE_METHOD(User, "a rewritten model has the new weights and settings, also
   settings.epochs = 7;
   settings.trainable_operators = {1, 2};
   const ModelStep made = make_step(model, "model", settings);
-  REQUIRE(made.trained.size() == 4);
+  REQUIRE(made.trained.size() == 4); // uses, of three parameters
   Interpreter interpreter(made.step.program());
   Arrays inputs = inputs_for(model);
   inputs["expected"] = Array::of(f32, Values(6, 1));

@@ -5,7 +5,7 @@
 #include "backends/runtime/safetensors.h"
 #include "test/apps/user.h"
 #include "test/files/data_samples.h"
-#include "test/files/model_builder.h"
+#include "test/files/model_helpers.h"
 
 using namespace halograd;
 using namespace halograd::test;
@@ -170,4 +170,65 @@ TEST_CASE_METHOD(Trainer, "every command takes a model file") {
   result({"compile", "adam.circle", "-o", "out"});
   write_file("app.cpp", "#include \"adam.h\"\nint main() { return sizeof(Adam) == 0; }");
   CHECK(run({"-std=c++20", "-Iout", "-fsyntax-only", "app.cpp"}, "c++").status == 0);
+}
+
+TEST_CASE_METHOD(Trainer, "a run that could learn nothing fails, unless it is meant to evaluate") {
+  const Words command = Words{"train", "adam.circle"} + raw_files;
+  CHECK_THAT(failure(command + Words{"--num_of_trainable_ops", "1"}),
+             Contains("nothing would be learned") && Contains("operator 1"));
+  CHECK_THAT(failure(command + Words{"--num_of_trainable_ops", "2", "--freeze", "t4", "--freeze", "t5"}),
+             Contains("frozen"));
+}
+
+TEST_CASE_METHOD(User,
+                 "a checkpoint from before biases were added and weights were tied gives the outputs that it gave") {
+  const std::string stored = HALOGRAD_SOURCE_DIR "/test/data/version1/twins.";
+  const std::vector<ModelCase> cases = model_cases();
+  write_file("twins.tflite", std::ranges::find(cases, "twins", &ModelCase::name)->bytes);
+  write_file("x.csv", "1,2,-1\n");
+  write_file("other.csv", "0.5,-1,2\n");
+  write_file("y.csv", "1\n");
+  const Words data = {"--data", "t0=x.csv", "--data", "t1=other.csv"};
+  const auto output = [&](const std::string& model, const Words& flags) {
+    result(Words{"predict", model, "-o", "out.raw"} + data + flags);
+    float value = 0;
+    read_file("out.raw").copy(reinterpret_cast<char*>(&value), sizeof value);
+    return value;
+  };
+  const Words train = Words{"train",
+                            "twins.tflite",
+                            "--data",
+                            "expected=y.csv",
+                            "--batch_size",
+                            "1",
+                            "--optimizer",
+                            "1",
+                            "--loss",
+                            "1",
+                            "--loss_reduction_type",
+                            "1"} +
+                      data;
+
+  // Its towers were trained apart, and stay so. The release that saved it computed this from it.
+  constexpr float released = 1.6526183F;
+  CHECK(output("twins.tflite", {"--weights", stored + "trained.safetensors"}) == Approx(released));
+  result(train +
+         Words{"--learning_rate", "0", "--weights", stored + "trained.safetensors", "--export_circle", "same.tflite"});
+  CHECK(output("same.tflite", {}) == Approx(released));
+
+  // Copies that are still equal are tied, also in a step that does not know that it came from a model.
+  result(train + Words{"--learning_rate", "0.1", "--weights", stored + "untrained.safetensors", "--save", "tied"});
+  const runtime::SafetensorsFile tied("tied");
+  CHECK((tied.tensors.contains("t2.added_bias") && !tied.tensors.contains("t2_2")));
+  write_file(
+      "twins.step",
+      serialize(make_step(ModelFile("twins.tflite"), "twins", sgd(TrainingSettings::Loss::MeanSquaredError)).step));
+  CHECK(output("twins.step", {"--weights", stored + "untrained.safetensors"}) == output("twins.tflite", {}));
+  CHECK_THAT(
+      failure(Words{"predict", "twins.step", "-o", "out.raw", "--weights", stored + "trained.safetensors"} + data),
+      Contains("'t2_2'"));
+  write_file("apart.step", serialize(make_step(ModelFile("twins.tflite", {.ties = false}), "twins",
+                                               sgd(TrainingSettings::Loss::MeanSquaredError))
+                                         .step));
+  CHECK(output("apart.step", {"--weights", stored + "trained.safetensors"}) == Approx(released));
 }

@@ -27,22 +27,33 @@ struct TrainingSettings {
   bool from_logits = false;
 };
 
-/// What becomes of the float constants that are no operator's weights, such as those of an ADD. A file does not tell a
-/// bias or a norm's gain from a mask.
+/// What becomes of the float constants that are no weights, such as masks, scales and the means of the data.
 enum class Constants : std::uint8_t { Fixed, Trained };
+
+/// With both off, a model has the weights that onert sees in it, and those that are written as arithmetic.
+struct ImportOptions {
+  bool trains_added = true; ///< the biases and gains that the converter left out train, and else stay at 0 and 1
+  bool ties = true;         ///< a weight that several operators share is one parameter, and else one for each
+};
 
 /// The part of a model that has been added to a step.
 struct AppliedModel {
-  /// The parameter that stands for a constant input of an operator.
+  /// One operator's use of a parameter.
   struct Weight {
+    /// In place of an input: the operator's result is multiplied by the weight, or the weight is added to it.
+    static constexpr int gain_after = -1;
+    static constexpr int bias_after = -2;
+
     int operator_number;
     int input;
     std::string parameter;
     bool is_fixed = false; ///< it is a named constant, and no parameter
+    Shape added_shape;     ///< empty unless the file lacks it
+    std::string untied;    ///< the name that it has without ties
   };
 
   std::vector<Tensor> outputs;
-  std::vector<Tensor> logits; ///< for each output that is a softmax, what it is the softmax of; else undefined
+  std::vector<Tensor> logits; ///< for each output that holds probabilities, what it is the softmax of; else undefined
   std::vector<Weight> weights;
 };
 
@@ -59,7 +70,7 @@ public:
   using WeightValues = std::function<std::vector<float>(const std::string& parameter)>;
 
   /// Checks the file's structure. Whether its operators are supported shows when it is applied.
-  explicit ModelFile(const std::filesystem::path& path);
+  explicit ModelFile(const std::filesystem::path& path, const ImportOptions& options = {});
   /// Whether the file is one of these, by its identifier or its extension.
   static bool recognises(const std::filesystem::path& path);
 
@@ -78,9 +89,11 @@ public:
                      Constants constants = Constants::Fixed, Location where = Location::here()) const;
 
   /// The file's bytes with these weights changed, and with `settings` in place of its own if they are given.
-  /// Everything else stays as it is.
+  /// Added weights get their tensors, and operators if they need them. Everything else stays as it is.
   std::string rewritten(const std::vector<AppliedModel::Weight>& weights, const WeightValues& values,
                         const std::optional<TrainingSettings>& settings = {}) const;
+
+  ImportOptions options;
 
 private:
   std::shared_ptr<const detail::ModelGraph> graph_;

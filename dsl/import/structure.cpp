@@ -1,0 +1,113 @@
+#include "dsl/import/structure.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace halograd::detail {
+namespace {
+
+bool looks_like_mask(const std::vector<float>& values, const Contents& contents) {
+  // BERT's masks hold -10,000, and Swin's hold -100 beside zeros.
+  const bool has_zero = std::ranges::count(values, 0.0F) > 0;
+  if (contents.least <= (has_zero ? -100.0F : -1e4F)) return true;
+  return !contents.is_uniform() && std::ranges::all_of(values, [](float value) { return value == 0 || value == 1; });
+}
+
+/// The squares of a sine and its cosine add up to 1. An odd width leaves one of them without its partner.
+bool looks_like_sinusoid(std::span<const float> values, std::int64_t width) {
+  if (width < 2 || std::ssize(values) <= width || std::ssize(values) % width != 0) return false;
+  const double half = static_cast<double>(width) / 2;
+  for (; !values.empty(); values = values.subspan(width)) {
+    const double squares = std::inner_product(values.begin(), values.begin() + width, values.begin(), 0.0);
+    if (std::abs(squares - half) > 2e-3 * half + (width % 2 == 1 ? 0.5 : 0)) return false;
+  }
+  return true;
+}
+
+} // namespace
+
+Structure::Structure(const ModelGraph& graph) : graph(graph), users_(graph.operators.size()), budget_(graph) {
+  for (const ModelGraph::Operator& op : graph.operators) {
+    const int number = size();
+    names_.push_back(graph.name_of(op));
+    for (int i = 0; i < std::ssize(op.inputs); ++i) {
+      if (source(number, i) >= 0 && !is(number, {"SHAPE"})) users_[source(number, i)].push_back({number, i});
+    }
+  }
+  for (const std::int64_t index : graph.outputs) {
+    if (graph.producers[index] >= 0) users_[graph.producers[index]].push_back({-1, 0});
+  }
+}
+
+bool Structure::is(int op, std::initializer_list<std::string_view> names) const {
+  return op >= 0 && std::ranges::count(names, names_[op]) > 0;
+}
+
+std::int64_t Structure::input(int op, int number) const {
+  return op >= 0 && number < std::ssize(graph.operators[op].inputs) ? graph.operators[op].inputs[number] : -1;
+}
+
+std::int64_t Structure::output(int op) const {
+  return op >= 0 && !graph.operators[op].outputs.empty() ? graph.operators[op].outputs[0] : -1;
+}
+
+int Structure::source(int op, int number) const {
+  const std::int64_t tensor = input(op, number);
+  return tensor >= 0 && graph.producers[tensor] < op ? graph.producers[tensor] : -1;
+}
+
+const std::vector<Site>& Structure::users(int op) const {
+  static const std::vector<Site> none;
+  return op >= 0 ? users_[op] : none;
+}
+
+int Structure::sole_user(int op) const { return users(op).size() == 1 ? users(op)[0].op : -1; }
+
+Numbers Structure::extents(std::int64_t tensor) const {
+  const auto* shape = tensor >= 0 ? graph.tensor(tensor).shape() : nullptr;
+  return size_of(shape) <= most_model_rank ? numbers_of(shape) : Numbers();
+}
+
+std::int64_t Structure::stored(Site site) const {
+  if (input(site.op, site.input) < 0) return -1;
+  const std::int64_t tensor = graph.stored_as(input(site.op, site.input));
+  const std::int8_t type = graph.tensor(tensor).type();
+  return (type == f32_type || type == f16_type) && !graph.data_of(tensor).empty() ? tensor : -1;
+}
+
+std::optional<Site> Structure::constant_behind(Site site) const {
+  for (int steps = 0; steps < reach; ++steps) {
+    if (stored(site) >= 0) return site;
+    site = {source(site.op, site.input), 0};
+    if (!moves(site.op)) break;
+  }
+  return std::nullopt;
+}
+
+std::optional<Structure::WithConstant> Structure::with_constant(int op) const {
+  const auto operand = [&](int input) {
+    return constant_behind(is(source(op, input), {"FILL"}) ? Site{source(op, input), 1} : Site{op, input});
+  };
+  const std::optional<Site> left = operand(0);
+  const std::optional<Site> right = operand(1);
+  if (left.has_value() == right.has_value()) return std::nullopt;
+  return WithConstant{left ? *left : *right, source(op, left ? 1 : 0), left.has_value()};
+}
+
+const Contents& Structure::contents(Site constant) const {
+  const std::int64_t tensor = stored(constant);
+  const auto [entry, is_new] = contents_.try_emplace(tensor);
+  Contents& found = entry->second;
+  if (!is_new) return found;
+  budget_.spend(tensor);
+  const std::vector<float> values = graph.floats_of(tensor);
+  if (values.empty()) return found;
+  const auto [least, most] = std::ranges::minmax(values);
+  found = {.count = std::ssize(values), .least = least, .most = most};
+  found.is_mask = looks_like_mask(values, found);
+  found.is_sinusoid = !extents(tensor).empty() && looks_like_sinusoid(values, extents(tensor).back());
+  return found;
+}
+
+} // namespace halograd::detail
