@@ -57,7 +57,8 @@ def in_halograd(options: argparse.Namespace) -> Result:
         "loss_reduction_type": 1,
         "epoch": options.epochs,
     }
-    command = [str(HALOGRAD), "train", options.model, "--json", *(f"--{flag}={value}" for flag, value in flags.items())]
+    command = [str(HALOGRAD), "train", options.model, "--json", "--no-added-weights", "--untie-weights"]
+    command += [f"--{flag}={value}" for flag, value in flags.items()]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     return report["losses"], report["step_us"]
 
