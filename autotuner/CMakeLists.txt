@@ -12,6 +12,7 @@ target_link_libraries(halograd-runner PRIVATE halograd_measuring halograd_costmo
 # The steps that it loads point to its engines.
 target_link_options(halograd-runner PRIVATE
   "LINKER:--undefined=halograd_cpu,--export-dynamic-symbol=halograd_cpu"
+  "LINKER:--export-dynamic-symbol=halograd_processor_has"
   "LINKER:--export-dynamic-symbol=halograd_cuda,--export-dynamic-symbol=halograd_opencl")
 # It travels in folders of trials, whose size is limited.
 target_link_options(halograd-runner PRIVATE "LINKER:--strip-debug")
@@ -27,7 +28,7 @@ halograd_ship_source(statistics.h ../backends/shared_library.h ../backends/this_
 add_library(halograd_autotuner STATIC
   candidates.cpp database.cpp database_file.cpp description.cpp evolution.cpp exchange.cpp guide.cpp
   hardware.cpp probes.cpp remote_bench.cpp runner_pool.cpp schedule_file.cpp sqlite.cpp step_bench.cpp step_timer.cpp
-  trial_export.cpp trial_import.cpp tuner.cpp variation.cpp
+  trial_export.cpp trial_import.cpp tuner.cpp unused_choices.cpp variation.cpp
   corpus/collector.cpp corpus/family.cpp corpus/survey.cpp)
 halograd_configure(halograd_autotuner)
 target_link_libraries(halograd_autotuner PUBLIC halograd_backends halograd_costmodel halograd_data halograd_measuring

@@ -17,6 +17,14 @@ constexpr const char* key_matches = "kernel = ? AND target = ? AND threads = ? A
 
 } // namespace
 
+std::set<std::string> kernels_of(const backend::Plan& plan, int entry) {
+  std::set<std::string> digests;
+  for (const backend::Action& action : plan.entries.at(entry).actions) {
+    if (action.kernel >= 0) digests.insert(digest(plan.kernels[action.kernel].text()));
+  }
+  return digests;
+}
+
 Database::Database(const std::filesystem::path& path, backend::Target target, Mode mode)
     : target_(std::move(target)), connection_(open_database(path, mode == Mode::Write)) {}
 
@@ -105,6 +113,41 @@ std::vector<backend::Schedule> Database::schedules(const backend::Plan& plan) co
     all.push_back(chosen ? chosen->schedule : default_schedule(kernel, target_));
   }
   return all;
+}
+
+void Database::note_tuning(const std::string& step, int entry, const std::set<std::string>& kernels) {
+  writer().transaction([&] {
+    for (const std::string& kernel : kernels)
+      keyed("INSERT OR IGNORE INTO tunings VALUES (?, ?, ?, ?, ?, ?, ?)", kernel).bind(step).bind(entry).step();
+  });
+}
+
+std::set<std::string> Database::tuned_kernels(const std::string& step, int entry) const {
+  std::set<std::string> kernels;
+  if (!connection_) return kernels;
+  Statement rows(*connection_, R"(
+    SELECT kernel FROM tunings WHERE target = ? AND threads = ? AND processor = ? AND step = ? AND entry = ?)");
+  rows.bind(target_.halide).bind(target_.threads).bind(target_.processor).bind(step).bind(entry);
+  while (rows.step()) kernels.insert(rows.text(0));
+  return kernels;
+}
+
+std::vector<StoredChoice> Database::choices_for(const std::string& step) const {
+  std::vector<StoredChoice> found;
+  if (!connection_) return found;
+  Statement rows(*connection_, R"(
+    SELECT kernel, type, shape, target, threads, processor, lowering, ifnull(entry, -1)
+    FROM choices LEFT JOIN kernels ON kernel = digest
+                 LEFT JOIN tunings USING (kernel, target, threads, processor, lowering)
+    WHERE step IS NULL OR step = ?)");
+  for (rows.bind(step); rows.step();) {
+    StoredChoice& one = found.emplace_back(StoredChoice{rows.text(0), rows.text(1), rows.text(2), rows.text(3),
+                                                        rows.integer(4), rows.text(5), rows.integer(6)});
+    one.is_for_this_machine =
+        one.target == target_.halide && one.threads == target_.threads && one.processor == target_.processor;
+    if (rows.integer(7) >= 0) one.entry = rows.integer(7);
+  }
+  return found;
 }
 
 void Database::describe_machine(const cost::Fields& hardware) {

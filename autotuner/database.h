@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <span>
 
 #include "autotuner/sqlite.h"
@@ -16,6 +17,22 @@ struct Measurement {
   std::string source;           ///< what proposed it, as in `cost::Trial`
   std::optional<double> repeat; ///< a second, independent timing
 };
+
+/// A measured choice as it is filed, whether or not it applies.
+struct StoredChoice {
+  std::string kernel; ///< its digest
+  std::string type;
+  std::string shape;
+  std::string target;
+  int threads;
+  std::string processor;
+  int lowering;
+  bool is_for_this_machine; ///< the target, threads and processor are those that the database was opened for
+  std::optional<int> entry; ///< the step's entry point that it was made for; nothing if no step is known for it
+};
+
+/// The digests of the kernels that an entry point runs.
+std::set<std::string> kernels_of(const backend::Plan& plan, int entry);
 
 /// Every measurement, and the schedule chosen for each kernel, in one SQLite file. Each write is committed at
 /// once, and several processes may share the file. Records belong to a kernel, a target, a number of threads,
@@ -41,6 +58,15 @@ public:
   std::optional<Measurement> prediction(const backend::Kernel& kernel) const;
   /// For each kernel its choice, or else its prediction, or else its default.
   std::vector<backend::Schedule> schedules(const backend::Plan& plan) const;
+
+  /// Notes that a step's entry point is tuned with these kernels, so that its choices can be named once they change.
+  void note_tuning(const std::string& step, int entry, const std::set<std::string>& kernels);
+  /// All that were ever noted for it on this machine.
+  std::set<std::string> tuned_kernels(const std::string& step, int entry) const;
+  /// For any machine: the choices that were made for this step, and those for which no step is known.
+  std::vector<StoredChoice> choices_for(const std::string& step) const;
+
+  const backend::Target& target() const { return target_; }
 
   /// The hardware tokens of the machine that takes this target's timings.
   void describe_machine(const cost::Fields& hardware);

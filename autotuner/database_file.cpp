@@ -39,6 +39,12 @@ constexpr std::array upgrades = {
     target TEXT NOT NULL, threads INTEGER NOT NULL, processor TEXT NOT NULL, hardware TEXT NOT NULL,
     PRIMARY KEY (target, threads, processor)) WITHOUT ROWID;
   CREATE TABLE records (digest TEXT NOT NULL UNIQUE, line TEXT NOT NULL);
+)",
+    R"(
+  CREATE TABLE tunings (
+    kernel TEXT NOT NULL, target TEXT NOT NULL, threads INTEGER NOT NULL, processor TEXT NOT NULL, lowering INTEGER NOT NULL,
+    step TEXT NOT NULL, entry INTEGER NOT NULL,
+    PRIMARY KEY (kernel, target, threads, processor, lowering, step, entry)) WITHOUT ROWID;
 )"};
 constexpr int format_version = upgrades.size();
 

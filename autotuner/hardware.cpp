@@ -22,8 +22,8 @@ constexpr int file_version = 1;
 std::string instruction_set(const Target& target) {
   if (!target.halide.starts_with("x86")) return "neon";
   for (const auto& [feature, name] :
-       {std::pair{"avx512f", "avx512"}, {"avx2", "avx2"}, {"avx", "avx"}, {"sse4.1", "sse4.1"}}) {
-    if (std::ranges::find(target.features, feature) != target.features.end()) return name;
+       {std::pair{"-avx512-", "avx512"}, {"-avx2-", "avx2"}, {"-avx-", "avx"}, {"-sse41-", "sse4.1"}}) {
+    if ((target.halide + "-").find(feature) != std::string::npos) return name;
   }
   return "sse2";
 }
@@ -112,7 +112,7 @@ Target filed_target(const std::string& halide, int threads, const std::string& p
   target.processor = processor;
   target.threads = threads;
   if (target.gpu) {
-    if (!target.at_hand) target.gpu = described_gpu({.isa = target.is_cuda() ? "cuda" : "opencl"}, hardware);
+    if (!target.at_hand) target.gpu = described_gpu(backend::usual_gpu(target.is_cuda()), hardware);
     return target;
   }
   const auto bytes = [&](const char* name, std::int64_t otherwise) {

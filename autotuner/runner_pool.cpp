@@ -11,15 +11,9 @@
 namespace halograd::tuning {
 namespace {
 
-/// Linux and the compiler spell instruction sets alike, but for punctuation.
-std::string bare(std::string name) {
-  std::erase_if(name, [](char c) { return c == '_' || c == '.'; });
-  return name;
-}
-
 bool can_run(const protocol::Machine& machine, const backend::Target& target) {
   const auto has = [&](const std::string& feature) {
-    return std::ranges::find(machine.flags, bare(feature), bare) != machine.flags.end();
+    return std::ranges::find(machine.flags, feature) != machine.flags.end();
   };
   return target.halide.starts_with(machine.architecture) && std::ranges::all_of(target.features, has);
 }

@@ -17,6 +17,7 @@ namespace {
 
 constexpr std::string_view magic = "halograd-schedules";
 constexpr int schedules_version = 1;
+constexpr std::string_view unused_mark = "# unused: ";
 constexpr std::string_view blanks = " \t";
 
 std::string_view trimmed(std::string_view text) {
@@ -56,22 +57,32 @@ std::string first_missing(const backend::Schedule& written, const backend::Sched
 ScheduleFile::ScheduleFile(const std::filesystem::path& path) : path_(path) {
   bool has_heading = false;
   Section* section = nullptr;
+  std::string comments;
   for_each_line(cost::read_text(path), [&](std::string_view line, std::size_t number) {
     line = trimmed(line);
-    if (line.empty() || line.starts_with('#')) return;
+    if (line.empty() || (section != nullptr && add_unused(*section, line, number, comments))) return;
     try {
       if (line.starts_with("<<<<<<<")) throw Error("a merge has left a conflict here");
-      if (!std::exchange(has_heading, true)) return check_heading(line);
-      if (split(line).first == "machine") {
+      if (line.starts_with('#')) {
+        comments += fmt::format("{}\n", line);
+      } else if (!std::exchange(has_heading, true)) {
+        check_heading(line);
+        head_ = fmt::format("{}{}\n", std::exchange(comments, {}), line);
+      } else if (split(line).first == "machine") {
         section = &add_machine(std::string(split(line).second));
-        return;
+        section->above = std::exchange(comments, {});
+      } else if (section == nullptr) {
+        throw Error("a line that starts with 'machine' must come before the schedules");
+      } else {
+        Line parsed = parse_line(line, number);
+        parsed.above = std::exchange(comments, {});
+        add_schedule(*section, std::move(parsed));
       }
-      if (section == nullptr) throw Error("a line that starts with 'machine' must come before the schedules");
-      add_schedule(*section, line, number);
     } catch (const Error& error) {
       throw Error(fmt::format("{}:{}: {}", path_, number, error.what()));
     }
   });
+  tail_ = comments;
   if (!has_heading) throw Error(fmt::format("{}: it is empty; 'halograd schedules' writes such a file", path_));
 }
 
@@ -85,17 +96,38 @@ ScheduleFile::Section& ScheduleFile::add_machine(const std::string& description)
   return added->second;
 }
 
-void ScheduleFile::add_schedule(Section& section, std::string_view text, std::size_t number) {
+ScheduleFile::Line ScheduleFile::parse_line(std::string_view text, std::size_t number) {
   const std::size_t hash = std::min(text.find('#'), text.size());
   const auto [word, decisions] = split(text.substr(0, hash));
   std::string kernel(word);
   std::ranges::transform(kernel, kernel.begin(), [](unsigned char c) { return std::tolower(c); });
   if (kernel.size() != 32 || kernel.find_first_not_of("0123456789abcdef") != std::string::npos)
     throw Error(fmt::format("'{:.40}' is not a kernel's digest", word));
-  const Line line{backend::parse_schedule(std::string(decisions)),
-                  std::string(trimmed(text.substr(std::min(hash + 1, text.size())))), number};
-  if (const Line& kept = section.lines.emplace(kernel, line).first->second; kept.schedule != line.schedule)
+  return {kernel, backend::parse_schedule(std::string(decisions)),
+          std::string(trimmed(text.substr(std::min(hash + 1, text.size())))), number};
+}
+
+std::string ScheduleFile::Line::text() const {
+  return fmt::format("{} {}{}{}", kernel, to_string(schedule), comment.empty() ? "" : " # ", comment);
+}
+
+void ScheduleFile::add_schedule(Section& section, Line line) {
+  const auto [found, is_new] = section.lines.emplace(line.kernel, line);
+  Line& kept = found->second;
+  if (is_new) return;
+  if (kept.schedule != line.schedule)
     throw Error(fmt::format("line {} has another schedule for the same kernel", kept.number));
+  kept.above += line.above;
+  if (!line.comment.empty() && line.comment != kept.comment) kept.above += fmt::format("# {}\n", line.comment);
+}
+
+bool ScheduleFile::add_unused(Section& section, std::string_view comment, std::size_t number, std::string& above) try {
+  if (!comment.starts_with(unused_mark)) return false;
+  section.unused.push_back(parse_line(comment.substr(unused_mark.size()), number));
+  section.unused.back().above = std::exchange(above, {});
+  return true;
+} catch (const Error&) {
+  return false;
 }
 
 std::optional<Hardware> ScheduleFile::machine(const std::string& target, int threads) const {
@@ -150,25 +182,70 @@ ScheduleFile::Found ScheduleFile::find(const backend::Plan& plan, const backend:
   return found;
 }
 
-void ScheduleFile::set(const Hardware& hardware, const backend::Plan& plan,
-                       const std::vector<backend::Schedule>& schedules) {
-  cost::Json machine =
-      cost::Json::parse(hardware_text({hardware.target, cost::sorted(cost::lasting_part(hardware.fields))}));
+void ScheduleFile::revive(const backend::Plan& plan, const backend::Target& target) {
+  const auto found = sections_.find({target.halide, target.threads});
+  if (found == sections_.end()) return;
+  Section& section = found->second;
+  for (const backend::Kernel& kernel : plan.kernels) {
+    const auto newest =
+        std::ranges::find(section.unused.rbegin(), section.unused.rend(), digest(kernel.text()), &Line::kernel);
+    if (newest != section.unused.rend() && section.lines.emplace(newest->kernel, *newest).second)
+      section.unused.erase(std::next(newest).base());
+  }
+}
+
+std::vector<std::string> ScheduleFile::set(const Hardware& hardware, const backend::Plan& plan,
+                                           const std::vector<backend::Schedule>& schedules,
+                                           const std::vector<bool>& measured) {
+  const backend::Target& target = hardware.target;
+  cost::Json machine = cost::Json::parse(hardware_text({target, cost::sorted(cost::lasting_part(hardware.fields))}));
   machine["lowering"] = backend::lowering_version;
-  Section section{machine.dump(), hardware, backend::lowering_version};
-  for (std::size_t i = 0; i < plan.kernels.size(); ++i)
-    section.lines[digest(plan.kernels[i].text())] = {schedules[i], name_of(plan.kernels[i])};
-  sections_.insert_or_assign({hardware.target.halide, hardware.target.threads}, std::move(section));
+  const Section fresh{machine.dump(), hardware, backend::lowering_version};
+  Section& section = sections_.try_emplace({target.halide, target.threads}, fresh).first->second;
+  if (section.lowering != fresh.lowering) {
+    throw Error(fmt::format("{}: its schedules for {} with {} threads are from a release that lowers them otherwise; "
+                            "delete them, or write another file",
+                            path_, target.halide, target.threads));
+  }
+
+  std::vector<std::string> fates;
+  if (cost::parse_object(section.description) != machine)
+    fates.push_back(fmt::format("{}: this machine's description replaces: machine {}", path_, section.description));
+  section.description = fresh.description;
+  section.hardware = hardware;
+  const auto set_aside = [&](Line line, std::string_view cause) {
+    fates.push_back(fmt::format("{}:{}: {}, so this is now a comment: {}", path_, line.number, cause, line.text()));
+    section.unused.push_back(std::move(line));
+  };
+  std::map<std::string, Line> earlier = std::exchange(section.lines, {});
+  for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
+    const backend::Kernel& kernel = plan.kernels[i];
+    Line line{digest(kernel.text()), schedules[i], name_of(kernel)};
+    if (const auto entry = earlier.extract(line.kernel)) {
+      Line& old = entry.mapped();
+      if (!old.comment.empty()) line.comment = old.comment;
+      line.above = std::exchange(old.above, {});
+      const bool is_lost = !std::ranges::is_permutation(old.schedule, line.schedule) &&
+                           !std::ranges::is_permutation(old.schedule, default_schedule(kernel, target));
+      if (is_lost && measured[i])
+        fates.push_back(fmt::format("{}:{}: a measured schedule replaces: {}", path_, old.number, old.text()));
+      else if (is_lost)
+        set_aside(old, "it does not fit, or the cost model overrules it");
+    }
+    section.lines.emplace(line.kernel, line);
+  }
+  for (const auto& [kernel, line] : earlier) set_aside(line, "the step has no such kernel");
+  return fates;
 }
 
 std::string ScheduleFile::text() const {
-  std::string all = fmt::format("{} {}\n", magic, schedules_version);
+  std::string all = head_.empty() ? fmt::format("{} {}\n", magic, schedules_version) : head_;
   for (const auto& [key, section] : sections_) {
-    all += fmt::format("\nmachine {}\n", section.description);
-    for (const auto& [kernel, line] : section.lines)
-      all += fmt::format("{} {} # {}\n", kernel, to_string(line.schedule), line.comment);
+    all += fmt::format("\n{}machine {}\n", section.above, section.description);
+    for (const auto& [kernel, line] : section.lines) all += fmt::format("{}{}\n", line.above, line.text());
+    for (const Line& line : section.unused) all += fmt::format("{}{}{}\n", line.above, unused_mark, line.text());
   }
-  return all;
+  return all + tail_;
 }
 
 } // namespace halograd::tuning

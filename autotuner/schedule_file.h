@@ -24,26 +24,42 @@ public:
   /// `plan` must have all entry points, or the others' schedules seem to be left over.
   Found find(const backend::Plan& plan, const backend::Target& target) const;
 
-  /// Replaces what it has for the same target and threads.
-  void set(const Hardware& hardware, const backend::Plan& plan, const std::vector<backend::Schedule>& schedules);
+  /// Puts back the lines that `set` has set aside, for the plan's kernels that have none.
+  void revive(const backend::Plan& plan, const backend::Target& target);
+  /// Replaces what it has for the same target and threads. A line that is not the default is set aside as a comment,
+  /// unless `measured` says that a measurement chose its successor. Returns what became of each such line.
+  std::vector<std::string> set(const Hardware& hardware, const backend::Plan& plan,
+                               const std::vector<backend::Schedule>& schedules, const std::vector<bool>& measured);
+  /// With all comments, each above the line that it was above.
   std::string text() const;
 
 private:
   struct Line {
+    std::string kernel; ///< its digest
     backend::Schedule schedule;
     std::string comment;
     std::size_t number = 0;
+    std::string above; ///< whole lines of comments
+
+    std::string text() const;
   };
   struct Section {
     std::string description; ///< as the file has it
     Hardware hardware;
     int lowering;
+    std::string above;
     std::map<std::string, Line> lines; ///< by the kernel's digest
+    std::vector<Line> unused;          ///< those that have been set aside
   };
 
   Section& add_machine(const std::string& description);
-  static void add_schedule(Section& section, std::string_view text, std::size_t number);
+  static Line parse_line(std::string_view text, std::size_t number);
+  static void add_schedule(Section& section, Line line);
+  /// False if the comment is not a line that was set aside.
+  static bool add_unused(Section& section, std::string_view comment, std::size_t number, std::string& above);
 
+  std::string head_; ///< up to and with the heading, if the file was read
+  std::string tail_; ///< the comments after the last line
   std::string path_;
   std::map<std::pair<std::string, int>, Section> sections_; ///< by target and threads
 };

@@ -42,7 +42,8 @@ std::optional<Outcome> choose(const cost::Pool& pool, const backend::Kernel& ker
 
 ImportedTrials import_trials(const std::filesystem::path& folder, const std::filesystem::path& database) {
   std::map<std::string, int> uses;
-  for (const folder::Step& step : folder::read_manifest(folder).steps) {
+  const std::vector<folder::Step> steps = folder::read_manifest(folder).steps;
+  for (const folder::Step& step : steps) {
     for (const folder::Kernel& kernel : step.kernels) uses[kernel.digest] += kernel.uses;
   }
   const std::filesystem::path results = folder / folder::results_file;
@@ -65,6 +66,11 @@ ImportedTrials import_trials(const std::filesystem::path& folder, const std::fil
     Database own(database, target, Database::Mode::Write);
     const std::optional<Outcome> outcome = choose(pool, backend::parse_kernel(origin.kernel), target, own);
     if (!outcome) continue;
+    for (const folder::Step& step : steps) {
+      std::set<std::string> kernels;
+      for (const folder::Kernel& kernel : step.kernels) kernels.insert(kernel.digest);
+      if (kernels.contains(digest(origin.kernel))) own.note_tuning(step.name, step.entry, kernels);
+    }
     ++report.kernels;
     report.default_seconds += uses[digest(origin.kernel)] * outcome->default_seconds;
     report.seconds += uses[digest(origin.kernel)] * outcome->seconds;

@@ -7,6 +7,7 @@ target_link_libraries(halograd_process PUBLIC halograd::dsl fmt::fmt)
 add_library(halograd_backends STATIC
   arena.cpp compile.cpp executable.cpp kernel.cpp kernel_parser.cpp kernel_traits.cpp memory_limit.cpp moments.cpp plan.cpp
   program_table.cpp schedule.cpp target.cpp toolchain.cpp
+  cache.cpp instruction_sets.cpp
   library/c_text.cpp library/header.cpp library/library.cpp library/shipped_source.cpp library/table_source.cpp
   plan/buckets.cpp plan/chains.cpp plan/crop.cpp plan/fuse.cpp plan/inline.cpp plan/layout.cpp plan/lifetimes.cpp
   plan/make_kernel.cpp plan/order.cpp plan/recompute.cpp plan/shard.cpp plan/winograd.cpp

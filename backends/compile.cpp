@@ -1,14 +1,16 @@
 #include "backends/compile.h"
 
-#include <unistd.h>
-
+#include <climits>
 #include <set>
 
 #include <fmt/core.h>
+#include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/parallel_for.h>
 
+#include "backends/cache.h"
 #include "backends/cpu/lower.h"
 #include "backends/gpu/lower.h"
+#include "backends/runtime/team.h"
 #include "backends/toolchain.h"
 #include "halograd/files.h"
 
@@ -17,33 +19,33 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Code compile(const Lowered& lowered, const Target& target, const fs::path& folder) {
+std::string object_bytes(const Lowered& lowered) {
+  const TemporaryFolder work;
+  lowered.write_object(work.path() / "kernel.o");
+  return read_file(work.path() / "kernel.o");
+}
+
+std::string object_name(const Lowered& lowered, const Target& target) {
+  return lowered.code().digest + object_extension(target);
+}
+
+Code code_in(const fs::path& object, const Lowered& lowered, const Target& target) {
   Code code = lowered.code();
-  code.object = folder / (code.digest + object_extension(target));
-  std::error_code missing;
-  if (const std::uintmax_t size = fs::file_size(code.object, missing); missing || size == 0) {
-    const TemporaryFolder work;
-    lowered.write_object(work.path() / "kernel.o");
-    write_file(code.object, read_file(work.path() / "kernel.o"));
-  }
-  if (target.gpu) code.source = std::make_shared<const std::string>(read_file(code.object));
+  code.object = object;
+  if (target.gpu) code.source = std::make_shared<const std::string>(read_file(object));
   return code;
+}
+
+Code compile_through_cache(const Lowered& lowered, const Target& target) {
+  return code_in(cached_file(object_name(lowered, target), [&] { return object_bytes(lowered); }), lowered, target);
 }
 
 } // namespace
 
-fs::path cache_folder() {
-  const auto variable = [](const char* name) {
-    return fs::path(std::getenv(name) != nullptr ? std::getenv(name) : "");
-  };
-  fs::path folder = variable("HALOGRAD_CACHE");
-  if (folder.empty() && !variable("XDG_CACHE_HOME").empty()) folder = variable("XDG_CACHE_HOME") / "halograd/objects";
-  if (folder.empty() && !variable("HOME").empty()) folder = variable("HOME") / ".cache/halograd/objects";
-  std::error_code ignored;
-  fs::create_directories(folder, ignored);
-  if (access(folder.c_str(), W_OK | X_OK) == 0) return fs::absolute(folder);
-  static const TemporaryFolder for_this_run; // a cache is never needed, only quicker
-  return for_this_run.path();
+void limit_compile_threads(int threads) {
+  const int most = std::max(runtime::usable_threads(0), runtime::usable_threads(threads));
+  if (most == runtime::usable_threads(INT_MAX)) return;
+  static const tbb::global_control limit(tbb::global_control::max_allowed_parallelism, most);
 }
 
 std::unique_ptr<Lowered> lower(const Kernel& kernel, const Schedule& schedule, const Target& target) {
@@ -53,16 +55,24 @@ std::unique_ptr<Lowered> lower(const Kernel& kernel, const Schedule& schedule, c
 std::string object_extension(const Target& target) { return !target.gpu ? ".o" : target.is_cuda() ? ".ptx" : ".cl"; }
 
 Code compile_kernel(const Kernel& kernel, const Schedule& schedule, const Target& target, const fs::path& folder) {
-  return compile(*lower(kernel, schedule, target), target, folder);
+  const std::unique_ptr<Lowered> lowered = lower(kernel, schedule, target);
+  const fs::path object = folder / object_name(*lowered, target);
+  if (!fs::exists(object)) write_file(object, object_bytes(*lowered));
+  return code_in(object, *lowered, target);
 }
 
-Code compile_checks(const Target& target) { return compile(*gpu::lower_checks(target), target, cache_folder()); }
+Code compile_checks(const Target& target) {
+  Code code = compile_through_cache(*gpu::lower_checks(target), target);
+  trim_cache();
+  return code;
+}
 
 std::vector<Code> compile_kernels(const Plan& plan, const std::vector<Schedule>& schedules, const Target& target) {
-  const fs::path folder = cache_folder();
   std::vector<Code> code(plan.kernels.size());
-  tbb::parallel_for(std::size_t{0}, code.size(),
-                    [&](std::size_t i) { code[i] = compile_kernel(plan.kernels[i], schedules.at(i), target, folder); });
+  tbb::parallel_for(std::size_t{0}, code.size(), [&](std::size_t i) {
+    code[i] = compile_through_cache(*lower(plan.kernels[i], schedules.at(i), target), target);
+  });
+  trim_cache();
   return code;
 }
 

@@ -10,6 +10,10 @@
 
 namespace halograd::backend {
 
+/// oneTBB counts cores, and knows nothing of a CPU quota. This keeps all of the process's parallel work within the
+/// quota, or within `threads` if that is more.
+void limit_compile_threads(int threads);
+
 std::unique_ptr<Lowered> lower(const Kernel& kernel, const Schedule& schedule, const Target& target);
 /// ".o", ".ptx" or ".cl".
 std::string object_extension(const Target& target);
@@ -18,9 +22,7 @@ std::string object_extension(const Target& target);
 Code compile_kernel(const Kernel& kernel, const Schedule& schedule, const Target& target,
                     const std::filesystem::path& folder);
 
-/// HALOGRAD_CACHE, or halograd/objects in the user's cache folder.
-std::filesystem::path cache_folder();
-/// All of a plan's kernels, in parallel and through that cache.
+/// All of a plan's kernels, in parallel and through the cache.
 std::vector<Code> compile_kernels(const Plan& plan, const std::vector<Schedule>& schedules, const Target& target);
 /// The kernels that make a GPU's checks, through the same cache.
 Code compile_checks(const Target& target);

@@ -16,7 +16,7 @@ ProgramTable make_table(const Plan& plan, const Target& target, const std::vecto
     if (!library) continue;
     for (const Code::Stage& stage : one.stages) {
       if ((stages[stage.symbol] = library->find(stage.symbol)) == nullptr) {
-        throw Error(fmt::format("{} is damaged; delete it, and it will be compiled again", one.object.string()));
+        throw InternalError(fmt::format("{} lacks {}", one.object.string(), stage.symbol));
       }
     }
   }

@@ -4,8 +4,10 @@
 #include <mutex>
 
 #include <Halide.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include "backends/instruction_sets.h"
+#include "backends/runtime/processor_flags.h"
 #include "backends/runtime/team.h"
 #include "backends/this_machine.h"
 #include "halograd/error.h"
@@ -15,39 +17,9 @@ namespace {
 
 using Feature = Halide::Target::Feature;
 
-struct Level {
-  Feature feature;
-  std::vector<std::string> needs;
-};
-
-/// x86 instruction sets, each of which includes those after it.
-const std::vector<Level>& x86_levels() {
-  static const std::vector<Level> levels = {
-      {Feature::AVX512_SapphireRapids, {"avxvnni"}},
-      {Feature::AVX512_Zen5, {"avx512vp2intersect"}},
-      {Feature::AVX512_Zen4, {"avx512bf16", "avx512vnni"}},
-      {Feature::AVX512_Cannonlake, {"avx512vbmi", "avx512ifma"}},
-      {Feature::AVX512_Skylake, {"avx512vl", "avx512bw", "avx512dq"}},
-      {Feature::AVX512, {"avx512f", "avx512cd"}},
-      {Feature::AVX2, {"avx2", "fma"}},
-      {Feature::AVX, {"avx"}},
-      {Feature::SSE41, {"sse4.1"}},
-  };
-  return levels;
-}
-
-/// Adds the instruction sets that the named ones imply, and returns all that the processor needs.
-std::vector<std::string> complete(Halide::Target& target) {
-  std::vector<std::string> needs;
-  if (target.arch != Halide::Target::X86) return needs;
-  for (const Level& level : x86_levels()) {
-    const bool implied = !needs.empty() && level.feature != Feature::AVX512_Zen5;
-    if (!implied && !target.has_feature(level.feature)) continue;
-    target.set_feature(level.feature);
-    needs.insert(needs.end(), level.needs.begin(), level.needs.end());
-  }
-  if (target.has_feature(Feature::AVX2)) target.set_feature(Feature::FMA);
-  return needs;
+const Halide::Target& host_target() {
+  static const Halide::Target host = within_flags(Halide::get_host_target(), runtime::processor_flags());
+  return host;
 }
 
 /// Of the host's features, none matters to a GPU's code, so schedules hold on any host.
@@ -77,7 +49,7 @@ Target gpu_target(const Halide::Target& halide) {
     target.gpu = runtime::open_device(target.halide)->info();
     target.processor = target.gpu->name;
   } catch (const RuntimeError& error) {
-    target.gpu = {.isa = halide.has_feature(Feature::CUDA) ? "cuda" : "opencl"};
+    target.gpu = usual_gpu(halide.has_feature(Feature::CUDA));
     target.processor = any_gpu;
     target.runs_here = false;
     target.obstacle = error.what();
@@ -87,12 +59,18 @@ Target gpu_target(const Halide::Target& halide) {
 
 } // namespace
 
+runtime::DeviceInfo usual_gpu(bool is_cuda) {
+  if (is_cuda) return {};
+  return {.isa = "opencl", .block_threads = 256, .block_shared_bytes = 32 << 10};
+}
+
 Target make_target(std::string_view name, int threads) {
   if (name.find(',') != std::string_view::npos)
     throw Error(fmt::format("only 'compile' takes several targets; give those of '{}' one at a time", name));
   const std::string text = name == "cuda" || name == "opencl" ? fmt::format("host-{}", name) : std::string(name);
   // For "host-cuda", Halide would look for a GPU by means of its own.
-  const std::string spelled = text.starts_with("host-") ? Halide::get_host_target().to_string() + text.substr(4) : text;
+  const std::string spelled =
+      text == "host" || text.starts_with("host-") ? host_target().to_string() + text.substr(4) : text;
   if (text.empty() || !Halide::Target::validate_target_string(spelled)) {
     throw Error(
         fmt::format("unknown target '{}'; use host, cuda, opencl or a Halide target such as x86-64-linux-avx2", name));
@@ -103,17 +81,20 @@ Target make_target(std::string_view name, int threads) {
     throw Error(fmt::format("target '{}' is not 64-bit Linux on x86 or Arm, such as x86-64-linux-avx2", name));
   }
   if (halide.has_gpu_feature()) return gpu_target(gpu_part(halide));
-  Halide::Target host = Halide::get_host_target();
-  const std::vector<std::string> available = complete(host);
+  const Halide::Target& host = host_target();
+  add_implied_features(halide);
 
   Target target;
-  target.features = complete(halide);
-  target.runs_here =
-      halide.arch == host.arch && std::all_of(target.features.begin(), target.features.end(), [&](const auto& f) {
-        return std::find(available.begin(), available.end(), f) != available.end();
-      });
   target.halide = halide.to_string();
-  if (!target.runs_here) target.obstacle = fmt::format("this processor cannot run code for {}", target.halide);
+  target.features = needed_flags(halide);
+  std::vector<std::string> missing = target.features;
+  std::erase_if(missing, [](const std::string& flag) { return halograd_processor_has(flag.c_str()) != 0; });
+  target.runs_here = halide.arch == host.arch && missing.empty();
+  if (!target.runs_here) {
+    target.obstacle =
+        fmt::format("this processor cannot run code for {}{}", target.halide,
+                    halide.arch == host.arch ? fmt::format(" (it lacks {})", fmt::join(missing, ", ")) : "");
+  }
   target.processor = this_machine::processor();
   // Code for this machine cannot use more threads than it has; code for another may.
   target.threads = target.runs_here || threads == 0 ? runtime::usable_threads(threads) : threads;

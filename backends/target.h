@@ -16,7 +16,7 @@ enum class Winograd : std::uint8_t { Never, WhereFaster, Always };
 /// What code is generated and scheduled for.
 struct Target {
   std::string halide;                ///< Halide's target string
-  std::vector<std::string> features; ///< what the processor must have, in the compiler's names
+  std::vector<std::string> features; ///< what the processor must have, as /proc/cpuinfo names it
   bool runs_here = true;
   std::string processor; ///< with `halide` and `threads`, what timings and schedules are filed under
   bool at_hand = true;   ///< false if it describes another machine, so that nothing may be measured for it
@@ -37,7 +37,11 @@ struct Target {
 /// The processor of a GPU target on a machine that has none.
 inline constexpr std::string_view any_gpu = "any GPU";
 
-/// `name` is "host", "cuda", "opencl" or a Halide target string. 0 threads means one for each core.
+/// What schedules are made for when no GPU is known: an A100, within the limits that nearly every OpenCL GPU reaches
+/// if it is not for CUDA.
+runtime::DeviceInfo usual_gpu(bool is_cuda);
+
+/// `name` is "host", "cuda", "opencl" or a Halide target string. 0 threads means `runtime::usable_threads(0)`.
 Target make_target(std::string_view name = "host", int threads = 0);
 
 } // namespace halograd::backend

@@ -6,8 +6,6 @@
 
 #include <cstdint>
 #include <fstream>
-#include <iterator>
-#include <sstream>
 #include <string>
 #include <vector>
 
@@ -38,13 +36,6 @@ inline std::string processor() {
   for (const std::string& part : facts({"model", "cpu family", "CPU part"}))
     name.insert(0, name.empty() ? part : part + "/");
   return name.empty() ? "unknown" : name;
-}
-
-/// The instruction sets of an x86, in Linux's names.
-inline std::vector<std::string> flags() {
-  const std::vector<std::string> lines = facts({"flags"});
-  std::istringstream words(lines.empty() ? "" : lines.front());
-  return {std::istream_iterator<std::string>(words), {}};
 }
 
 /// Of the first or the second level; 0 if it is not known.

@@ -22,4 +22,4 @@ target_include_directories(halograd_costmodel PRIVATE "${network}")
 target_link_libraries(halograd_costmodel PUBLIC halograd::dsl nlohmann_json::nlohmann_json
                       PRIVATE "${network}/libcost_network.a" halograd::runtime fmt::fmt ${CMAKE_DL_LIBS})
 
-halograd_ship(share/halograd cost.model)
+halograd_ship(share/halograd cost.model corpus)

@@ -11,6 +11,8 @@ namespace halograd::cost {
 namespace {
 
 constexpr double peak_rate = 3e-3;
+/// At the full rate, a short training undoes more of a trained model than it has time to restore.
+constexpr double rehearsing_rate = 3e-4;
 constexpr double fine_tuning_rate = 1e-4;
 constexpr int fine_tuning_steps = 3;
 
@@ -91,8 +93,8 @@ private:
   std::vector<const Lesson*> queue_;
 };
 
-double rate_at(double share_done) {
-  return peak_rate * std::min(share_done / 0.03, 1.0) * (1 + std::cos(std::numbers::pi * share_done)) / 2;
+double rate_at(double share_done, double peak) {
+  return peak * std::min(share_done / 0.03, 1.0) * (1 + std::cos(std::numbers::pi * share_done)) / 2;
 }
 
 } // namespace
@@ -101,6 +103,9 @@ int default_steps(std::size_t records) { return static_cast<int>(std::clamp<std:
 
 double train(Model& model, std::span<const Pool> pools, const TrainOptions& options) {
   Sampler sampler(pools);
+  std::optional<Sampler> rehearsal;
+  if (!options.rehearsed.empty()) rehearsal.emplace(options.rehearsed);
+  const double peak = rehearsal ? rehearsing_rate : peak_rate;
   std::mt19937_64 random(options.seed);
   model.grow(pools, random);
   const int steps = options.steps > 0 ? options.steps : default_steps(count_trials(pools));
@@ -108,8 +113,9 @@ double train(Model& model, std::span<const Pool> pools, const TrainOptions& opti
   double loss = 0;
   for (int step = 1; step <= steps; ++step) {
     batch.clear();
-    for (int group = 0; group < network::groups; ++group) add_group(batch, group, sampler.next(random), model, random);
-    loss += (model.step(batch, rate_at(step / (steps + 1.0))) - loss) / std::min(step, 1 + steps / 50);
+    for (int group = 0; group < network::groups; ++group)
+      add_group(batch, group, (rehearsal && group % 2 == 1 ? *rehearsal : sampler).next(random), model, random);
+    loss += (model.step(batch, rate_at(step / (steps + 1.0), peak)) - loss) / std::min(step, 1 + steps / 50);
     options.progress(static_cast<double>(step) / steps, loss);
   }
   return loss;

@@ -9,6 +9,8 @@ struct TrainOptions {
   std::uint64_t seed = 0;
   /// Called after each step with the share that is done and the recent loss.
   std::function<void(double, double)> progress = [](double, double) {};
+  /// Records that the model has learned before. Half of every batch is drawn from them, so that it keeps them.
+  std::span<const Pool> rehearsed;
 };
 
 /// Enough for the records to be learned. Much longer, and the model learns the noise in their times.

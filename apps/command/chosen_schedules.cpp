@@ -1,7 +1,8 @@
 #include "apps/command/chosen_schedules.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include "autotuner/unused_choices.h"
 #include "backends/memory_limit.h"
 
 namespace halograd::command {
@@ -29,6 +30,7 @@ void report_mismatches(const tuning::ScheduleFile::Found& found, const Options& 
 
 void take_from_database(const Session& session, ChosenSchedules& chosen) {
   const tuning::Database database(session.options.database, session.target, tuning::Database::Mode::Read);
+  if (session.speaks()) report_unused_choices(session, database);
   for (std::size_t i = 0; i < chosen.schedules.size(); ++i) {
     const auto choice = database.choice(session.plan.kernels[i]);
     if (const auto stored = choice ? choice : database.prediction(session.plan.kernels[i])) {
@@ -54,6 +56,16 @@ void keep_within_memory(const Session& session, std::int64_t limit, ChosenSchedu
 void complain_of_schedules(const Options& options, const std::string& problem) {
   if (options.strict) throw Error("--strict: " + problem);
   fmt::print(stderr, "warning: {}\n", problem);
+}
+
+void report_unused_choices(const Session& session, const tuning::Database& database) {
+  const auto whole_plan = [&] {
+    return session.memory_limit() ? session.plan : backend::make_plan(session.program, session.target);
+  };
+  for (const auto& [reason, kernels] : tuning::unused_choices(database, session.plan, whole_plan)) {
+    fmt::print(stderr, "warning: {}: {} measured choices do not apply to '{}' here, because {}:\n  {}\n",
+               session.options.database, kernels.size(), session.plan.name, reason, fmt::join(kernels, "\n  "));
+  }
 }
 
 ChosenSchedules choose_schedules(const Session& session, const tuning::ScheduleFile& earlier) {

@@ -3,12 +3,12 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <thread>
 
 #include <fmt/core.h>
 
+#include "apps/command/core_share.h"
 #include "backends/process.h"
-#include "backends/runtime/team.h"
+#include "backends/runtime/cpu_quota.h"
 #include "halograd/error.h"
 
 namespace halograd::command {
@@ -31,18 +31,17 @@ Job::Job(bool alone) {
   void* const module = dlopen((backend::installation() / "lib/libhalograd_mpi.so").c_str(), RTLD_NOW | RTLD_GLOBAL);
   if (module == nullptr)
     throw Error(fmt::format("this is a rank of an MPI job, but halograd has no MPI: {}", dlerror()));
-  ranks_ = reinterpret_cast<const halograd_ranks* (*)(int*)>(dlsym(module, "halograd_join_job"))(&neighbours_);
+  ranks_ = reinterpret_cast<const halograd_ranks* (*)()>(dlsym(module, "halograd_join_job"))();
   leave_ = reinterpret_cast<void (*)()>(dlsym(module, "halograd_leave_job"));
   if (ranks_ == nullptr) throw Error("MPI did not start");
   if (ranks_->count == 1 && std::getenv("PMI_SIZE") != nullptr)
     throw Error("the launcher belongs to another MPI than the one that halograd was built with");
-}
-
-int Job::threads() const {
-  if (ranks_ == nullptr) return 0;
-  const int share = static_cast<int>(std::thread::hardware_concurrency()) / neighbours_;
+  const std::vector<int> own = allowed_cores();
+  std::vector<int> users = own;
+  const int neighbours = reinterpret_cast<int (*)(int*, int)>(dlsym(module, "halograd_sum_on_machine"))(
+      users.data(), static_cast<int>(users.size()));
   // Ranks must have the same plan, and the plan depends on the threads.
-  return static_cast<int>(std::ranges::min(from_all(runtime::usable_threads(std::max(share, 1)))));
+  threads_ = static_cast<int>(std::ranges::min(from_all(share_of_cores(own, users, runtime::cpu_quota(), neighbours))));
 }
 
 std::vector<std::int64_t> Job::from_all(std::int64_t value) const {

@@ -18,8 +18,8 @@ public:
   const halograd_ranks* ranks() const { return ranks_; }
   int rank() const { return ranks_ != nullptr ? ranks_->rank : 0; }
   int count() const { return ranks_ != nullptr ? ranks_->count : 1; }
-  /// This rank's part of its machine's cores, or 0 for all.
-  int threads() const;
+  /// A rank's part of the job's cores, or 0 for one process.
+  int threads() const { return threads_; }
 
   // All ranks call these together.
 
@@ -32,7 +32,7 @@ private:
   std::vector<std::int64_t> from_all(std::int64_t value) const;
 
   const halograd_ranks* ranks_ = nullptr;
-  int neighbours_ = 1;
+  int threads_ = 0;
   void (*leave_)() = nullptr;
 };
 

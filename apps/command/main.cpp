@@ -9,6 +9,7 @@
 #include "apps/command/onert_flags.h"
 #include "autotuner/hardware.h"
 #include "autotuner/statistics.h"
+#include "backends/compile.h"
 
 namespace halograd::command {
 namespace {
@@ -114,6 +115,7 @@ public:
       return app_.exit(error) == 0 ? 0 : 2;
     }
     if (options_.single_threaded) options_.threads = 1;
+    backend::limit_compile_threads(options_.threads);
     options_.is_for_shipping = chosen_ == compile || chosen_ == schedules;
     Result result;
     chosen_(options_, result);

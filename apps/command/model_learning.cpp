@@ -9,8 +9,10 @@
 #include "apps/command/session.h"
 #include "autotuner/description.h"
 #include "autotuner/statistics.h"
+#include "backends/process.h"
 #include "backends/runtime/team.h"
 #include "costmodel/evaluation.h"
+#include "halograd/files.h"
 
 namespace halograd::command {
 namespace {
@@ -35,6 +37,7 @@ std::vector<Pool> load_pools(const Options& options, cost::Timings timings) {
 
 /// Drops the pools with the shape of any kernel of these steps, on any target that the pools have.
 void hold_out(std::vector<Pool>& pools, const std::vector<std::string>& steps) {
+  if (pools.empty()) return;
   std::set<std::string> targets;
   for (const Pool& pool : pools) {
     if (!pool.origin.empty()) targets.insert(tuning::Origin::from(pool.origin).target);
@@ -58,6 +61,25 @@ std::set<std::string> decisions_of(const std::vector<Pool>& pools) {
     }
   }
   return names;
+}
+
+/// The part of the shipped corpus that the model can have learned, and that `records` do not hold already.
+std::vector<Pool> corpus_to_rehearse(const cost::Model& model, const std::vector<std::string>& records) {
+  std::vector<std::string> files;
+  for (const auto& file : std::filesystem::directory_iterator(backend::installation() / "share/halograd/corpus")) {
+    const auto is_same = [&](const std::string& given) {
+      std::error_code no_file;
+      return std::filesystem::file_size(given, no_file) == file.file_size() && read_file(given) == read_file(file);
+    };
+    if (std::ranges::none_of(records, is_same)) files.push_back(file.path());
+  }
+  std::ranges::sort(files); // so that a seed gives one model
+  std::vector<Pool> pools = tuning::load_records(files, cost::Timings::Required);
+  std::erase_if(pools, [&](const Pool& pool) {
+    const cost::Term* names = model.vocabulary().find(cost::Part::Hardware, "name");
+    return names == nullptr || !names->words.contains(cost::word_in(pool.hardware, "name"));
+  });
+  return pools;
 }
 
 cost::TrainOptions shown_training(const Options& options, ProgressLine& line, const std::string& title) {
@@ -115,10 +137,20 @@ void model_train(const Options& options, Result& result) {
   const std::size_t used = count_trials(pools);
   if (used == 0) throw Error(fmt::format("--hold-out leaves none of the {} records", read));
   ProgressLine line;
-  const double loss = cost::train(model, pools, shown_training(options, line, "training"));
+  std::vector<Pool> corpus = options.model.empty() ? std::vector<Pool>() : corpus_to_rehearse(model, options.records);
+  hold_out(corpus, options.hold_out);
+  cost::TrainOptions training = shown_training(options, line, "training");
+  training.rehearsed = corpus;
+  const double loss = cost::train(model, pools, training);
   model.save(options.output);
-  result.json = {{"loss", loss}, {"records", used}, {"held_out", read - used}, {"seconds", now() - start}};
-  result.line("{}: trained on {} records{} in {}; loss {:.4f}", options.output, used,
+  const std::size_t rehearsed = count_trials(corpus);
+  result.json = {{"loss", loss},
+                 {"records", used},
+                 {"rehearsed", rehearsed},
+                 {"held_out", read - used},
+                 {"seconds", now() - start}};
+  result.line("{}: trained on {} records{}{} in {}; loss {:.4f}", options.output, used,
+              rehearsed == 0 ? "" : fmt::format(" beside {} of the corpus", rehearsed),
               options.hold_out.empty() ? "" : fmt::format(", with {} more held out,", read - used),
               duration_text(now() - start), loss);
 }

@@ -10,6 +10,7 @@
 #include "backends/plan/shard.h"
 #include "backends/process.h"
 #include "backends/runtime/checkpoint.h"
+#include "backends/runtime/team.h"
 
 namespace halograd::command {
 namespace {
@@ -61,8 +62,8 @@ std::optional<std::int64_t> Session::memory_limit() const {
 }
 
 int Session::threads() const {
-  return options.threads == 0 && options.share_of_cores > 0 ? std::min(target.threads, options.share_of_cores)
-                                                            : target.threads;
+  if (options.threads > 0) return target.threads;
+  return std::min(target.threads, runtime::usable_threads(options.share_of_cores));
 }
 
 tuning::Hardware Session::hardware(const tuning::Database& database) const {

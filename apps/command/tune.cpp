@@ -1,5 +1,5 @@
+#include "apps/command/chosen_schedules.h"
 #include "apps/command/console.h"
-#include "apps/command/session.h"
 #include "autotuner/bench.h"
 #include "autotuner/description.h"
 #include "autotuner/guide.h"
@@ -63,6 +63,8 @@ tuning::TuneReport tune_step(Session& session, cost::Model* model, tuning::Runne
       return tuning::knows(*model, session.target) ? predicted_report(session, number, *guide)
                                                    : tuning::TuneReport{0, 0, NAN, NAN};
   }
+  report_unused_choices(session, database);
+  if (options.trials != 0) database.note_tuning(session.plan.name, number, tuning::kernels_of(session.plan, number));
   // For runners, the step runs here only to give its kernels' operands.
   const backend::Target here = runners != nullptr ? backend::make_target() : session.target;
   const backend::Executable defaults(session.plan, here, default_schedules(session.plan, here));

@@ -12,6 +12,7 @@
 #include "autotuner/runner/device_tokens.h"
 #include "autotuner/runner/expectation.h"
 #include "autotuner/statistics.h"
+#include "backends/runtime/processor_flags.h"
 #include "backends/runtime/team.h"
 #include "backends/this_machine.h"
 
@@ -101,7 +102,7 @@ protocol::Machine describe_machine(const protocol::Greeting& greeting, OpenDevic
   return {protocol::version,
           here::architecture,
           here::processor(),
-          here::flags(),
+          runtime::processor_flags(),
           runtime::usable_threads(0),
           here::cache_bytes(1),
           here::cache_bytes(2),

@@ -1,5 +1,7 @@
 #include "backends/gpu/device_source.h"
 
+#include <map>
+
 #include <fmt/core.h>
 
 #include "halograd/error.h"
@@ -82,6 +84,23 @@ std::string complete_ptx(std::string ptx, const Code& code) {
   return ptx;
 }
 
+/// Halide numbers its temporaries, such as _123, from one counter for all threads. With them numbered in order of
+/// appearance, equal kernels have equal text.
+std::string renumbered(std::string_view text) {
+  constexpr std::string_view word_letters = "_0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  std::map<std::string_view, std::size_t> numbers;
+  std::string result;
+  while (!text.empty()) {
+    const std::string_view word = text.substr(0, std::max<std::size_t>(text.find_first_not_of(word_letters), 1));
+    if (word.size() > 1 && word[0] == '_' && word.find_first_not_of("0123456789", 1) == std::string_view::npos)
+      result += fmt::format("_{}", numbers.emplace(word, numbers.size()).first->second);
+    else
+      result += word;
+    text.remove_prefix(word.size());
+  }
+  return result;
+}
+
 /// Halide's own preamble lets products fuse at will, and cannot stand twice in a program.
 std::string complete_opencl(const std::string& text) {
   const std::size_t first = text.find("// Address spaces for");
@@ -89,7 +108,7 @@ std::string complete_opencl(const std::string& text) {
   return "#pragma OPENCL FP_CONTRACT OFF\n"
          "#define float_from_bits(x) as_float((uint)(x))\n"
          "#define halide_maybe_unused(x)\n" +
-         text.substr(first);
+         renumbered(text.substr(first));
 }
 
 } // namespace

@@ -148,15 +148,19 @@ std::vector<Mapping> Space::variants(const Mapping& shape) const {
 }
 
 std::vector<Mapping> Space::ranked(const std::vector<Mapping>& mappings) const {
-  std::vector<std::pair<double, const Mapping*>> order;
+  // An OpenCL library may run on another device than it was compiled on, so only a measurement picks a larger block.
+  const runtime::DeviceInfo usual = usual_gpu(device_.isa == "cuda");
+  std::vector<std::tuple<bool, double, const Mapping*>> order;
   for (const Mapping& mapping : mappings) {
     const Estimate estimate = estimator_(mapping);
-    if (estimator_.is_legal(mapping, estimate)) order.emplace_back(estimate.cycles, &mapping);
+    const bool is_large = mapping.block_threads() > usual.block_threads ||
+                          estimate.shared_bytes > static_cast<double>(usual.block_shared_bytes);
+    if (estimator_.is_legal(mapping, estimate)) order.emplace_back(is_large, estimate.cycles, &mapping);
   }
   std::ranges::sort(order);
   std::vector<Mapping> result;
   result.reserve(order.size());
-  for (const auto& [cycles, mapping] : order) result.push_back(*mapping);
+  for (const auto& [is_large, cycles, mapping] : order) result.push_back(*mapping);
   return result;
 }
 

@@ -25,7 +25,7 @@ private:
   std::vector<Mapping> other_shapes() const;
   /// The same block with each choice of the decisions that come last.
   std::vector<Mapping> variants(const Mapping& shape) const;
-  /// The legal ones, the fastest first.
+  /// The legal ones, the fastest first, except that those which only some GPUs can run come last.
   std::vector<Mapping> ranked(const std::vector<Mapping>& mappings) const;
 
   Anatomy anatomy_;

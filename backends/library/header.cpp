@@ -182,6 +182,10 @@ public:
 
 } // namespace
 
+bool is_generated_header(std::string_view text) {
+  return text.find("/* The step ") != std::string_view::npos && text.find("by halograd") != std::string_view::npos;
+}
+
 std::string header_source(const halograd_program& program, const std::string& name, Threading threading) {
   Identifiers names({"create", "program", "get", "set", "save", "load", "load_partial", "set_learning_rate", "tensors",
                      "note", "set_note", "copy_weights_from", "handle", "check", "sized", "sized_or_null",

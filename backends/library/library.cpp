@@ -25,6 +25,14 @@ Code compile_tables(const std::vector<ProgramTable>& tables, const std::string& 
   return {.object = object};
 }
 
+/// A step and the app around it often have one name, so the folder may hold a header that its user wrote.
+void check_replaceable(const fs::path& header) {
+  if (!fs::is_regular_file(header) || fs::is_empty(header) || is_generated_header(read_file(header))) return;
+  throw Error(fmt::format("{}: halograd did not write this file, and will not replace it; give the library another "
+                          "folder or name",
+                          header.string()));
+}
+
 void sort_by_demands(std::vector<Variant>& variants) {
   std::ranges::stable_sort(variants, std::greater(), [](const Variant& v) { return v.target.features.size(); });
   for (std::size_t i = 0; variants.size() > 1 && i < variants.size(); ++i) {
@@ -57,6 +65,7 @@ Library write_library(std::vector<Variant> variants, const fs::path& folder, con
   if (!name.empty() && identifier != name) {
     throw Error(fmt::format("the library's name '{}' is not a lower-case C identifier; try '{}'", name, identifier));
   }
+  check_replaceable(folder / (identifier + ".h"));
   std::error_code error;
   fs::create_directories(folder / "halograd", error);
   if (error) throw Error(fmt::format("{}: cannot make this folder: {}", folder.string(), error.message()));

@@ -30,6 +30,8 @@ void write_loadable(const Plan& plan, const std::vector<Schedule>& schedules, co
 
 /// The parts of a library that are text. `name` is an identifier.
 std::string header_source(const halograd_program& program, const std::string& name, Threading threading);
+/// Whether any release's `header_source` wrote this text.
+bool is_generated_header(std::string_view text);
 /// Each table gives way to the next on a processor that cannot run it.
 std::string table_source(const std::vector<ProgramTable>& tables, const std::string& name);
 

@@ -5,7 +5,7 @@
 #include <fmt/format.h>
 #include <oneapi/tbb/parallel_for.h>
 
-#include "backends/compile.h"
+#include "backends/cache.h"
 #include "backends/toolchain.h"
 #include "halograd/digest.h"
 #include "halograd/files.h"
@@ -62,15 +62,16 @@ fs::path runtime_archive(const Target& target, Threading threading) {
     for (const fs::path& file : files_under(folder))
       inputs += left_out.contains(file.filename()) ? "" : read_file(file);
   }
-  fs::path archive = cache_folder() / (digest(inputs) + ".a");
-  const FileLock lock(archive.string() + ".lock"); // a parallel build asks for one archive for each of its libraries
-  if (fs::exists(archive)) return archive;
-
-  const TemporaryFolder work;
-  std::vector<std::string> arguments = compile_folder("backends/runtime", left_out, target, work.path());
-  arguments.insert(arguments.begin(), {"rcsD", work.path() / "runtime.a"});
-  run_tool(Tool::Archiver, target, arguments);
-  write_file(archive, read_file(work.path() / "runtime.a"));
+  // A parallel build asks for one archive for each of its libraries.
+  const FileLock lock(cache_folder() / "runtime.lock");
+  fs::path archive = cached_file(digest(inputs) + ".a", [&] {
+    const TemporaryFolder work;
+    std::vector<std::string> arguments = compile_folder("backends/runtime", left_out, target, work.path());
+    arguments.insert(arguments.begin(), {"rcsD", work.path() / "runtime.a"});
+    run_tool(Tool::Archiver, target, arguments);
+    return read_file(work.path() / "runtime.a");
+  });
+  trim_cache();
   return archive;
 }
 

@@ -33,10 +33,9 @@ private:
         array("halograd_entry", std::span(p.entries, p.entry_count), [&](const halograd_entry& e) { return entry(e); });
     std::string supported = "1";
     for (const std::string& feature : target.features)
-      supported += fmt::format(" && __builtin_cpu_supports({})", c_string(feature));
+      supported += fmt::format(" && halograd_processor_has({})", c_string(feature));
     const std::string runs_here = fmt::format("runs_here{}", variants_++);
-    definitions_ += fmt::format("static int {}(void) {{ {}return {}; }}\n", runs_here,
-                                target.features.empty() ? "" : "__builtin_cpu_init(); ", supported);
+    definitions_ += fmt::format("static int {}(void) {{ return {}; }}\n", runs_here, supported);
     const char* const backend = !target.gpu ? "cpu" : target.is_cuda() ? "cuda" : "opencl";
     return fmt::format("{{{}, &halograd_{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}u}}",
                        p.table_version, backend, c_string(p.name), c_string(p.target), runs_here, otherwise,
@@ -119,7 +118,7 @@ private:
   }
 
   int variants_ = 0;
-  std::string definitions_;
+  std::string definitions_ = "int halograd_processor_has(const char*);\n";
   std::map<const char*, std::string> sources_;
   std::map<std::pair<std::string_view, std::string>, std::string> names_;
 };

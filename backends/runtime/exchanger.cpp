@@ -3,9 +3,23 @@
 #include <algorithm>
 #include <climits>
 #include <cstring>
+#include <string_view>
 #include <utility>
 
 namespace halograd::runtime {
+namespace {
+
+std::uint64_t digest_common_inputs(const halograd_entry& entry, const Call& call) {
+  std::uint64_t digest = 0;
+  for (int i = 0; call.examples >= 0 && i < entry.input_count; ++i) {
+    if (entry.inputs[i].info.batched != 0) continue;
+    const std::string_view bytes(static_cast<const char*>(call.inputs[i]), entry.inputs[i].place.bytes);
+    digest = digest * 0x100000001B3 + std::hash<std::string_view>()(bytes);
+  }
+  return digest;
+}
+
+} // namespace
 
 Exchanger::Exchanger(const halograd_program& program, const halograd_ranks* ranks, bool stands_in, Report& report)
     : program_(program), ranks_(ranks), stands_in_(stands_in), report_(report), greetings_(program.ranks),
@@ -32,7 +46,8 @@ halograd_status Exchanger::begin(const Call& call, std::byte* share) {
     return report_.report(HALOGRAD_INVALID_ARGUMENT,
                           "'%s' is compiled for %d ranks, so it needs halograd_options::ranks", name, program_.ranks);
   }
-  const Greeting own{program_.signature, call.history, call.entry, static_cast<std::int32_t>(call.examples)};
+  const Greeting own{program_.signature, call.history, digest_common_inputs(program_.entries[call.entry], call),
+                     call.entry, static_cast<std::int32_t>(call.examples)};
   if (const halograd_status status = gather(&own, greetings_.data(), sizeof own, false); status != HALOGRAD_OK)
     return status;
   std::array<std::int32_t, 2> counts{};
@@ -45,7 +60,8 @@ halograd_status Exchanger::begin(const Call& call, std::byte* share) {
         : other.entry != first.entry       ? "is in another entry point than rank 0"
         : other.history != first.history
             ? "has other values than rank 0; all ranks need one seed, and must load and set alike"
-            : nullptr;
+        : other.common_inputs != first.common_inputs ? "has other values than rank 0 in an input without a batch axis"
+                                                     : nullptr;
     if (difference != nullptr) return report_.report(HALOGRAD_INCOMPATIBLE, "rank %d %s", rank, difference);
     counts[0] += ranks_ != nullptr && rank < ranks_->rank ? other.examples : 0;
     counts[1] += other.examples;

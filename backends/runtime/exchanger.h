@@ -24,6 +24,7 @@ private:
   struct Greeting {
     std::uint64_t signature;
     std::uint64_t history;
+    std::uint64_t common_inputs; ///< a digest of those without a batch axis
     std::int32_t entry;
     std::int32_t examples;
   };

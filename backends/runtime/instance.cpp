@@ -25,7 +25,8 @@ const halograd_program& variant_for_here(const halograd_program& library) {
 }
 
 int within_bound(const halograd_program& program, int threads) {
-  return program.most_threads > 0 && (threads <= 0 || threads > program.most_threads) ? program.most_threads : threads;
+  if (program.most_threads == 0) return threads;
+  return std::min(threads > 0 ? threads : program.backend->threads(0), program.most_threads);
 }
 
 void check_ranks(const halograd_program& program, const halograd_ranks& ranks) {

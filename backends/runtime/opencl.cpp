@@ -212,6 +212,7 @@ public:
     std::vector<const char*> sources;
     std::set<std::string_view> seen;
     for (const Launch& launch : launches) {
+      check_fits(launch);
       if (!programs_.contains(launch.symbol) && seen.insert(launch.source).second) sources.push_back(launch.source);
     }
     if (sources.empty()) return;
@@ -276,6 +277,17 @@ public:
   }
 
 private:
+  void check_fits(const Launch& launch) const {
+    if (launch.threads <= info_.block_threads && launch.shared_bytes <= info_.block_shared_bytes) return;
+    const auto group = [](std::int64_t threads, std::int64_t bytes) {
+      return std::to_string(threads) + " threads and " + std::to_string(bytes) + " bytes of local memory";
+    };
+    throw RuntimeError(HALOGRAD_INCOMPATIBLE, "a kernel is scheduled for groups of " +
+                                                  group(launch.threads, launch.shared_bytes) + ", and " + info_.name +
+                                                  " allows " + group(info_.block_threads, info_.block_shared_bytes) +
+                                                  "; compile the library for this device");
+  }
+
   std::string build_log(cl_program program) const {
     std::size_t size = 0;
     CHECKED(clGetProgramBuildInfo, program, device_, CL_PROGRAM_BUILD_LOG, 0, nullptr, &size);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/task_arena.h>
@@ -9,6 +10,8 @@
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
 #endif
+
+#include "backends/runtime/cpu_quota.h"
 
 namespace halograd::runtime {
 namespace {
@@ -52,7 +55,10 @@ struct Team::Scheduler {
 int usable_threads(int threads) {
   if (threads == 1) return 1;
   const int cores = tbb::info::default_concurrency();
-  return threads <= 0 ? cores : std::min(threads, cores);
+  if (threads > 0) return std::min(threads, cores);
+  // It is read once, so that a workspace is used by as many threads as it was sized for.
+  static const double quota = std::ceil(cpu_quota().value_or(INFINITY));
+  return static_cast<int>(std::min<double>(cores, quota));
 }
 
 Team::Team(int threads, std::byte* scratch, std::int64_t scratch_bytes)

@@ -16,7 +16,8 @@ template <class Condition> void wait_until(const Condition& holds) {
   for (int spins = 0; !holds(); spins += spins < 1000 ? 1 : 0) spins < 1000 ? spin_hint() : std::this_thread::yield();
 }
 
-/// `threads`, where 0 means all, limited to the cores that this process may use.
+/// `threads`, limited to the cores that this process may use. 0 means all of those, or its CPU quota rounded up if that
+/// is less: a quota stops all threads together once their spinning has used it up.
 int usable_threads(int threads);
 
 /// The threads of one instance. Entering oneTBB costs microseconds, so it is entered once a call: helpers

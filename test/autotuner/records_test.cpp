@@ -186,6 +186,24 @@ TEST_CASE("the corpus is whole, and the model that ships ranks it better than co
   CHECK(lead / static_cast<double>(splits[0].test.size()) > 0.05);
 }
 
+TEST_CASE_METHOD(User, "training on from the shipped model learns new records, and keeps the corpus") {
+  const std::string shipped = HALOGRAD_SOURCE_DIR "/costmodel/cost.model";
+  const std::vector<cost::Pool> corpus =
+      load_records({HALOGRAD_SOURCE_DIR "/costmodel/corpus/amd-epyc-zen4.jsonl.gz"}, cost::Timings::Required);
+  const auto mean_tau = [](const std::string& file, const std::vector<cost::Pool>& pools) {
+    const std::vector<std::vector<double>> predicted = cost::Model::load(file).predict(pools);
+    double sum = 0;
+    for (std::size_t i = 0; i < pools.size(); ++i) sum += cost::kendall_tau(predicted[i], seconds_of(pools[i]));
+    return sum / static_cast<double>(pools.size());
+  };
+  write_file("toy.jsonl", records_text(toy_pool(8, 100)));
+  const json trained =
+      result({"model", "train", "--from", shipped, "--records", "toy.jsonl", "--steps", "100", "-o", "mine.model"});
+  CHECK(trained["rehearsed"] > cost::count_trials(corpus));
+  CHECK(mean_tau("mine.model", corpus) > mean_tau(shipped, corpus) - 0.03);
+  CHECK(mean_tau("mine.model", {toy_pool(8, 100)}) > 0.6);
+}
+
 TEST_CASE_METHOD(User, "a database of version 1 is read unchanged, and upgraded by a writer") {
   std::filesystem::copy(HALOGRAD_SOURCE_DIR "/test/data/version1/tuning.db", "halograd.db");
   const std::string before = read_file("halograd.db");

@@ -306,3 +306,25 @@ TEST_CASE("ranks fail together, and change nothing", "[ranks]") {
   CHECK(job.values(0, weight) != before);
   CHECK_THROWS_WITH(shard(program, 4), Contains("does not divide among 4 ranks"));
 }
+
+TEST_CASE("ranks must agree on an input without a batch axis", "[ranks]") {
+  Step step("scaled");
+  const Tensor scaled = step.input("x", {2, 1}) * step.fixed_input("scale", {1});
+  step.minimize(mean(scaled * step.parameter("w", {1}, init::ones())), Sgd{0.1});
+  Job job(step, 2);
+  const int entry = job.plan.entry_number("train");
+  const auto status_with = [&](float second_scale) {
+    const auto call = [&](int rank, float scale) {
+      const float x = 1;
+      std::vector<const void*> inputs;
+      for (const ir::NodePtr& input : job.plan.entries[entry].entry.inputs)
+        inputs.push_back(input->name == "x" ? &x : &scale);
+      return job.instances[rank]->run(entry, inputs.data(), 1, nullptr);
+    };
+    const std::jthread other(call, 1, second_scale);
+    return call(0, 2);
+  };
+  CHECK(status_with(2) == HALOGRAD_OK);
+  CHECK(status_with(3) == HALOGRAD_INCOMPATIBLE);
+  CHECK_THAT(job.instances[0]->error(), Contains("without a batch axis"));
+}

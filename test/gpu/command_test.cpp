@@ -185,6 +185,23 @@ TEST_CASE("clipping the gradients of many parameters stays within a kernel's lim
   CHECK(user.result(Words{"compile", "deep.step", "-o", "out"} + opencl)["kernels"] > 0);
 }
 
+TEST_CASE("OpenCL schedules that were made elsewhere run on a device of 256 threads a group, or name its limit") {
+  User user;
+  Step step("rows");
+  step.output("y", sum(step.fixed_input("x", {4, 1 << 14}), 1));
+  save_step(step, "rows.step");
+  const Words check = {"POCL_MAX_WORK_GROUP_SIZE=256", User::command, "check", "rows.step", "--target", "opencl"};
+  const Words elsewhere = GENERATE(Words{}, Words{"OCL_ICD_VENDORS=/nonexistent"});
+  REQUIRE(user.run(elsewhere + Words{User::command, "schedules", "rows.step", "-o", "file"} + opencl, "env").status ==
+          0);
+  const User::Outcome checked = user.run(check + Words{"--schedules", "file"}, "env");
+  CAPTURE(checked.err);
+  CHECK(checked.status == 0);
+  Words smaller = check + Words{"--schedules", "file"};
+  smaller[0] = "POCL_MAX_WORK_GROUP_SIZE=32";
+  CHECK_THAT(user.run(smaller, "env").err, Contains("allows 32 threads"));
+}
+
 TEST_CASE("a folder that is no export is left alone") {
   User user;
   fs::create_directory("mine");

@@ -8,7 +8,7 @@ using namespace halograd::backend;
 
 namespace {
 
-Target usual_gpu(const char* name = "cuda") {
+Target large_gpu(const char* name = "cuda") {
   Target target = make_target(name);
   target.gpu = {.isa = name};
   return target;
@@ -24,7 +24,7 @@ Kernel last_kernel(const Step& step, const Target& target) { return make_plan(st
 } // namespace
 
 TEST_CASE("every schedule keeps within the GPU that it is for") {
-  Target small = usual_gpu();
+  Target small = large_gpu();
   small.gpu = {.units = 4, .block_threads = 128, .block_shared_bytes = 4 << 10};
   std::mt19937_64 random(1);
   for (const char* name : {"cnn", "shortlist"}) {
@@ -42,15 +42,33 @@ TEST_CASE("every schedule keeps within the GPU that it is for") {
   }
 }
 
-TEST_CASE("OpenCL on a processor has the default schedules of CUDA") {
-  Target stand_in = usual_gpu("opencl");
+TEST_CASE("OpenCL on a processor has the default schedules of a GPU") {
+  Target stand_in = large_gpu("opencl");
   stand_in.gpu = {.isa = "opencl-cpu", .units = 2, .unit_shared_bytes = 1 << 20};
-  const Plan plan = make_plan(workloads::by_name("gpt").program(), usual_gpu());
-  CHECK(default_schedules(plan, stand_in) == default_schedules(plan, usual_gpu()));
+  const Plan plan = make_plan(workloads::by_name("gpt").program(), large_gpu());
+  CHECK(default_schedules(plan, stand_in) == default_schedules(plan, large_gpu("opencl")));
+}
+
+TEST_CASE("default OpenCL schedules fit 256 threads and 32 KiB a group, whatever device is at hand") {
+  const Target target = large_gpu("opencl");
+  Step total("total");
+  total.output("y", sum(total.fixed_input("x", {1 << 24})));
+  for (const Step& step :
+       {total, workloads::by_name("cnn"), workloads::by_name("two_tower"), workloads::by_name("shortlist")}) {
+    for (const Kernel& kernel : make_plan(step.program(), target).kernels) {
+      const auto lowered = lower(kernel, default_schedule(kernel, target), target);
+      CAPTURE(kernel.text());
+      for (const Code::Stage& stage : lowered->code().stages)
+        CHECK((stage.threads <= 256 && stage.shared_bytes <= 32 << 10));
+    }
+  }
+  for (const Code::Stage& stage : compile_checks(target).stages) CHECK(stage.threads <= 256);
+  // A measurement may still choose more.
+  CHECK(restore_schedule(last_kernel(total, target), target, {{"along", 1}, {"reducers", 1024}}));
 }
 
 TEST_CASE("default GPU schedules stage large products, and spread long sums") {
-  const Target target = usual_gpu();
+  const Target target = large_gpu();
   Step product("product");
   product.output("y", matmul(product.fixed_input("a", {2048, 1024}), product.fixed_input("b", {1024, 2048})));
   const Schedule tiled = default_schedule(last_kernel(product, target), target);

@@ -102,6 +102,12 @@ TEST_CASE_METHOD(Launcher, "ranks take the schedules for their share of the core
   CHECK_THAT(shell(job + " --schedules file"), Contains(share[0]) && !Contains("warning"));
 }
 
+TEST_CASE_METHOD(Launcher, "ranks divide the cores of their job, and not those of the machine") {
+  if (!has_mpi() || !has("taskset")) return;
+  const std::string confined = fmt::format("taskset -c {} ", sched_getcpu());
+  CHECK_THAT(shell(confined + mpirun + "2 --bind-to none " + training("mlp", "")), Contains("2 ranks of 1 threads"));
+}
+
 TEST_CASE_METHOD(Launcher, "ranks that disagree are told so") {
   if (!has_mpi()) return;
   const auto complaint = [&](const std::string& flags) {

@@ -106,6 +106,38 @@ TEST_CASE_METHOD(User, "a file of schedules reads as people save it, and a damag
   CHECK(result(mlp("schedules") + Words{"-o", "file"})["kernels"] == written["kernels"]);
 }
 
+TEST_CASE_METHOD(User, "writing a file of schedules again loses no line and no comment") {
+  const Words write = mlp("schedules") + Words{"-o", "file"};
+  const auto replaced = [](const std::string& text, const char* pattern, const char* with) {
+    return std::regex_replace(text, std::regex(pattern), with, std::regex_constants::format_first_only);
+  };
+  result(write);
+  std::string text = std::regex_replace(read_file("file"), std::regex(" tile0=[2-9] "), " tile0=1 ");
+  text = replaced(replaced(text, "machine ", "# the laptop\nmachine "), "(.* # contraction.*)", "# slow\n$1, by hand");
+  text = "# ours\n" + text + "# the end\n";
+  write_file("file", text);
+  CHECK_THAT(run(write).err, !Contains("file:"));
+  CHECK(read_file("file") == text);
+
+  const Words mistake =
+      GENERATE(mlp("schedules") + Words{"--batch-size", "9"}, Words{"schedules", step_file("tiny_small")});
+  CHECK_THAT(run(mistake + Words{"-o", "file"}).err, Contains("the step has no such kernel") && Contains("by hand"));
+  const auto check_kept = [&] {
+    const std::string written = read_file("file");
+    for_each_line(text, [&](std::string_view line, std::size_t) { CHECK_THAT(written, Contains(std::string(line))); });
+  };
+  check_kept();
+  const json restored = result(write);
+  CHECK(restored["kept"] == restored["kernels"]);
+  check_kept();
+  CHECK(result(compile_with("file") + Words{"--strict"})["mismatches"] == 0);
+
+  write_file("file", text = replaced(text, "lanes=[0-9]+", "lanes=77"));
+  CHECK_THAT(run(write).err, Contains("it does not fit") && Contains("lanes=77"));
+  check_kept();
+  CHECK(result(compile_with("file") + Words{"--strict"})["mismatches"] == 0);
+}
+
 TEST_CASE_METHOD(User, "a library's threads are those that were asked for, and not this machine's") {
   const std::string target = result({"hardware", "-o", "here.json"})["target"];
   result(mlp("schedules") + Words{"-o", "file", "--target", target, "--threads", "999"});
@@ -128,13 +160,19 @@ TEST_CASE_METHOD(User, "compile warns of a database that is missing, and of a he
   CHECK(run(mlp("compile") + Words{"-o", "out"}).err.empty());
 }
 
-TEST_CASE_METHOD(User, "a file of schedules of format version 1 opens") {
+TEST_CASE_METHOD(User, "each line of a file of schedules of format version 1 applies, or is named") {
   const std::string data = HALOGRAD_SOURCE_DIR "/test/data/";
-  const Words explain = {"explain", data + "version2/tiny.step", "--schedules", data + "version5/tiny.schedules"};
-  CHECK_THAT(run(explain).err, !Contains("does not match"));
-  const json listed = result(explain);
-  const auto is_stored = [&](const json& kernel) {
-    return read_file(data + "version5/tiny.schedules").find(kernel["schedule"].get<std::string>()) != std::string::npos;
-  };
-  CHECK(std::ranges::all_of(listed["kernels"], is_stored));
+  const std::string stored = read_file(data + "version5/tiny.schedules");
+  write_file("file", stored);
+  const Outcome renewed =
+      run({"schedules", data + "version2/tiny.step", "--target", "x86-64-linux-sse41", "--threads", "1", "-o", "file"});
+  int applied = 0;
+  for_each_line(stored, [&](std::string_view line, std::size_t number) {
+    const bool applies = read_file("file").find(fmt::format("\n{}\n", line)) != std::string::npos;
+    if (number > 3) CHECK(applies != (renewed.err.find(line) != std::string::npos));
+    applied += number > 3 && applies ? 1 : 0;
+  });
+  CHECK(applied > 0);
+  write_file("file", stored);
+  CHECK(result({"compile", data + "version2/tiny.step", "--schedules", "file", "-o", "out"})["from_file"] > 0);
 }
