@@ -1,8 +1,10 @@
 add_executable(halograd
-  command/bench.cpp command/check.cpp command/chosen_schedules.cpp command/compile.cpp command/console.cpp
+  command/batches.cpp command/bench.cpp command/check.cpp command/checkpoint_keeper.cpp
+  command/chosen_schedules.cpp command/compile.cpp command/console.cpp
   command/dsl_source.cpp command/explain.cpp command/hardware.cpp command/html_report.cpp command/job.cpp
   command/logs.cpp command/machine.cpp command/main.cpp
   command/model_learning.cpp command/model_records.cpp command/onert_flags.cpp command/onert_report.cpp
+  command/outputs.cpp command/position.cpp
   command/predict.cpp command/profile.cpp command/schedules.cpp command/session.cpp command/session_data.cpp
   command/settings.cpp command/source.cpp command/train.cpp command/tune.cpp)
 add_executable(halograd::halograd ALIAS halograd)

@@ -115,9 +115,6 @@ private:
 
 std::size_t export_records(const std::filesystem::path& database, const std::filesystem::path& file) {
   if (!std::filesystem::exists(database)) throw Error(fmt::format("{}: there is no such database", database.string()));
-  std::error_code missing;
-  if (std::filesystem::equivalent(database, file, missing))
-    throw Error(fmt::format("{}: the records would replace the database itself", file.string()));
   std::string text;
   std::size_t count = 0;
   if (const std::optional<Connection> connection = open_database(database, false)) {

@@ -9,11 +9,11 @@ add_library(halograd_backends STATIC
   program_table.cpp schedule.cpp target.cpp toolchain.cpp
   cache.cpp instruction_sets.cpp
   library/c_text.cpp library/header.cpp library/library.cpp library/shipped_source.cpp library/table_source.cpp
-  plan/buckets.cpp plan/chains.cpp plan/crop.cpp plan/fuse.cpp plan/inline.cpp plan/layout.cpp plan/lifetimes.cpp
+  plan/buckets.cpp plan/chains.cpp plan/crop.cpp plan/exact_zeros.cpp plan/fuse.cpp plan/inline.cpp plan/layout.cpp plan/lifetimes.cpp
   plan/make_kernel.cpp plan/order.cpp plan/recompute.cpp plan/shard.cpp plan/winograd.cpp
   codegen/arithmetic.cpp codegen/emitter.cpp
   cpu/estimate.cpp cpu/lookahead.cpp cpu/lower.cpp cpu/prefetch.cpp cpu/space.cpp cpu/tile.cpp cpu/tiling_traits.cpp
-  cpu/traffic.cpp cpu/unique.cpp cpu/unique_plan.cpp
+  cpu/traffic.cpp cpu/unique.cpp cpu/unique_plan.cpp cpu/watch.cpp
   gpu/anatomy.cpp gpu/block.cpp gpu/checks.cpp gpu/device_source.cpp gpu/direct.cpp gpu/estimate.cpp gpu/lower.cpp
   gpu/resources.cpp gpu/scatter.cpp gpu/space.cpp gpu/staged.cpp gpu/unique.cpp)
 halograd_configure(halograd_backends)

@@ -118,6 +118,23 @@ std::vector<int> Kernel::factors() const {
                                                                                        : std::vector<int>();
 }
 
+std::vector<int> Kernel::watched_values() const {
+  std::vector<bool> watched(values.size());
+  for (const Store& store : stores) watched[store.value] = watched[store.value] || store.is_watched;
+  std::vector<bool> implied(values.size());
+  std::vector<int> found;
+  for (int id = static_cast<int>(values.size()) - 1; id >= 0; --id) {
+    if (watched[id] && !implied[id]) found.push_back(id);
+    if (!watched[id] && !implied[id]) continue;
+    // These operations have no finite result unless their first argument is finite, and most need both.
+    const Value& v = values[id];
+    const bool needs_both = v.op == ir::Op::Add || v.op == ir::Op::Sub || (v.op == ir::Op::Mul && !v.no_nan);
+    if (needs_both || v.op == ir::Op::Neg || v.op == ir::Op::Mul || v.op == ir::Op::Div) implied[v.args[0]] = true;
+    if (needs_both) implied[v.args[1]] = true;
+  }
+  return found;
+}
+
 std::vector<int> Kernel::lookups() const {
   constexpr std::int64_t large_table = 2 << 20; // bytes
   std::vector<int> found;
@@ -180,6 +197,13 @@ std::string Kernel::text() const {
   for (const Store& store : stores)
     text += fmt::format("{} {} v{}\n", access_text(accesses[store.access]), how, store.value);
   return text;
+}
+
+std::string Kernel::identity() const {
+  std::string all = text();
+  for (std::size_t i = 0; i < values.size(); ++i) all += values[i].no_nan ? fmt::format("v{} keeps zeros\n", i) : "";
+  for (const int id : watched_values()) all += fmt::format("v{} is watched\n", id);
+  return all;
 }
 
 } // namespace halograd::backend

@@ -43,10 +43,11 @@ struct Kernel {
     DType type;
     std::vector<int> args;
     ir::Scalar constant;
-    int axis = -1;      ///< of an index
-    int access = -1;    ///< of a read of memory
-    int reduction = -1; ///< of a read of a finished reduction
-    AxisSet axes = 0;   ///< what it varies with
+    int axis = -1;       ///< of an index
+    int access = -1;     ///< of a read of memory
+    int reduction = -1;  ///< of a read of a finished reduction
+    AxisSet axes = 0;    ///< what it varies with
+    bool no_nan = false; ///< of a product: it is zero wherever its first factor is
   };
   struct Reduction {
     ir::Reducer reducer;
@@ -56,6 +57,7 @@ struct Kernel {
   struct Store {
     int access;
     int value;
+    bool is_watched = false; ///< the kernel signals if it stores NaN or infinity here
   };
   /// The kernel runs over one reduced axis, and fills its store's buffer as `ir::UniqueParts` says. The store's
   /// value is the key.
@@ -94,6 +96,9 @@ struct Kernel {
   /// The two values whose product is summed, if the kernel does just that and uses some of them many times.
   std::vector<int> factors() const;
 
+  /// The fewest values that are all finite only if all watched stores are.
+  std::vector<int> watched_values() const;
+
   /// The accesses that take rows, chosen by data, of a table that is too large to stay near the core.
   std::vector<int> lookups() const;
 
@@ -103,8 +108,10 @@ struct Kernel {
   std::string shape_text() const;
   /// Arithmetic operations in one run.
   double flops() const;
-  /// A complete description. Kernels are equal when these are.
+  /// All that schedules depend on, and so what they are filed under. It leaves out how NaN and infinity are treated.
   std::string text() const;
+  /// That too. Kernels are equal when these are.
+  std::string identity() const;
 };
 
 /// The kernel with this `text()`. Throws an Error for any other text.

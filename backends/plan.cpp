@@ -28,8 +28,10 @@ public:
     for (const NodePtr& input : fused_.entry.inputs) storage_of(input);
     if (fused_.entry.batch_count) storage_of(fused_.entry.batch_count);
     if (fused_.entry.share) storage_of(fused_.entry.share);
-    for (const auto& [variable, value] : fused.entry.updates) {
+    for (const auto& [variable, value, stays_finite] : fused.entry.updates) {
       names_[value.get()] = variable->name;
+      for (NodePtr part = value; stays_finite && part && !part->is_leaf(); part = part->base)
+        watched_.insert(part.get());
       if (ordering_.in_place.contains(value.get())) numbers_[value.get()] = storage_of(variable);
     }
     for (const auto& [name, value] : fused.entry.outputs) names_[value.get()] = name;
@@ -105,7 +107,10 @@ private:
   }
 
   void add_kernel(const Group& group) {
-    add_run(make_kernel(group, layouts_, [&](const NodePtr& node) { return storage_of(node); }), label(group));
+    BoundKernel bound = make_kernel(group, layouts_, [&](const NodePtr& node) { return storage_of(node); });
+    for (std::size_t i = 0; i < group.stores.size(); ++i)
+      bound.kernel.stores[i].is_watched = watched_.contains(group.stores[i].node.get());
+    add_run(std::move(bound), label(group));
   }
 
   /// Fills the first of `storage` from the second, or with zeros if there is none.
@@ -119,7 +124,7 @@ private:
   void add_late_copies() {
     constexpr std::size_t most_together = 32;
     std::vector<std::pair<std::vector<DType>, std::vector<int>>> together;
-    for (const auto& [variable, value] : fused_.entry.updates) {
+    for (const auto& [variable, value, stays_finite] : fused_.entry.updates) {
       if (ordering_.in_place.contains(value.get())) continue;
       const std::vector<int> pair = {storage_of(variable), storage_of(value)};
       if (!only_kernels_ || !value->shape.empty()) {
@@ -155,6 +160,7 @@ private:
   std::map<const void*, int> numbers_;
   ir::NodeMap<std::string> names_;
   ir::NodeMap<int> uses_;
+  std::set<const ir::Node*> watched_;
   EntryPlan result_;
 };
 
@@ -207,7 +213,10 @@ Plan make_plan(const ir::Program& program, const Target& target, const std::vect
                    [&](const FusedEntry* a, const FusedEntry* b) { return rank(a) < rank(b); });
   const Layouts layouts(by_weight, target.gpu ? 0 : 2 * std::int64_t{target.lanes});
 
-  Plan plan{.name = program.name, .variables = program.variables, .ranks = program.ranks};
+  Plan plan{.name = program.name,
+            .variables = program.variables,
+            .finite_variables = program.finite_variables(),
+            .ranks = program.ranks};
   for (const ir::VariablePtr& variable : program.variables) plan.layouts.push_back(layouts.of(*variable));
   std::map<std::string, int> kernel_numbers;
   for (const FusedEntry& entry : fused) {
@@ -219,7 +228,7 @@ Plan make_plan(const ir::Program& program, const Target& target, const std::vect
     if (own.entry.share) form_buckets(own, kernels);
     for (Action& action : own.actions) {
       if (action.kernel < 0) continue;
-      const auto [known, is_new] = kernel_numbers.emplace(kernels[action.kernel].text(), plan.kernels.size());
+      const auto [known, is_new] = kernel_numbers.emplace(kernels[action.kernel].identity(), plan.kernels.size());
       if (is_new) plan.kernels.push_back(std::move(kernels[action.kernel]));
       action.kernel = known->second;
     }

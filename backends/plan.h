@@ -39,6 +39,7 @@ struct EntryPlan {
 struct Plan {
   std::string name;
   std::vector<ir::VariablePtr> variables;
+  std::set<const ir::Variable*> finite_variables;
   std::vector<Layout> layouts;    ///< of each variable
   std::vector<Kernel> kernels;    ///< all distinct
   std::vector<EntryPlan> entries; ///< "initialize" is the first

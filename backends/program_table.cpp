@@ -127,7 +127,7 @@ void ProgramTable::add_variables(const Plan& plan) {
     used += runtime::aligned(bytes, alignment_);
     tensors.push_back({describe(variable.name, variable.type, variable.shape), places_[&variable],
                        keep(axis_layouts(plan.layouts[i], variable.shape)), variable.data.data(),
-                       std::ssize(variable.data)});
+                       std::ssize(variable.data), plan.finite_variables.contains(&variable) ? 1 : 0});
     tensors.back().info.role = static_cast<halograd_role>(variable.role);
   }
   program_.tensor_count = static_cast<int>(tensors.size());

@@ -13,7 +13,7 @@ include(CMakePackageConfigHelpers)
 write_basic_package_version_file(halogradConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES cmake/halogradConfig.cmake cmake/HalogradAddLibrary.cmake "${halograd_BINARY_DIR}/halogradConfigVersion.cmake"
         DESTINATION lib/cmake/halograd)
-install(FILES README.md DESTINATION share/doc/halograd)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/halograd)
 install(DIRECTORY docs DESTINATION share/doc/halograd)
 
 set(CPACK_GENERATOR TGZ)

@@ -17,7 +17,8 @@ add_library(halograd_dsl STATIC
   library/attention.cpp library/contractions.cpp library/convolution.cpp library/distinct.cpp library/lexicon.cpp
   library/losses.cpp library/metrics.cpp library/nn.cpp library/normalization.cpp library/optimizers.cpp
   library/random.cpp library/reductions.cpp library/shapes.cpp library/shortlist.cpp library/sparse.cpp
-  step/entry.cpp step/gradient_check.cpp step/minimize.cpp step/parameter_update.cpp step/resolve.cpp step/step.cpp
+  step/entry.cpp step/finite.cpp step/gradient_check.cpp step/minimize.cpp step/objective_gradients.cpp
+  step/parameter_update.cpp step/pooling.cpp step/resolve.cpp step/scaling.cpp step/step.cpp
   step/step_data.cpp step/step_file.cpp step/step_reader.cpp step/step_writer.cpp)
 add_library(halograd::dsl ALIAS halograd_dsl)
 halograd_configure(halograd_dsl)
@@ -35,4 +36,4 @@ add_dependencies(halograd_dsl_shared halograd_dsl)
 
 file(GLOB headers CONFIGURE_DEPENDS include/halograd/*)
 halograd_ship(include/halograd ${headers})
-halograd_ship_source(include/halograd/half.h strict_json.h)
+halograd_ship_source(include/halograd/half.h replacement.h strict_json.h)

@@ -1,16 +1,14 @@
 #include "halograd/files.h"
 
 #include <iconv.h>
-#include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
-#include <cstdio>
 #include <fstream>
 #include <system_error>
 
 #include <fmt/core.h>
 
+#include "dsl/replacement.h"
 #include "halograd/error.h"
 
 namespace halograd {
@@ -60,23 +58,12 @@ void for_each_line(std::string_view text, const std::function<void(std::string_v
   }
 }
 
-void write_file(const std::filesystem::path& path, std::string_view bytes) {
-  static std::atomic<int> serial{0};
-  const std::filesystem::path partial = fmt::format("{}.{}-{}.partial", path.string(), getpid(), serial++);
-  std::FILE* const file = std::fopen(partial.c_str(), "wbe");
-  int error = 0;
-  const auto check = [&](bool succeeded) { error = error == 0 && !succeeded ? errno : error; };
-  check(file != nullptr);
-  if (file != nullptr) {
-    // Without the sync, a power cut could replace a whole file with an empty one.
-    check(std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() && std::fflush(file) == 0 &&
-          (access(path.c_str(), F_OK) != 0 || fdatasync(fileno(file)) == 0));
-    check(std::fclose(file) == 0);
-  }
-  if (error == 0) check(std::rename(partial.c_str(), path.c_str()) == 0);
-  if (error == 0) return;
-  std::remove(partial.c_str());
-  throw Error(fmt::format("{}: cannot write: {}", path.string(), std::generic_category().message(error)));
+void write_file(const std::filesystem::path& path, std::string_view bytes) try {
+  Replacement file(path);
+  file.append(bytes.data(), bytes.size());
+  file.commit();
+} catch (const std::system_error& error) {
+  throw Error(fmt::format("{}: cannot write: {}", path.string(), error.code().message()));
 }
 
 } // namespace halograd

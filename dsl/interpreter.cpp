@@ -1,5 +1,6 @@
 #include "halograd/interpreter.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -247,7 +248,12 @@ Arrays Interpreter::run(std::string_view entry_name, const Arrays& inputs) {
   for (const ir::Check& check : entry.checks) {
     if (!passes(check, values)) return {};
   }
-  for (const auto& [variable, value] : entry.updates) variables.at(variable->name).elements = values.at(value.get());
+  for (const auto& update : entry.updates) variables.at(update.variable->name).elements = values.at(update.value.get());
+  for (const auto& update : entry.updates) {
+    const auto is_finite = [](const Scalar& element) { return std::isfinite(static_cast<float>(element.real)); };
+    if (update.stays_finite && !std::ranges::all_of(values.at(update.value.get()), is_finite))
+      fail(fmt::format("'{}' is not finite after its update", update.variable->name));
+  }
   Arrays outputs;
   for (const auto& [name, value] : entry.outputs) {
     Array& output = outputs[name] = {value->type, values.at(value.get())};

@@ -184,6 +184,16 @@ Tensor map(std::string_view name, const std::vector<Operand>& operands,
   });
 }
 
+Tensor operator/(const Operand& a, const Operand& b) {
+  return map("operator/", {a, b}, [](const std::vector<Expr>& x) {
+    if (x[0].type() != f32 && x[1].type() != f32) {
+      fail(fmt::format("both sides are integers ({} and {}); use floor_divide to round down, or cast one to f32",
+                       to_string(x[0].type()), to_string(x[1].type())));
+    }
+    return x[0] / x[1];
+  });
+}
+
 Tensor cast(const Tensor& x, DType type, Location where) {
   return map("cast", {{x, where}}, [&](const std::vector<Expr>& e) { return cast(e[0], type); });
 }

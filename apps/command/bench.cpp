@@ -1,3 +1,4 @@
+#include "apps/command/batches.h"
 #include "apps/command/console.h"
 #include "apps/command/session.h"
 #include "autotuner/statistics.h"
@@ -40,11 +41,11 @@ void bench(const Options& options, Result& result) {
     outputs.push_back(storage.emplace_back(runtime::byte_count(port.info)).data());
   }
   std::size_t calls = 0;
-  const std::function context = [&](std::int64_t) { return fmt::format("{}: step {}", session.data_name(), calls); };
   const auto measure = [&](double seconds, std::size_t fewest) {
     std::vector<double> samples;
     for (double start = tuning::now(), end = start + seconds; samples.size() < fewest || start < end;) {
-      run_batch(*instance, entry, batches[calls++ % batches.size()], outputs.data(), context);
+      if (run_batch(*instance, entry, batches[calls++ % batches.size()], outputs.data()) < HALOGRAD_OK)
+        throw Error(fmt::format("{}: step {}: {}", session.data_name(), calls, instance->error()));
       const double finish = tuning::now();
       samples.push_back(finish - std::exchange(start, finish));
     }

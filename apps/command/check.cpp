@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "apps/command/batches.h"
 #include "apps/command/console.h"
 #include "apps/command/session.h"
 #include "halograd/gradient_check.h"
@@ -108,8 +109,8 @@ private:
     std::vector<void*> addresses;
     for (const auto& output : entry.outputs)
       addresses.push_back(bytes.emplace_back(live_bytes(entry, *output.value, batch.examples)).data());
-    run_batch(instance, session_.plan.entry_number(name), batch, addresses.data(),
-              [&](std::int64_t) { return session_.path + ": " + name; });
+    if (run_batch(instance, session_.plan.entry_number(name), batch, addresses.data()) < HALOGRAD_OK)
+      throw Error(fmt::format("{}: {}: {}", session_.path, name, instance.error()));
     Arrays outputs;
     for (std::size_t i = 0; i < entry.outputs.size(); ++i) {
       outputs[entry.outputs[i].name] = Array::from_bytes(entry.outputs[i].value->type, bytes[entry.inputs.size() + i]);

@@ -30,6 +30,7 @@ struct Options {
   std::uint64_t seed = 0;
   std::string weights;
   bool partial = false;
+  bool goes_on = false; ///< with the optimizer state and counters that `weights` holds
   std::string entry;
   std::string output;
   bool json = false;
@@ -48,6 +49,7 @@ struct Options {
   std::optional<std::int64_t> batch_size;
   std::string optimizer;
   std::vector<std::string> freeze;
+  bool skip_non_finite = false;
   std::optional<double> learning_rate;
   std::optional<std::int64_t> epochs;
   std::optional<TrainingSettings::Loss> loss;

@@ -7,6 +7,7 @@
 #include "apps/command/commands.h"
 #include "apps/command/console.h"
 #include "apps/command/onert_flags.h"
+#include "apps/command/outputs.h"
 #include "autotuner/hardware.h"
 #include "autotuner/statistics.h"
 #include "backends/compile.h"
@@ -117,6 +118,7 @@ public:
     if (options_.single_threaded) options_.threads = 1;
     backend::limit_compile_threads(options_.threads);
     options_.is_for_shipping = chosen_ == compile || chosen_ == schedules;
+    check_outputs(options_, renewed());
     Result result;
     chosen_(options_, result);
     if (result.is_silent) return 0;
@@ -128,6 +130,12 @@ public:
   }
 
 private:
+  Renews renewed() const {
+    if (chosen_ == tune || chosen_ == model_collect || chosen_ == model_import) return Renews::Database;
+    if (chosen_ == model_train) return Renews::CostModel;
+    return chosen_ == settings ? Renews::Step : chosen_ == train ? Renews::Checkpoint : Renews::Nothing;
+  }
+
   /// What may be given in more than one way.
   void check_required() const {
     const CLI::App* command = app_.get_subcommands().front();
@@ -137,6 +145,7 @@ private:
       throw CLI::RequiredError("--data is required, or --load_input:raw", CLI::ExitCodes::RequiredError);
     if (chosen_ == train && !options_.raw_inputs.empty() && options_.raw_targets.empty())
       throw CLI::RequiredError("--load_expected:raw");
+    if (options_.partial && options_.weights.empty()) throw CLI::RequiresError("--partial", "--weights");
   }
 
   void add_files(CLI::App* command, bool several) {
@@ -231,6 +240,8 @@ private:
         ->each([this](const std::string& text) { options_.input_shapes.push_back(parse_shape(text)); });
     command->add_option("--freeze", options_.freeze, "Do not train the parameters under this name")
         ->allow_extra_args(false);
+    command->add_flag("--skip-non-finite", options_.skip_non_finite,
+                      "Skip a batch whose loss, gradients or new state are not finite");
     return command;
   }
 
@@ -239,9 +250,11 @@ private:
     command->add_option("--entry", options_.entry, "The entry point to use");
     command->add_option("--seed", options_.seed, "For first weights, random draws and the order of examples")
         ->capture_default_str();
-    CLI::Option* weights = command->add_option("--weights,--checkpoint", options_.weights, "Safetensors to start from");
-    command->add_flag("--partial", options_.partial, "Load the weights whose names match, and list the others")
-        ->needs(weights);
+    command->add_option("--weights", options_.weights, "Safetensors, or an index of shards, to start a new run from");
+    command->add_option("--checkpoint", options_.weights, "The same, but go on with its optimizer state and counters")
+        ->each([this](const std::string&) { options_.goes_on = true; })
+        ->excludes("--weights");
+    command->add_flag("--partial", options_.partial, "Load the weights whose names match, and list the others");
     command
         ->add_option("--data", options_.data,
                      "[INPUT=]FILE[:MEMBER]: safetensors, .npy, .npz, IDX or CSV. May be repeated")
@@ -282,7 +295,7 @@ private:
         command
             ->add_option("--export-trials", options_.export_trials,
                          "Write candidates into a folder that measures them on a GPU machine [16 trials]")
-            ->excludes("--weights", "--time");
+            ->excludes("--weights", "--checkpoint", "--time");
     command->add_option("--import-trials", options_.import_trials, "Take the results back from that folder")
         ->excludes(exporting, "step", "--target", "--hardware", "--trials", "--time");
     add_runners(command, "Measure through this shell command, such as 'ssh board'. May be repeated")

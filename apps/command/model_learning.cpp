@@ -125,10 +125,6 @@ void test_by_type(const Options& options, const std::vector<Pool>& pools, Result
 void model_train(const Options& options, Result& result) {
   const double start = now();
   check_writable(options.output);
-  for (const std::string& records : options.records) {
-    if (std::error_code missing; std::filesystem::equivalent(records, options.output, missing))
-      throw Error(fmt::format("{}: the model would replace the records that it is trained on", options.output));
-  }
   cost::Model model = options.model.empty() ? cost::Model(options.seed, options.threads)
                                             : cost::Model::load(options.model, options.threads);
   std::vector<Pool> pools = load_pools(options, cost::Timings::Required);

@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "apps/command/batches.h"
 #include "apps/command/console.h"
 #include "apps/command/session.h"
 #include "autotuner/data/data_file.h"
@@ -7,6 +8,34 @@
 #include "halograd/files.h"
 
 namespace halograd::command {
+namespace {
+
+/// Fails if the outputs would come from parameters as they are before any training. Values that the step or the model
+/// spells out are taken for trained ones.
+void require_trained_weights(const Session& session, const std::string& entry, const std::set<std::string>& loaded) {
+  const ir::Program& program = session.program;
+  std::set<const ir::Variable*> random;
+  for (const auto& first : program.entry(ir::initialize_entry).updates) {
+    const auto is_seed = [](const ir::NodePtr& node) { return node->kind == ir::Node::Kind::Input; };
+    if (std::ranges::any_of(ir::topological_order({first.value}), is_seed)) random.insert(first.variable.get());
+  }
+  std::vector<const ir::Variable*> used;
+  for (const ir::NodePtr& node : ir::topological_order(program.entry(entry).roots())) {
+    if (node->variable && node->variable->role == ir::Variable::Role::Parameter) used.push_back(node->variable.get());
+  }
+  const bool has_values = !loaded.empty() || std::ranges::any_of(used, [](const auto* v) { return !v->data.empty(); });
+  const std::set<const ir::Variable*> trained = program.finite_variables();
+  for (const ir::Variable* parameter : used) {
+    if (loaded.contains(parameter->name) ||
+        (!random.contains(parameter) && (has_values || !trained.contains(parameter))))
+      continue;
+    throw Error(fmt::format("{}: '{}' would have its {} first value; give --weights a checkpoint that has it. "
+                            "'train --epochs 0 --save FILE' writes an untrained one",
+                            session.path, parameter->name, random.contains(parameter) ? "random" : "untrained"));
+  }
+}
+
+} // namespace
 
 void predict(const Options& options, Result& result) {
   Session session(options, options.steps.front(), Purpose::Predicting);
@@ -19,10 +48,13 @@ void predict(const Options& options, Result& result) {
       options.output.ends_with(".csv"))
     throw Error(fmt::format("{}: predict writes safetensors, .raw, or for a single output .npy", options.output));
   const backend::Executable executable(session.plan, session.target, session.schedules());
-  const auto instance = session.instantiate(executable);
+  std::set<std::string> loaded;
+  const auto instance = session.instantiate(executable, &loaded);
+  require_trained_weights(session, name, loaded);
   const int number = session.plan.entry_number(name);
   const halograd_entry& entry = executable.program().entries[number];
-  const std::int64_t batches = ir::ceil_div(data.examples(), data.batch_size());
+  Batches runner(*instance, number, data, session.data_name());
+  const std::int64_t batches = runner.count();
 
   // An output with a batch axis gets a row for each example. Any other gets a new axis, with a row for each batch.
   std::vector<runtime::Pages> values;
@@ -45,11 +77,7 @@ void predict(const Options& options, Result& result) {
     std::vector<void*> outputs;
     for (std::size_t i = 0; i < values.size(); ++i)
       outputs.push_back(values[i].data() + batch * runtime::byte_count(entry.outputs[i].info));
-    const std::int64_t first = batch * data.batch_size();
-    run_batch(*instance, number, data.slice(first), outputs.data(), [&](std::int64_t row) {
-      return fmt::format("{}: {} {}", session.data_name(), row >= 0 ? "example" : "the batch from example",
-                         first + std::max<std::int64_t>(row, 0));
-    });
+    runner.run(batch, {}, outputs.data());
   }
   if (is_npy || options.output.ends_with(".raw")) {
     std::string bytes = is_npy ? data::npy_header(static_cast<DType>(tensors[0].type), tensors[0].shape) : "";

@@ -1,9 +1,8 @@
 #include "apps/command/session.h"
 
-#include <unistd.h>
-
 #include <fmt/format.h>
 
+#include "apps/command/batches.h"
 #include "apps/command/chosen_schedules.h"
 #include "apps/command/machine.h"
 #include "backends/memory_limit.h"
@@ -21,6 +20,16 @@ ir::Program program_of(const Step& step, int ranks, const std::string& path) {
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", path, error.what()));
   }
+}
+
+/// What a new run starts afresh: optimizer state, counters, rates, and scalars that the step changes as it goes.
+bool belongs_to_run(const ir::Program& program, const halograd_tensor_info& tensor) {
+  if (tensor.role != HALOGRAD_SCALAR) return tensor.role == HALOGRAD_PROGRESS;
+  const std::string_view name = tensor.name;
+  const auto assigns = [&](const ir::EntryPoint& entry) {
+    return std::ranges::any_of(entry.updates, [&](const auto& update) { return update.variable->name == name; });
+  };
+  return name == "learning_rate" || name.ends_with(".learning_rate") || std::ranges::any_of(program.entries, assigns);
 }
 
 } // namespace
@@ -82,23 +91,28 @@ void Session::check_can_measure(std::string_view advice) const {
 
 std::vector<backend::Schedule> Session::schedules() const { return choose_schedules(*this).schedules; }
 
-std::unique_ptr<runtime::Instance> Session::instantiate(const backend::Executable& executable) const {
+std::unique_ptr<runtime::Instance> Session::instantiate(const backend::Executable& executable,
+                                                        std::set<std::string>* loaded_names) const {
   auto instance = std::make_unique<runtime::Instance>(
       executable.program(), halograd_options{.threads = threads(), .seed = options.seed, .ranks = ranks},
       runtime::Setup{.stands_in = true});
   if (!options.weights.empty()) {
-    const std::string report =
-        load_checkpoint(*instance, options.weights, options.partial ? runtime::Match::Partial : checkpoint_match());
-    if (!report.empty()) fmt::print(stderr, "{}: loaded in part: {}\n", options.weights, report);
+    const auto wanted = [&](const halograd_tensor_info& tensor) {
+      return options.goes_on || purpose == Purpose::Predicting || !belongs_to_run(program, tensor);
+    };
+    const runtime::Loaded loaded = load_checkpoint(
+        *instance, options.weights, options.partial ? runtime::Match::Partial : checkpoint_match(), wanted);
+    if (!loaded.report.empty()) fmt::print(stderr, "{}: loaded in part: {}\n", options.weights, loaded.report);
+    if (loaded_names != nullptr) *loaded_names = loaded.names;
   }
-  // The weights may have brought a rate of their own, which stays only for a step file and without those flags.
-  const std::optional<double> chosen = source.settings.values.learning_rate;
-  if ((source.model || options.learning_rate || !options.optimizer.empty()) && chosen &&
-      instance->find("learning_rate") != nullptr) {
-    const auto rate = static_cast<float>(*chosen);
-    instance->set("learning_rate", HALOGRAD_F32, &rate, 1);
-  }
+  if (options.learning_rate) set_chosen_rate(*instance);
   return instance;
+}
+
+void Session::set_chosen_rate(runtime::Instance& instance) const {
+  if (!source.settings.values.learning_rate || instance.find("learning_rate") == nullptr) return;
+  const auto rate = static_cast<float>(*source.settings.values.learning_rate);
+  instance.set("learning_rate", HALOGRAD_F32, &rate, 1);
 }
 
 tuning::StepTimer Session::timer(const backend::Executable& executable, std::string_view entry,
@@ -106,8 +120,8 @@ tuning::StepTimer Session::timer(const backend::Executable& executable, std::str
   const int number = plan.entry_number(entry);
   const std::vector<tuning::Dataset::Batch> batches = data.full_batches();
   const auto instance = instantiate(executable);
-  if (options.has_data())
-    run_batch(*instance, number, batches.front(), nullptr, [&](std::int64_t) { return data_name(); });
+  if (options.has_data() && run_batch(*instance, number, batches.front(), nullptr) < HALOGRAD_OK)
+    throw Error(fmt::format("{}: {}", data_name(), instance->error()));
   return {*instance, number, target.threads, batches};
 }
 
@@ -124,30 +138,6 @@ void warn_of_unknown_decisions(const cost::Model& model, std::set<std::string> n
   fmt::print(stderr,
              "warning: the model ignores decisions that it was never trained on: {}. 'model train --from' adds them\n",
              fmt::join(names, ", "));
-}
-
-void make_folder(const std::string& path) {
-  std::error_code error;
-  std::filesystem::create_directories(path, error);
-  if (error) throw Error(fmt::format("{}: cannot make this folder: {}", path, error.message()));
-}
-
-bool run_batch(runtime::Instance& instance, int entry, const tuning::Dataset::Batch& batch, void* const* outputs,
-               const std::function<std::string(std::int64_t)>& context) {
-  halograd_status status = instance.run(entry, batch.inputs.data(), batch.examples, outputs);
-  if (status == HALOGRAD_OK) status = instance.wait();
-  if (status >= HALOGRAD_OK) return status == HALOGRAD_OK;
-  if (status == HALOGRAD_INCOMPATIBLE) throw Error(instance.error()); // the ranks differ, whatever the data
-  // Ranks count the rows of their whole batch.
-  const bool in_a_row =
-      status == HALOGRAD_BAD_INDEX && (instance.failed_row() < batch.examples || instance.program().ranks > 1);
-  throw Error(fmt::format("{}: {}", context(in_a_row ? instance.failed_row() : -1), instance.error()));
-}
-
-void check_writable(const std::string& path) {
-  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
-  const int error = std::filesystem::is_directory(path) ? EISDIR : access(folder.c_str(), W_OK | X_OK) != 0 ? errno : 0;
-  if (error != 0) throw Error(fmt::format("{}: cannot write: {}", path, std::generic_category().message(error)));
 }
 
 } // namespace halograd::command

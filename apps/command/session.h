@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "apps/command/outputs.h"
 #include "apps/command/source.h"
 #include "autotuner/data/dataset.h"
 #include "autotuner/hardware.h"
@@ -41,8 +42,11 @@ public:
   std::vector<backend::Schedule> schedules() const;
   /// What a model's step holds besides its weights depends on the flags, so its checkpoints may have more.
   runtime::Match checkpoint_match() const { return source.model ? runtime::Match::Covering : runtime::Match::Whole; }
-  /// With the flags' seed, threads and weights.
-  std::unique_ptr<runtime::Instance> instantiate(const backend::Executable& executable) const;
+  /// With the flags' seed, threads and weights. `loaded_names` gets the tensors that the weights gave.
+  std::unique_ptr<runtime::Instance> instantiate(const backend::Executable& executable,
+                                                 std::set<std::string>* loaded_names = nullptr) const;
+  /// Puts the rate of the flags, or else of the step or model, in place of one that a checkpoint brought.
+  void set_chosen_rate(runtime::Instance& instance) const;
   /// The flags' data, or made-up examples without any.
   tuning::Dataset dataset(std::string_view entry) const;
   /// From these files, or from the raw ones if there are none.
@@ -78,14 +82,5 @@ private:
 /// The cost model that --model names, or else the one that ships.
 cost::Model load_model(const Options& options, int threads = 0);
 void warn_of_unknown_decisions(const cost::Model& model, std::set<std::string> names);
-
-/// Runs one batch. Returns false if it was skipped, and throws if it failed, with `context` before the cause.
-bool run_batch(runtime::Instance& instance, int entry, const tuning::Dataset::Batch& batch, void* const* outputs,
-               const std::function<std::string(std::int64_t failed_row)>& context);
-
-/// Makes a folder and those above it, or fails with the cause.
-void make_folder(const std::string& path);
-/// Fails now if a file could not be written there later.
-void check_writable(const std::string& path);
 
 } // namespace halograd::command

@@ -134,14 +134,15 @@ Source load_step_file(const Options& options, const std::string& path) {
     throw Error(fmt::format("{}: a step has no numbered operators; use --freeze NAME", path));
   Step step = read_step(path, {});
   Settings settings = common_settings(settings_in(step), options, false);
-  StepOverrides overrides{.batch = options.batch_size, .freeze = options.freeze};
+  StepOverrides overrides{
+      .batch = options.batch_size, .freeze = options.freeze, .skip_non_finite = options.skip_non_finite};
   if (std::optional<OptimizerSettings> chosen = settings.values.optimizer; chosen && !options.optimizer.empty()) {
     if (settings.values.learning_rate) chosen->values["learning_rate"] = *settings.values.learning_rate;
     overrides.optimizer = make_optimizer(*chosen);
   }
   const bool grows = options.ranks > 1 && !options.split_batch && settings.values.batch_size;
   if (grows) overrides.batch = whole_batch(settings.values.batch_size.value_or(1), options);
-  if (overrides.batch || overrides.optimizer || !overrides.freeze.empty())
+  if (overrides.batch || overrides.optimizer || !overrides.freeze.empty() || overrides.skip_non_finite)
     step = read_step(path, overrides, grows ? "\nWith --split-batch, the ranks divide the step's own batch" : "");
   std::erase_if(settings.listed, [](const Setting& setting) { return setting.value.is_null(); });
   return {{step}, std::nullopt, settings};
@@ -194,7 +195,8 @@ Source load_model_file(const Options& options, ModelFile model, Purpose purpose)
   const bool trains =
       purpose == Purpose::Training || (purpose == Purpose::Either && std::ranges::any_of(settings.listed, says_how));
   const ModelStepOptions how{options.accuracy, options.freeze,
-                             options.train_constants ? Constants::Trained : Constants::Fixed, options.input_shapes};
+                             options.train_constants ? Constants::Trained : Constants::Fixed, options.input_shapes,
+                             options.skip_non_finite};
   TrainingSettings used = settings.values;
   if (trains) {
     make_step(model, "model", {.batch_size = 1}, how); // what is not supported matters more than what is missing

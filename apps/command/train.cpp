@@ -1,21 +1,26 @@
 #include <numeric>
 #include <random>
 
+#include <fmt/format.h>
+
+#include "apps/command/batches.h"
+#include "apps/command/checkpoint_keeper.h"
 #include "apps/command/console.h"
 #include "apps/command/job.h"
 #include "apps/command/logs.h"
 #include "apps/command/onert_report.h"
+#include "apps/command/position.h"
 #include "apps/command/session.h"
 #include "autotuner/statistics.h"
 #include "backends/runtime/checkpoint.h"
+#include "dsl/step/step_data.h"
+#include "halograd/files.h"
 
 namespace halograd::command {
 namespace {
 
 using nlohmann::json;
 using tuning::Dataset;
-
-constexpr const char* position_note = "halograd.position";
 
 /// The order of an epoch depends only on the seed and its number, so that a run can resume anywhere. It does
 /// not use std::shuffle, whose result differs between standard libraries.
@@ -91,14 +96,23 @@ void export_model(const Session& session, const runtime::Instance* instance, Res
 
 class Run {
 public:
-  Run(const Session& session, const Job& job, const std::string& entry)
+  Run(const Session& session, const Job& job, const std::string& entry, const std::optional<Position>& stored)
       : session_(session), job_(job), options_(session.options), plan_(session.plan), entry_(entry),
         as_onert_(!options_.raw_inputs.empty()), shuffles_(!options_.no_shuffle && !as_onert_),
         epochs_(session.source.settings.values.epochs.value_or(1)), examples_(examples_for(session, entry)),
         data_(examples_.training), executable_(plan_, session.target, session.schedules()),
-        instance_(session.instantiate(executable_)), batch_size_(data_.batch_size() * ranks_of(session, entry)),
-        batches_(ir::ceil_div(data_.examples(), batch_size_)), step_(resumed_steps()),
-        logs_(options_.csv_log, options_.tensorboard, step_) {
+        instance_(session.instantiate(executable_)),
+        training_(*instance_, plan_.entry_number(entry), data_, session.data_name()), batch_size_(training_.size()),
+        batches_(training_.count()), position_(start_from(stored)), step_(position_.step),
+        keeper_(job.rank() == 0 ? options_.output : "", continues_file(),
+                continues_file() ? position_.loss : std::nullopt, [this](const std::string& text) { line_.say(text); }),
+        logs_(kept_log(), options_.tensorboard, step_) {
+    if (examples_.validation) {
+      const std::string name = options_.validation.empty() ? session.data_name() : options_.validation[0];
+      validation_.emplace(*instance_, plan_.entry_number(ir::evaluate_entry), *examples_.validation,
+                          name + ": validation");
+    }
+    if (!stored) require_an_update();
     job.require_same("the number of examples", data_.examples());
     job.require_same("the number of examples for validation",
                      examples_.validation ? examples_.validation->examples() : 0);
@@ -132,8 +146,12 @@ public:
     while (step_ / batches_ < epochs_) {
       const std::int64_t epoch = step_ / batches_;
       const double per_step = train_epoch(epoch);
-      result.json["metrics"] = read_metrics(entry_, "train");
-      if (examples_.validation) result.json["validation"] = validate(*examples_.validation);
+      result.json["metrics"] = read_metrics(entry_, "train", batches_);
+      if (validation_) result.json["validation"] = validate();
+      if (trained_ == 0 && skipped_ >= batches_ && epoch + 1 == epochs_) {
+        throw Error(fmt::format("{}: all {} batches were skipped, so nothing was learned: {}", session_.data_name(),
+                                skipped_, instance_->error()));
+      }
       save();
       say(epoch_text(epoch, per_step, result.json));
       phases.end_epoch(epoch + 1);
@@ -144,7 +162,7 @@ public:
     export_model(session_, instance_.get(), result);
     if (as_onert_ || options_.report_memory) result.text += phases.text(options_.report_memory);
     result.json["phases"] = phases.to_json();
-    const double per_step = seconds_ / static_cast<double>(std::max<std::int64_t>(step_ - first_step, 1));
+    const double per_step = training_.seconds() / static_cast<double>(std::max<std::int64_t>(step_ - first_step, 1));
     result.json.update({{"losses", losses_},
                         {"steps", step_},
                         {"skipped", skipped_},
@@ -162,20 +180,12 @@ private:
     if (job_.rank() == 0) line_.say(text, as_onert_ && !options_.json ? stdout : stderr);
   }
 
-  /// This rank's part of the batch of `count` examples from `first` on: where it starts, and its length.
-  std::pair<std::int64_t, std::int64_t> own_part(const Dataset& data, std::int64_t first, std::int64_t count,
-                                                 std::string_view entry) const {
-    const std::int64_t before = ranks_of(session_, entry) > 1 ? std::min(count, job_.rank() * data.batch_size()) : 0;
-    return {first + before, std::min(count - before, data.batch_size())};
-  }
-
-  /// A checkpoint may have brought a rate of its own, which only the flag overrides.
+  /// A checkpoint may have brought a rate of its own, which is then listed.
   Settings settle_rate() {
     Settings settings = session_.source.settings;
     Setting* const listed = settings.find("learning_rate");
     if (listed == nullptr || (session_.source.model && session_.source.made.trained.empty())) return settings;
     auto rate = listed->value.get<float>();
-    if (options_.learning_rate) instance_->set("learning_rate", HALOGRAD_F32, &rate, 1);
     if (instance_->find("learning_rate") != nullptr) instance_->get("learning_rate", HALOGRAD_F32, &rate, 1);
     if (rate != listed->value.get<float>())
       *listed = {listed->name, std::stod(fmt::format("{}", rate)), listed->flag, "checkpoint"};
@@ -203,63 +213,84 @@ private:
     return {{"examples", data_.examples()}, {"batch", batch_size_}, {"seed", options_.seed}, {"shuffle", shuffles_}};
   }
 
-  std::int64_t resumed_steps() {
-    if (!options_.resume || !std::filesystem::exists(options_.output)) return 0;
-    load_checkpoint(*instance_, options_.output, session_.checkpoint_match());
-    json position = json::parse(instance_->notes[position_note], nullptr, false);
-    if (!position.is_object() || !position["step"].is_number_unsigned()) {
-      throw Error(fmt::format("{}: it holds no position to resume from; give it to --weights to start anew from it",
-                              options_.output));
+  /// Loads what --resume has found, and settles what the run takes over from the one before it.
+  Position start_from(const std::optional<Position>& stored) {
+    Position position = stored.value_or(Position());
+    if (resumes(options_)) {
+      load_checkpoint(*instance_, options_.output, session_.checkpoint_match());
+      position.require_order(data_order(), options_.output);
+    } else if (stored) {
+      position.epochs_before += position.order == data_order() ? ir::ceil_div(position.step, batches_) : 0;
+      position.step = 0;
     }
-    const json stored = position["order"].is_object() ? position["order"] : json::object();
-    const json order = data_order();
-    for (const auto& [key, words] : {std::pair{"examples", "the number of examples"},
-                                     {"batch", "the batch size"},
-                                     {"seed", "the seed"},
-                                     {"shuffle", "shuffling"}}) {
-      if (stored.value(key, json()) == order[key]) continue;
-      throw Error(fmt::format("{}: training cannot resume, because {} was {} and is now {}; give the file to "
-                              "--weights to start anew from it",
-                              options_.output, words, stored.value(key, json()).dump(), order[key].dump()));
+    const bool has_model_rate = session_.source.model && !resumes(options_);
+    if (options_.learning_rate || options_.optimizer != position.optimizer || has_model_rate)
+      session_.set_chosen_rate(*instance_);
+    if (stored && position.freeze != options_.freeze && job_.rank() == 0) {
+      fmt::print(stderr, "--freeze was [{}] and is now [{}]\n", fmt::join(position.freeze, ", "),
+                 fmt::join(options_.freeze, ", "));
     }
-    return position["step"];
+    position.order = data_order();
+    position.optimizer = options_.optimizer;
+    position.freeze = options_.freeze;
+    return position;
+  }
+
+  /// Whether what is saved is a newer version of what the file holds.
+  bool continues_file() const {
+    return resumes(options_) || (options_.goes_on && is_same_file(options_.weights, options_.output));
+  }
+
+  /// The path of the log. The log of an earlier run stays beside it.
+  std::string kept_log() {
+    std::error_code missing;
+    const std::string& path = options_.csv_log;
+    if (!resumes(options_) && std::filesystem::is_regular_file(path, missing) && !std::filesystem::is_empty(path))
+      line_.say(fmt::format("{} is not from this run; that version is kept as {}", path,
+                            keep_beside(path, read_file(path)).first));
+    return path;
+  }
+
+  void require_an_update() const {
+    for (const detail::EntryData& entry : session_.source.made.step.data().entries) {
+      for (const detail::Objective& objective : entry.objectives) {
+        if (entry.name != entry_ || epochs_ == 0 || epochs_ >= ir::ceil_div(objective.accumulate, batches_)) continue;
+        throw Error(fmt::format("{}: an update takes {} batches, and this run has only {}", session_.data_name(),
+                                objective.accumulate, epochs_ * batches_));
+      }
+    }
   }
 
   void save() {
     logs_.flush();
-    if (options_.output.empty()) return;
-    instance_->notes[position_note] = json{{"step", step_}, {"order", data_order()}}.dump();
+    if (options_.output.empty() || (skipped_ > 0 && trained_ == 0 && step_ < batches_ * epochs_)) return;
+    keeper_.before_saving(step_ % batches_ == 0);
+    position_.step = step_;
+    instance_->notes[Position::note_name] = position_.to_note();
     instance_->notes[data::Preparation::note_name] = session_.data_note();
     save_checkpoint(*instance_, options_.output);
     job_.any(false); // a rank that left now would have the launcher kill the one that writes
   }
 
+  bool train_batch(const std::vector<std::int64_t>& order) try {
+    return training_.run(step_ % batches_, order, outputs_.data(), step_ + 1);
+  } catch (const Diverged&) {
+    keeper_.after_diverging();
+    throw;
+  }
+
   /// Returns the seconds of a step.
   double train_epoch(std::int64_t epoch) {
-    const std::vector<std::int64_t> order = shuffled(shuffles_ ? data_.examples() : 0, options_.seed, epoch);
-    const int entry = plan_.entry_number(entry_);
+    const std::vector<std::int64_t> order =
+        shuffled(shuffles_ ? data_.examples() : 0, options_.seed, position_.epochs_before + epoch);
     const std::int64_t steps = batches_ - step_ % batches_;
-    const double seconds_before = seconds_;
+    const double seconds_before = training_.seconds();
     while (step_ / batches_ == epoch) {
-      const std::int64_t first = step_ % batches_ * batch_size_;
-      const std::int64_t count = std::min(batch_size_, data_.examples() - first);
-      const auto own = own_part(data_, first, count, entry_);
-      const Dataset::Batch batch = own.second == 0 ? data_.gather({})
-                                   : shuffles_     ? data_.gather(std::span(order).subspan(own.first, own.second))
-                                                   : data_.slice(own.first);
-      const double start = tuning::now();
-      const bool trained = run_batch(*instance_, entry, batch, outputs_.data(), [&](std::int64_t row) {
-        const auto example = [&](std::int64_t i) {
-          return fmt::format("{}: example {}", session_.data_name(), shuffles_ ? order[first + i] : first + i);
-        };
-        if (row >= 0 && row < count) return example(row);
-        if (const auto bad = data_.first_not_finite(batch))
-          return fmt::format("{} has NaN or infinity in '{}'", example(own.first - first + bad->first), bad->second);
-        return fmt::format("{}: step {}", session_.data_name(), step_ + 1);
-      });
-      seconds_ += tuning::now() - start;
+      const bool trained = train_batch(order);
       ++step_;
-      skipped_ += trained ? 0 : 1;
+      ++(trained ? trained_ : skipped_);
+      if (has_loss_ && trained) keeper_.add_loss(loss_);
+      if (has_loss_ && trained) position_.add_loss(loss_);
       if (has_loss_ && options_.json) losses_.push_back(trained ? loss_ : NAN);
       if (has_loss_ && trained) logs_.add(step_, epoch + 1, "step/loss", loss_);
       if (has_loss_ && options_.verbosity > 0) line_.say(fmt::format("step {}: loss {}", step_, loss_));
@@ -272,24 +303,15 @@ private:
       if (stops || (within_epoch && options_.save_every > 0 && step_ % options_.save_every == 0)) save();
       if (stops) throw Error(fmt::format("interrupted after step {}", step_));
     }
-    return (seconds_ - seconds_before) / static_cast<double>(steps);
+    return (training_.seconds() - seconds_before) / static_cast<double>(steps);
   }
 
-  json validate(const Dataset& data) {
-    const std::int64_t size = data.batch_size() * ranks_of(session_, ir::evaluate_entry);
-    for (std::int64_t first = 0; first < data.examples(); first += size) {
-      const auto own = own_part(data, first, std::min(size, data.examples() - first), ir::evaluate_entry);
-      const Dataset::Batch batch = own.second == 0 ? data.gather({}) : data.slice(own.first);
-      run_batch(*instance_, plan_.entry_number(ir::evaluate_entry), batch, nullptr, [&](std::int64_t row) {
-        return fmt::format("{}: validation example {}",
-                           options_.validation.empty() ? session_.data_name() : options_.validation[0],
-                           first + std::max<std::int64_t>(row, 0));
-      });
-    }
-    return read_metrics(ir::evaluate_entry, "validation");
+  json validate() {
+    for (std::int64_t batch = 0; batch < validation_->count(); ++batch) validation_->run(batch, {}, nullptr);
+    return read_metrics(ir::evaluate_entry, "validation", validation_->count());
   }
 
-  json read_metrics(std::string_view entry, const char* prefix) {
+  json read_metrics(std::string_view entry, const char* prefix, std::int64_t batches) {
     json metrics = json::object();
     if (!plan_.has_entry(ir::metrics_entry(entry))) return metrics;
     const int number = plan_.entry_number(ir::metrics_entry(entry));
@@ -300,8 +322,13 @@ private:
       const bool is_figure = outputs[i].value->shape.empty() && outputs[i].value->type == f32;
       addresses.push_back(is_figure ? &values[i] : nullptr);
     }
-    run_batch(*instance_, number, {{}, 0}, addresses.data(), [](std::int64_t) { return "reading metrics"; });
+    if (run_batch(*instance_, number, {{}, 0}, addresses.data()) < HALOGRAD_OK)
+      throw Error(fmt::format("reading metrics: {}", instance_->error()));
+    // onert gives a summed loss as the mean over the batches.
+    const bool is_per_batch =
+        as_onert_ && session_.source.settings.values.reduction == TrainingSettings::Reduction::Sum;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (is_per_batch && outputs[i].name.starts_with("loss")) values[i] /= static_cast<float>(batches);
       metrics[outputs[i].name] = values[i];
       logs_.add(step_, step_ / batches_, fmt::format("{}/{}", prefix, outputs[i].name), values[i]);
     }
@@ -320,17 +347,21 @@ private:
   const Dataset& data_;
   backend::Executable executable_;
   std::unique_ptr<runtime::Instance> instance_;
+  Batches training_;
+  std::optional<Batches> validation_;
   std::int64_t batch_size_; ///< of all ranks together
   std::int64_t batches_;    ///< in an epoch
-  std::int64_t step_;       ///< done so far, counting earlier runs
-  Logs logs_;
+  Position position_;
+  std::int64_t step_; ///< done so far, counting earlier runs
   ProgressLine line_;
+  CheckpointKeeper keeper_;
+  Logs logs_;
   std::vector<void*> outputs_;
   bool has_loss_ = false;
   float loss_ = 0;
   std::vector<float> losses_;
   std::int64_t skipped_ = 0;
-  double seconds_ = 0;
+  std::int64_t trained_ = 0;
 };
 
 /// Only the first rank writes files and prints.
@@ -347,7 +378,9 @@ Options for_rank(Options options, const Job& job) {
 
 void train(const Options& given, Result& result) {
   const Job job(given.alone);
-  const Options options = for_rank(given, job);
+  Options options = for_rank(given, job);
+  const std::optional<Position> stored = stored_position(options);
+  if (stored && options.optimizer.empty()) options.optimizer = stored->optimizer;
   Phases phases;
   Session session(options, options.steps.front(), Purpose::Training);
   session.ranks = job.ranks();
@@ -360,7 +393,7 @@ void train(const Options& given, Result& result) {
   export_model(session, nullptr, result);
   if (!options.tensorboard.empty()) make_folder(options.tensorboard);
   session.make_plan(needed);
-  Run(session, job, entry).all_epochs(phases, result);
+  Run(session, job, entry, stored).all_epochs(phases, result);
   result.is_silent = job.rank() > 0;
   job.finish();
 }

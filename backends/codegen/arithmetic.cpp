@@ -36,7 +36,7 @@ HExpr hidden(const HExpr& x) {
 HExpr special(const HExpr& x, float value) { return as_float(hidden(word(x, std::bit_cast<std::uint32_t>(value)))); }
 
 HExpr strict(Call::IntrinsicOp op, const HExpr& a, const HExpr& b) {
-  const bool compares = op == Call::strict_lt || op == Call::strict_le || op == Call::strict_eq;
+  const bool compares = op == Call::strict_lt || op == Call::strict_eq;
   return Call::make(compares ? Halide::Bool(a.type().lanes()) : a.type(), op, {a, b}, Call::PureIntrinsic);
 }
 HExpr add(const HExpr& a, const HExpr& b) { return strict(Call::strict_add, a, b); }
@@ -173,6 +173,7 @@ HExpr real_operation(Op op, const HExpr& a, const HExpr& b) {
   case Op::Add: return add(a, b);
   case Op::Sub: return sub(a, b);
   case Op::Mul: return mul(a, b);
+  case Op::MulNoNan: return choose(equal(a, like(a, 0)), like(a, 0), mul(a, b));
   case Op::Div: return div(a, b);
   case Op::Mod:
     return let(call("fmodf", {a, b}), [&](const HExpr& rest) {
@@ -182,7 +183,7 @@ HExpr real_operation(Op op, const HExpr& a, const HExpr& b) {
   case Op::Min: return extreme(less(a, b), a, b);
   case Op::Max: return extreme(less(b, a), a, b);
   case Op::Less: return less(a, b);
-  case Op::LessEqual: return strict(Call::strict_le, a, b);
+  case Op::LessEqual: return less(a, b) || equal(a, b); // Halide's own is true for NaN; LLVM makes these two one
   case Op::Equal: return equal(a, b);
   default: throw InternalError(fmt::format("{} of f32", ir::info(op).name));
   }
@@ -242,6 +243,8 @@ HExpr convert(const HExpr& x, DType to) {
 
 } // namespace
 
+HExpr opaque(const HExpr& x) { return as_float(hidden(bits(x))); }
+
 HExpr constant(DType type, ir::Scalar value) {
   if (type != f32) return hl::make_const(halide_type(type), value.integer);
   const auto rounded = static_cast<float>(value.real);
@@ -249,6 +252,10 @@ HExpr constant(DType type, ir::Scalar value) {
 }
 
 HExpr multiply_add(const HExpr& a, const HExpr& b, const HExpr& c) { return hl::Add::make(hl::Mul::make(a, b), c); }
+
+HExpr multiply_add_no_nan(const HExpr& a, const HExpr& b, const HExpr& c) {
+  return choose(equal(a, like(a, 0)), c, multiply_add(a, b, c));
+}
 
 HExpr operation(Op op, DType result, const std::vector<HExpr>& args) {
   const HExpr& a = args.front();

@@ -11,11 +11,15 @@ namespace halograd::backend {
 /// value is infinite or NaN, so infinite constants and tests for them are hidden behind this.
 inline constexpr const char* opaque_zero = "zero";
 
+/// The same f32 values, of which the optimiser then knows nothing.
+HExpr opaque(const HExpr& x);
 HExpr constant(DType type, ir::Scalar value);
 /// Arguments have equal lanes, and should be variables, as they may be used several times.
 HExpr operation(ir::Op op, DType result, const std::vector<HExpr>& args);
 /// a * b + c, rounded once where the target can.
 HExpr multiply_add(const HExpr& a, const HExpr& b, const HExpr& c);
+/// The same, but `c` wherever `a` is zero.
+HExpr multiply_add_no_nan(const HExpr& a, const HExpr& b, const HExpr& c);
 /// Folds a vector's lanes with `op`, in a fixed order.
 HExpr fold_lanes(ir::Op op, DType type, const HExpr& vector);
 

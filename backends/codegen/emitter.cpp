@@ -1,5 +1,6 @@
 #include "backends/codegen/emitter.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "backends/codegen/arithmetic.h"
@@ -15,6 +16,26 @@ Point Point::seen_by(AxisSet axes) const {
   }
   if ((axes & only(vector_axis)) == 0 || lanes == 1) std::tie(seen.vector_axis, seen.lanes) = std::pair(-1, 1);
   return seen;
+}
+
+Emitter::Emitter(const Kernel& kernel, Position position, Names& names, Source source)
+    : kernel_(kernel), position_(std::move(position)), names_(names), source_(std::move(source)) {
+  for (const Kernel::Value& value : kernel.values) {
+    const auto seems_finite = [&](int id) { return seems_finite_[id] || kernel.values[id].type != f32; };
+    const bool is_approximated = value.op >= Op::Exp && value.op <= Op::Erf && value.op != Op::Sqrt;
+    const bool is_fused = value.reduction >= 0 || is_approximated || fusable_product(value) >= 0;
+    seems_finite_.push_back(is_fused || (value.op != Op::Read && std::ranges::all_of(value.args, seems_finite)));
+  }
+}
+
+HExpr Emitter::operand(const Kernel::Value& user, int id, const Point& point) {
+  const Kernel::Value& own = kernel_.values[id];
+  const bool only_passes_on = user.op == Op::Add || user.op == Op::Neg || user.op == Op::Select ||
+                              (user.op == Op::Mul && (!user.no_nan || id != user.args[0])) ||
+                              ((user.op == Op::Sub || user.op == Op::Div) && user.args[0] != user.args[1]);
+  const bool hides = own.op == Op::Const ? user.op == Op::Mul && own.constant.real == 0 : !only_passes_on;
+  return own.type == f32 && seems_finite_[id] && hides ? spread(bind(opaque(value(id, point))), point.lanes)
+                                                       : vector(id, point);
 }
 
 HExpr Emitter::bind(const HExpr& e) {
@@ -74,13 +95,14 @@ HExpr Emitter::combined(int reduction, const HExpr& a, const HExpr& b) {
   return bind(operation(combiner(r.reducer), kernel_.values[r.value].type, {left, right}));
 }
 
-HExpr Emitter::folded(int reduction, const Point& point, const HExpr& running) {
+HExpr Emitter::folded(int reduction, const Point& point, const HExpr& running, bool if_finite) {
   const Kernel::Reduction& r = kernel_.reductions[reduction];
   const Kernel::Value& term = kernel_.values[r.value];
   if (r.reducer != ir::Reducer::Sum || term.type != f32 || term.op != Op::Mul)
-    return combined(reduction, vector(r.value, point), running);
-  const HExpr a = vector(term.args[0], point);
-  return multiply_add(a, vector(term.args[1], point), running);
+    return combined(reduction, operand({.op = combiner(r.reducer)}, r.value, point), running);
+  const HExpr a = operand(term, term.args[0], point);
+  const HExpr b = operand(term, term.args[1], point);
+  return term.no_nan && !if_finite ? multiply_add_no_nan(a, b, running) : multiply_add(a, b, running);
 }
 
 HExpr Emitter::read(const Kernel::Value& value, const Point& point) {
@@ -91,7 +113,8 @@ HExpr Emitter::read(const Kernel::Value& value, const Point& point) {
 int Emitter::fusable_product(const Kernel::Value& value) const {
   const auto product_in = [&](const Kernel::Value& sum) {
     if (sum.type != f32 || (sum.op != Op::Add && sum.op != Op::Sub)) return -1;
-    return kernel_.values[sum.args[1]].op == Op::Mul ? 1 : kernel_.values[sum.args[0]].op == Op::Mul ? 0 : -1;
+    const auto is_plain = [&](int id) { return kernel_.values[id].op == Op::Mul && !kernel_.values[id].no_nan; };
+    return is_plain(sum.args[1]) ? 1 : is_plain(sum.args[0]) ? 0 : -1;
   };
   const int product = product_in(value);
   if (product < 0) return -1;
@@ -116,9 +139,9 @@ HExpr Emitter::compute(const Kernel::Value& value, const Point& point) {
       return vector(value.args[hl::is_const_zero(condition) ? 2 : 1], point);
   }
   if (const int product = fusable_product(value); product >= 0) {
-    const std::vector<int>& factors = kernel_.values[value.args[product]].args;
-    const HExpr a = vector(factors[0], point);
-    const HExpr b = vector(factors[1], point);
+    const Kernel::Value& factors = kernel_.values[value.args[product]];
+    const HExpr a = operand(factors, factors.args[0], point);
+    const HExpr b = operand(factors, factors.args[1], point);
     const HExpr c = vector(value.args[1 - product], point);
     if (value.op == Op::Add) return multiply_add(a, b, c);
     return product == 0 ? multiply_add(a, b, operation(Op::Neg, f32, {c}))
@@ -126,8 +149,8 @@ HExpr Emitter::compute(const Kernel::Value& value, const Point& point) {
   }
   std::vector<HExpr> args;
   args.reserve(value.args.size());
-  for (const int arg : value.args) args.push_back(vector(arg, point));
-  const HExpr result = operation(value.op, value.type, args);
+  for (const int arg : value.args) args.push_back(operand(value, arg, point));
+  const HExpr result = operation(value.no_nan ? Op::MulNoNan : value.op, value.type, args);
   const auto is_known = [](const HExpr& e) { return hl::is_const(e) && !e.type().is_float(); };
   return value.type != f32 && point.lanes == 1 && std::ranges::all_of(args, is_known) ? hl::simplify(result) : result;
 }

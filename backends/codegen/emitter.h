@@ -44,8 +44,7 @@ public:
   /// Supplies the values that do not come from the kernel's own formulas, and is undefined for the others.
   using Source = std::function<HExpr(int value, const Point& point)>;
 
-  Emitter(const Kernel& kernel, Position position, Names& names, Source source = {})
-      : kernel_(kernel), position_(std::move(position)), names_(names), source_(std::move(source)) {}
+  Emitter(const Kernel& kernel, Position position, Names& names, Source source = {});
 
   /// A vector of the point's lanes, or a scalar if the value is the same in all.
   HExpr value(int id, const Point& point);
@@ -53,8 +52,9 @@ public:
   HExpr index(const Kernel::Access& access, const Point& point);
   /// Two results of a reduction as one.
   HExpr combined(int reduction, const HExpr& a, const HExpr& b);
-  /// A running result with the reduction's value at this point taken in, whatever its guard says.
-  HExpr folded(int reduction, const Point& point, const HExpr& running);
+  /// A running result with the reduction's value at this point taken in, whatever its guard says. With
+  /// `if_finite`, a product need only be right for finite factors.
+  HExpr folded(int reduction, const Point& point, const HExpr& running, bool if_finite = false);
   /// Evaluates `e` here, and returns a variable for it.
   HExpr bind(const HExpr& e);
   void add(const Stmt& statement) { lines_.push_back({"", {}, statement}); }
@@ -70,6 +70,8 @@ private:
   };
 
   HExpr compute(const Kernel::Value& value, const Point& point);
+  /// An argument of `user`, hidden from the optimiser where its belief in finite values could change the result.
+  HExpr operand(const Kernel::Value& user, int id, const Point& point);
   HExpr read(const Kernel::Value& value, const Point& point);
   /// Which argument of an addition or subtraction is a product that may fuse with it, or -1.
   int fusable_product(const Kernel::Value& value) const;
@@ -78,6 +80,7 @@ private:
   Position position_;
   Names& names_;
   Source source_;
+  std::vector<bool> seems_finite_; ///< of each value: it is made of constants and fused operations alone
   std::vector<Line> lines_;
   std::map<std::pair<int, Point>, HExpr> known_;
 };

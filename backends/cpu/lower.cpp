@@ -64,7 +64,7 @@ public:
         return sequence({reduce, finishes ? tile_loops(place, spatial_order(false), 0, true) : nothing()});
       });
     });
-    return with_arguments(kernel_, tiling_.has_partials() ? kernel_.reductions.size() : 0, body);
+    return with_arguments(kernel_, tiling_.has_partials() ? kernel_.reductions.size() : 0, tile_.watch.around(body));
   }
 
 private:
@@ -189,8 +189,7 @@ std::vector<Halide::Argument> stage_arguments() {
 /// The code calls nothing of Halide's runtime, so none is linked and libraries cannot clash over it.
 Halide::Target bare(const Target& target) {
   Halide::Target halide(target.halide);
-  halide.set_features({Halide::Target::NoRuntime, Halide::Target::NoAsserts, Halide::Target::NoBoundsQuery,
-                       Halide::Target::LargeBuffers});
+  halide.set_features({Halide::Target::NoRuntime, Halide::Target::NoBoundsQuery, Halide::Target::LargeBuffers});
   return halide;
 }
 

@@ -84,19 +84,16 @@ Stmt TileCode::with_accumulators(const std::vector<Point>& tile, int copies,
                                  const std::function<Stmt(const Accumulators&)>& body) {
   Accumulators accumulators(kernel_.reductions.size());
   std::vector<Accumulator> all;
-  std::vector<Stmt> statements;
   for (int r = 0; r < std::ssize(accumulators); ++r) {
     for (const Point& point : tile) {
       std::vector<Accumulator>& own = accumulators[r].emplace_back();
       for (int copy = 0; copy <= copies; ++copy) {
         own.push_back({names_.fresh("sum"), type_of(r), copy < copies ? tiling_.lanes : point.lanes});
         all.push_back(own.back());
-        statements.push_back(own.back().set(constant(type_of(r), identity(kernel_.reductions[r].reducer, type_of(r)))));
       }
     }
   }
-  statements.push_back(body(accumulators));
-  Stmt result = sequence(statements);
+  Stmt result = sequence({reset(accumulators), body(accumulators)});
   // Small allocations with constant indices become registers. Halide uses a freed one again for the same type, so the
   // type has the lanes: a short vector in a long one's place would be blended into it at every step.
   for (const Accumulator& a : all) {
@@ -107,14 +104,26 @@ Stmt TileCode::with_accumulators(const std::vector<Point>& tile, int copies,
   return result;
 }
 
-HExpr TileCode::folded(Emitter& emitter, int reduction, const Point& point, const HExpr& running, bool guarded) {
-  HExpr next = emitter.folded(reduction, point, running);
-  if (!guarded) return next;
+Stmt TileCode::reset(const Accumulators& accumulators) const {
+  std::vector<Stmt> statements;
+  for (int r = 0; r < std::ssize(accumulators); ++r) {
+    const HExpr first = constant(type_of(r), identity(kernel_.reductions[r].reducer, type_of(r)));
+    for (const std::vector<Accumulator>& copies : accumulators[r]) {
+      for (const Accumulator& one : copies) statements.push_back(one.set(first));
+    }
+  }
+  return sequence(statements);
+}
+
+HExpr TileCode::folded(Emitter& emitter, int reduction, const Point& point, const HExpr& running, bool if_finite) {
+  HExpr next = emitter.folded(reduction, point, running, if_finite);
+  if (kernel_.reductions[reduction].guard < 0 || uniform_guard() >= 0) return next;
   return operation(ir::Op::Select, type_of(reduction),
                    {emitter.vector(kernel_.reductions[reduction].guard, point), next, running});
 }
 
-Stmt TileCode::accumulate(const Place& place, const Position& position, int step, const Accumulators& accumulators) {
+Stmt TileCode::accumulate(const Place& place, const Position& position, int step, const Accumulators& accumulators,
+                          bool if_finite) {
   Emitter emitter(kernel_, position, names_, [&](int value, const Point& point) {
     const bool packed = tiling_.pack && value == tiling_.panel;
     return packed ? load(kernel_.values[value].type, scratch_name, panel_index(place, position, point)) : HExpr();
@@ -136,8 +145,7 @@ Stmt TileCode::accumulate(const Place& place, const Position& position, int step
       visited.push_back(point);
       for (int r = 0; r < std::ssize(accumulators); ++r) {
         const Accumulator& sum = in_vectors ? accumulators[r][p][copy] : accumulators[r][p].back();
-        emitter.add(
-            sum.set(folded(emitter, r, point, sum.get(), kernel_.reductions[r].guard >= 0 && uniform_guard() < 0)));
+        emitter.add(sum.set(folded(emitter, r, point, sum.get(), if_finite)));
       }
     }
   }
@@ -179,17 +187,38 @@ HExpr TileCode::total(Emitter& emitter, int reduction, const std::vector<Accumul
   return emitter.combined(reduction, fold_lanes(op, type_of(reduction), vectors), copies.back().get());
 }
 
+Stmt TileCode::mend(const Place& place, const Accumulators& sums) {
+  const Kernel::Reduction& reduction = kernel_.reductions[0];
+  if (!kernel_.values[reduction.value].no_nan) return nothing();
+  // A bad second factor spoils every sum that it takes part in, so one of those is enough to look at.
+  const AxisSet varying =
+      kernel_.values[kernel_.factors()[1]].axes | (reduction.guard >= 0 ? kernel_.values[reduction.guard].axes : 0);
+  const std::vector<Point> tile = points(place, kernel_.spatial_axes());
+  std::vector<HExpr> samples;
+  for (std::size_t p = 0; p < tile.size(); ++p) {
+    if (tile[p].seen_by(varying).offsets != tile[p].offsets) continue;
+    for (const Accumulator& copy : sums[0][p]) samples.push_back(copy.get());
+  }
+  const int lanes = tiling_.vector_axis >= kernel_.spatial ? tiling_.lanes : 1;
+  const Stmt again = reduction_loops(
+      place, reduced_axes(kernel_), {lanes, 1}, uniform_guard(),
+      [&](const Position& position, int step) { return accumulate(place, position, step, sums, false); });
+  return hl::IfThenElse::make(may_be_non_finite(samples), sequence({reset(sums), again}));
+}
+
 Stmt TileCode::compute(const Place& place) {
   if (kernel_.scatters) return scatter(place);
   const bool along_vector = tiling_.vector_axis >= kernel_.spatial;
   const int lanes = along_vector ? tiling_.lanes : 1;
+  // Testing each factor for zero would halve a contraction's speed.
+  const bool hopes = !kernel_.factors().empty();
   return with_accumulators(
       points(place, kernel_.spatial_axes()), along_vector ? tiling_.unroll : 0, [&](const Accumulators& sums) {
         const Stmt loops = reduction_loops(
             place, reduced_axes(kernel_), {lanes * tiling_.unroll, lanes, 1}, uniform_guard(),
-            [&](const Position& position, int step) { return accumulate(place, position, step, sums); });
+            [&](const Position& position, int step) { return accumulate(place, position, step, sums, hopes); });
         const Results results = [&](Emitter& emitter, int r, std::size_t p) { return total(emitter, r, sums[r][p]); };
-        return sequence({fetch_results(place), loops,
+        return sequence({fetch_results(place), loops, hopes ? mend(place, sums) : nothing(),
                          tiling_.has_partials() ? update_partials(place, results) : make_stores(place, results)});
       });
 }
@@ -214,6 +243,7 @@ Stmt TileCode::fetch_results(const Place& place) {
 
 Stmt TileCode::make_stores(const Place& place, const Results& results) {
   const std::vector<Point> tile = points(place, kernel_.spatial_axes());
+  const std::vector<int> watched = kernel_.watched_values();
   std::vector<HExpr> finished(kernel_.reductions.size());
   Emitter emitter(kernel_, place.position, names_, [&](int value, const Point&) {
     const int reduction = kernel_.values[value].reduction;
@@ -228,6 +258,10 @@ Stmt TileCode::make_stores(const Place& place, const Results& results) {
       const Stmt stored =
           store(buffer_name(access.buffer), emitter.index(access, tile[p]), emitter.value(s.value, tile[p]));
       emitter.add(Loops::when(may_store(place, tile[p]), [&] { return Stmt(stored); }));
+    }
+    for (const int id : watched) {
+      const Stmt noted = watch.note(emitter.value(id, tile[p]));
+      emitter.add(Loops::when(may_store(place, tile[p]), [&] { return Stmt(noted); }));
     }
   }
   return sequence({look_ahead(false, place.position, tile), emitter.finish()});

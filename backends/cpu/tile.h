@@ -2,6 +2,7 @@
 
 #include "backends/codegen/loops.h"
 #include "backends/cpu/prefetch.h"
+#include "backends/cpu/watch.h"
 
 namespace halograd::backend::cpu {
 
@@ -29,6 +30,8 @@ public:
   /// Copies the panel of the tiles at this place to scratch memory.
   Stmt pack(const Place& place);
 
+  Watch watch;
+
 private:
   struct Accumulator {
     std::string name;
@@ -48,8 +51,12 @@ private:
                        const StepBody& body);
   Stmt with_accumulators(const std::vector<Point>& tile, int copies,
                          const std::function<Stmt(const Accumulators&)>& body);
-  Stmt accumulate(const Place& place, const Position& position, int step, const Accumulators& accumulators);
-  HExpr folded(Emitter& emitter, int reduction, const Point& point, const HExpr& running, bool guarded);
+  Stmt accumulate(const Place& place, const Position& position, int step, const Accumulators& accumulators,
+                  bool if_finite);
+  Stmt reset(const Accumulators& accumulators) const;
+  /// Sums a tile again, with care for zeros, if the quick way has met NaN or infinity.
+  Stmt mend(const Place& place, const Accumulators& accumulators);
+  HExpr folded(Emitter& emitter, int reduction, const Point& point, const HExpr& running, bool if_finite);
   HExpr total(Emitter& emitter, int reduction, const std::vector<Accumulator>& copies) const;
   Stmt fetch_results(const Place& place);
   Stmt make_stores(const Place& place, const Results& results);

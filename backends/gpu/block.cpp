@@ -125,7 +125,7 @@ Stage Block::finish(Stmt body) const {
   loop(thread_name(), threads_, hl::ForType::GPUThread);
   if (shared_bytes_ > 0) allocate(shared_name, u8, Halide::MemoryType::GPUShared, shared_bytes_);
   loop(block_name(), blocks_, hl::ForType::GPUBlock);
-  return {body, blocks_, threads_, shared_bytes_, kernel_.buffers};
+  return {body, blocks_, threads_, shared_bytes_, kernel_.buffers, !kernel_.watched_values().empty()};
 }
 
 Site::Site(Block& block, const Position& position, int axis, int lanes, Results results)
@@ -168,6 +168,14 @@ void Site::make_stores(const HExpr& shift) {
     for (int lane = 0; lane < lanes_ && !is_vector(access); ++lane)
       stores.push_back(array_of(access).set(index(lane), values[lane]));
   }
+  HExpr spoiled;
+  for (const int id : kernel_.watched_values()) {
+    for (int lane = 0; lane < lanes_; ++lane) {
+      const HExpr own = !operation(ir::Op::IsFinite, boolean, {value(id, lane)});
+      spoiled = spoiled.defined() ? spoiled || own : own;
+    }
+  }
+  if (spoiled.defined()) stores.push_back(when(spoiled, store(status_name, int32(runtime::spoiled_word), 1)));
   code.add(sequence(stores));
 }
 

@@ -153,11 +153,15 @@ private:
                           std::back_inserter(values.at(number)));
       }
     }
+    const Kernel::Value& product = kernel_.values[kernel_.reductions[0].value];
+    const bool rows_are_first = sides_[0].factor.value == product.args[0];
     std::vector<Stmt> products;
     for (const HExpr& row : values[0]) {
       for (const HExpr& column : values[1]) {
         const HExpr at = int32(std::ssize(products));
-        products.push_back(sums_.set(at, multiply_add(row, column, sums_[at])));
+        const auto [first, second] = rows_are_first ? std::pair(row, column) : std::pair(column, row);
+        products.push_back(sums_.set(at, product.no_nan ? multiply_add_no_nan(first, second, sums_[at])
+                                                        : multiply_add(row, column, sums_[at])));
       }
     }
     code.add(sequence(products));

@@ -81,8 +81,8 @@ private:
     const std::string layout =
         array("halograd_axis_layout", std::span(t.layout, t.info.rank),
               [](const halograd_axis_layout& axis) { return fmt::format("{{{}, {}}}", axis.stride, axis.block); });
-    return fmt::format("{{{}, {}, {}, {}, {}}}", info(t.info), place(t.place), layout, bytes(t.data, t.data_bytes),
-                       t.data_bytes);
+    return fmt::format("{{{}, {}, {}, {}, {}, {}}}", info(t.info), place(t.place), layout, bytes(t.data, t.data_bytes),
+                       t.data_bytes, t.stays_finite);
   }
 
   std::string ports(const halograd_port* first, int count) {

@@ -137,7 +137,12 @@ ir::EntryPoint inline_maps(const ir::EntryPoint& entry) {
   const auto claim = [&](NodePtr& value) {
     if (value->is_leaf() || value->is_exchange() || !claimed.insert(value).second) value = ir::make_copy(value);
   };
-  for (auto& update : result.updates) claim(update.value);
+  for (auto& update : result.updates) {
+    // No single store of a scatter that adds has an element's final value, so it cannot be watched.
+    if (update.stays_finite && update.value->kind == Node::Kind::Scatter && !update.value->is_patch())
+      update.value = ir::make_copy(update.value);
+    claim(update.value);
+  }
   for (auto& output : result.outputs) claim(output.value);
   const Inliner inliner(result);
   result.replace_roots([&](const NodePtr& root) { return inliner.result(root); });

@@ -48,7 +48,7 @@ std::vector<Expr> contraction_operands(const Group& group) {
   if (group.reductions.size() != 1 || group.reductions[0].node->reducer != ir::Reducer::Sum) return {};
   Expr body = group.reductions[0].body;
   if (body->op == Op::Select && ir::is_const(body->args[2], 0)) body = body->args[1];
-  if (body->op != Op::Mul || body->args[0]->op != Op::Read || body->args[1]->op != Op::Read) return {};
+  if (!ir::is_product(body->op) || body->args[0]->op != Op::Read || body->args[1]->op != Op::Read) return {};
   return body->args;
 }
 
@@ -80,7 +80,7 @@ Indices Layout::storage_position(const Indices& at) const {
 
 Layouts::Layouts(const std::vector<const FusedEntry*>& entries, std::int64_t panel_width) : panel_width_(panel_width) {
   for (const FusedEntry* fused : entries) {
-    for (const auto& [variable, value] : fused->entry.updates) updated_[value.get()] = variable.get();
+    for (const auto& update : fused->entry.updates) updated_[update.value.get()] = update.variable.get();
     for (const auto& output : fused->entry.outputs)
       fixed_[output.value.get()] = Layout::row_major(output.value->shape.size());
     for (const ir::NodePtr& node : ir::topological_order(fused->entry.roots())) {

@@ -131,7 +131,8 @@ private:
 
   int value(const Expr& e) {
     if (const auto known = ids_.find(e.get()); known != ids_.end()) return known->second.second;
-    Kernel::Value result{.op = e->op, .type = e->type};
+    Kernel::Value result{
+        .op = ir::is_product(e->op) ? Op::Mul : e->op, .type = e->type, .no_nan = e->op == Op::MulNoNan};
     if (e->op == Op::Const)
       result.constant = e->value;
     else if (e->op == Op::Index)

@@ -46,10 +46,10 @@ public:
     std::vector<bool> precedes_check(items_.size(), true);
     for (std::size_t i = groups_; i-- > 0;)
       precedes_check[i] = std::ranges::any_of(items_[i].dependents, [&](std::size_t d) { return precedes_check[d]; });
-    for (const auto& [variable, value] : fused.entry.updates) {
-      const std::size_t group = producer.at(value.get());
-      if (!precedes_check[group] && can_overwrite(fused.groups[group], {variable, value}))
-        items_[group].overwrites.push_back({variable.get(), value.get()});
+    for (const ir::EntryPoint::Update& update : fused.entry.updates) {
+      const std::size_t group = producer.at(update.value.get());
+      if (!precedes_check[group] && can_overwrite(fused.groups[group], update))
+        items_[group].overwrites.push_back({update.variable.get(), update.value.get()});
     }
   }
 

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "backends/plan/exact_zeros.h"
 #include "halograd/elementwise.h"
 #include "halograd/ir/affine.h"
 
@@ -121,6 +122,8 @@ struct Correlation {
   Indices images;
   Expr channel;       ///< of `data`
   Expr other_channel; ///< which only `other` has
+  ir::Op product = ir::Op::Mul;
+  bool data_is_first = true;
 };
 
 std::optional<Window> window_on(const Expr& data, const Expr& position, const Expr& tap) {
@@ -170,7 +173,7 @@ std::optional<Correlation> as_correlation(const Node& node) {
   if (node.kind != Node::Kind::Compute || node.reducer != ir::Reducer::Sum || node.type != f32) return {};
   const bool is_guarded = node.body->op == ir::Op::Select && ir::is_const(node.body->args[2], 0);
   const Expr& product = is_guarded ? node.body->args[1] : node.body;
-  if (product->op != ir::Op::Mul) return {};
+  if (!ir::is_product(product->op)) return {};
   for (const int side : {0, 1}) {
     const Expr& factor = product->args[side];
     const Expr data = is_guarded ? select(node.body->args[0], factor, 0.0) : factor;
@@ -181,7 +184,11 @@ std::optional<Correlation> as_correlation(const Node& node) {
     };
     bool is_safe = other->op == ir::Op::Read;
     for (std::size_t i = 0; is_safe && i < other->args.size(); ++i) is_safe = is_plain(i);
-    if (std::optional<Correlation> found = is_safe ? as_correlation(node, data, other) : std::nullopt) return found;
+    std::optional<Correlation> found = is_safe ? as_correlation(node, data, other) : std::nullopt;
+    if (!found) continue;
+    found->product = product->op;
+    found->data_is_first = side == 0 || product->op == ir::Op::Mul;
+    return found;
   }
   return {};
 }
@@ -208,7 +215,9 @@ bool is_learned(const Expr& value, const std::unordered_set<const Node*>& learne
 
 class Rewriter {
 public:
-  explicit Rewriter(const Correlation& correlation) : c_(correlation), y_(c_.windows[0]), x_(c_.windows[1]) {}
+  /// With `keeps_zeros`, a window of zeros gives exactly zero, whatever else its tile holds.
+  Rewriter(const Correlation& correlation, bool keeps_zeros)
+      : c_(correlation), keeps_zeros_(keeps_zeros), y_(c_.windows[0]), x_(c_.windows[1]) {}
 
   NodePtr rewrite(const Node& node) const {
     const Indices tiled = joined({c_.images, tile_, point_});
@@ -217,7 +226,8 @@ public:
     const Expr data = stored(joined({tiled, {c_.channel}}), data_in_tiles());
     const Expr other = c_.sums_taps ? stored(pair_axes(), other_over_taps())
                                     : stored(joined({tiled, {c_.other_channel}}), other_in_tiles());
-    const NodePtr products = ir::share(ir::compute_node(kept, data * other, ir::Reducer::Sum, summed));
+    const Expr product = apply(c_.product, c_.data_is_first ? Values{data, other} : Values{other, data});
+    const NodePtr products = ir::share(ir::compute_node(kept, product, ir::Reducer::Sum, summed));
     return result(node, ir::make_read(products, kept));
   }
 
@@ -255,6 +265,20 @@ private:
         taps, element, [](const Values& values) { return weighted(evaluated(values)); }, point_);
   }
 
+  /// At each of the `whole` positions, 0 if its window has only zeros, and otherwise 1.
+  Expr has_input(const Indices& whole) const {
+    const Indices reach = ir::open_indices({whole[0]->dim.capacity() + taps - 1, whole[1]->dim.capacity() + taps - 1});
+    const Expr element = ir::substitute(c_.data, {y_.position, x_.position, y_.tap, x_.tap},
+                                        {reach[0], reach[1], y_.nth_tap(number(0)), x_.nth_tap(number(0))});
+    const Expr inside = reach[0] < y_.extent() + taps - 1 && reach[1] < x_.extent() + taps - 1;
+    const NodePtr sizes = ir::share(ir::compute_node(
+        joined({c_.images, reach}), ir::normalize(select(inside, abs(element), 0.0)), ir::Reducer::Sum, {c_.channel}));
+    Expr total = 0.0;
+    for (std::int64_t i = 0; i < taps * taps; ++i)
+      total = total + ir::make_read(sizes, joined({c_.images, {whole[0] + i / taps, whole[1] + i % taps}}));
+    return stored(joined({c_.images, whole}), ir::normalize(cast(total != 0, f32)));
+  }
+
   /// Whole tiles are computed, since a kernel can then take each apart. The result is a view of them.
   NodePtr result(const Node& node, const Expr& product) const {
     const auto element = [&](std::int64_t i, std::int64_t j) {
@@ -269,12 +293,14 @@ private:
     const Indices whole = ir::open_indices({y_.tiles() * positions, x_.tiles() * positions});
     const Expr value = transformed(points, element, [](const Values& values) { return combined(values, positions); },
                                    {whole[0] % positions, whole[1] % positions});
-    const Expr placed = ir::substitute(value, tile_, {whole[0] / positions, whole[1] / positions});
+    Expr placed = ir::substitute(value, tile_, {whole[0] / positions, whole[1] / positions});
+    if (keeps_zeros_) placed = placed * has_input(whole);
     const Indices whole_axes = ir::substitute(axes, {y_.position, x_.position}, whole);
     return ir::share(ir::compute_node(axes, ir::make_read(ir::share(ir::compute_node(whole_axes, placed)), axes)));
   }
 
   const Correlation& c_;
+  bool keeps_zeros_;
   const Window& y_;
   const Window& x_;
   Indices tile_ = ir::open_indices({y_.tiles(), x_.tiles()});
@@ -288,7 +314,8 @@ ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice) {
   ir::NodeMap<NodePtr> rebuilt;
   std::unordered_set<const Node*> learned;
   bool changed = false;
-  for (const NodePtr& old : ir::topological_order(entry.roots())) {
+  const std::vector<NodePtr> order = ir::topological_order(entry.roots());
+  for (const NodePtr& old : order) {
     if (old->is_leaf() ? old->variable && old->variable->role == ir::Variable::Role::Parameter
                        : is_learned(old->body, learned) || learned.contains(old->base.get()))
       learned.insert(old.get());
@@ -297,7 +324,7 @@ ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice) {
       node = ir::share(ir::with_operands(*old, [&](const NodePtr& operand) { return rebuilt.at(operand.get()); }));
     if (const std::optional<Correlation> found = as_correlation(*node);
         found && (choice == Winograd::Always || (learned.contains(old.get()) && pays(*node, *found)))) {
-      node = Rewriter(*found).rewrite(*node);
+      node = Rewriter(*found, found->sums_taps && zeros_matter(old, order, entry)).rewrite(*node);
       changed = true;
     }
   }

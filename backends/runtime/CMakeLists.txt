@@ -1,7 +1,8 @@
 # What apps link. It needs the C++ library, and for a CPU's threads oneTBB. A GPU's driver is loaded at run time.
-add_library(halograd_runtime_objects OBJECT cpu_quota.cpp processor_flags.cpp
-  c_api.cpp checkpoint.cpp conversion.cpp cuda.cpp device.cpp device_engine.cpp exchanger.cpp host_engine.cpp instance.cpp
-  memory.cpp opencl.cpp report.cpp safetensors.cpp stage_group.cpp tensor_info.cpp tensor_stream.cpp)
+add_library(halograd_runtime_objects OBJECT
+  c_api.cpp checkpoint.cpp conversion.cpp cpu_quota.cpp cuda.cpp device.cpp device_engine.cpp engine.cpp exchanger.cpp
+  host_engine.cpp instance.cpp memory.cpp opencl.cpp processor_flags.cpp report.cpp safetensors.cpp shards.cpp
+  stage_group.cpp tensor_info.cpp tensor_stream.cpp)
 target_link_libraries(halograd_runtime_objects PRIVATE nlohmann_json::nlohmann_json OpenCL::Headers)
 
 add_library(halograd_runtime STATIC $<TARGET_OBJECTS:halograd_runtime_objects> team.cpp)

@@ -137,13 +137,14 @@ halograd_status halograd_save(halograd_instance* instance, const char* path) {
 }
 
 halograd_status halograd_load(halograd_instance* instance, const char* path) {
-  return with_instance(
-      instance, [&](halograd_instance& self) { self.load_report = load_checkpoint(self, given(path, "the path")); });
+  return with_instance(instance, [&](halograd_instance& self) {
+    self.load_report = load_checkpoint(self, given(path, "the path")).report;
+  });
 }
 
 halograd_status halograd_load_partial(halograd_instance* instance, const char* path) {
   return with_instance(instance, [&](halograd_instance& self) {
-    self.load_report = load_checkpoint(self, given(path, "the path"), halograd::runtime::Match::Partial);
+    self.load_report = load_checkpoint(self, given(path, "the path"), halograd::runtime::Match::Partial).report;
   });
 }
 

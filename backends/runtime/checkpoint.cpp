@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <deque>
+#include <limits>
 
 #include "backends/runtime/safetensors.h"
+#include "backends/runtime/shards.h"
 #include "backends/runtime/tensor_stream.h"
 
 namespace halograd::runtime {
@@ -23,6 +26,10 @@ void append_name(std::string& list, const std::string& name) {
   list.append(list.empty() ? "'" : ", '").append(name).append("'");
 }
 
+bool is_weight(const halograd_tensor_info& info) {
+  return info.role != HALOGRAD_PROGRESS && info.role != HALOGRAD_SCALAR;
+}
+
 /// A bias or a gain that a model file lacks. A checkpoint without it was made with its first value, of 0 or 1.
 bool is_added_weight(std::string_view name) { return name.substr(name.rfind('.') + 1).starts_with("added_"); }
 
@@ -33,48 +40,121 @@ bool is_spare_copy(const SafetensorsFile& file, const std::string& name) {
          holds_copy(file, name, name.substr(0, mark));
 }
 
-std::string mismatched_names(const Instance& instance, const SafetensorsFile& file, Match match) {
-  std::string missing;
-  std::string unexpected;
-  for (const halograd_stored_tensor& tensor : instance.tensors()) {
-    const bool optional = tensor.info.role == HALOGRAD_PROGRESS || tensor.info.role == HALOGRAD_SCALAR ||
-                          is_added_weight(tensor.info.name);
-    if (!optional && !file.tensors.contains(tensor.info.name)) append_name(missing, tensor.info.name);
+/// A name such as "fc.weight.exp_avg_2" has the owner "fc.weight" and the kind "exp_avg".
+struct StateName {
+  explicit StateName(std::string_view name)
+      : owner(name.substr(0, name.rfind('.'))), kind(name.substr(name.rfind('.') + 1)) {
+    const std::size_t last = kind.find_last_not_of("0123456789");
+    if (last != std::string_view::npos && kind[last] == '_') kind = kind.substr(0, last);
   }
-  for (const auto& [name, tensor] : file.tensors) {
-    // The state of an optimizer that the step no longer has is of no use, and no mistake.
-    const halograd_stored_tensor* owner = instance.find(std::string_view(name).substr(0, name.rfind('.')));
-    const bool is_optimizer_state =
-        owner != nullptr && owner->info.role == HALOGRAD_PARAMETER && !is_added_weight(name);
-    if (instance.find(name) == nullptr && !is_optimizer_state && !is_spare_copy(file, name))
-      append_name(unexpected, name);
-  }
-  if (match == Match::Covering && missing.empty()) return "";
-  const std::string report = missing.empty() ? "" : "missing " + missing;
-  return unexpected.empty() ? report : report + (report.empty() ? "" : "; ") + "unexpected " + unexpected;
-}
 
-/// Converts every tensor that the instance has, and stores it if `keep` is set.
-void read_tensors(Instance& instance, const SafetensorsFile& file, bool keep) {
-  std::vector<std::byte> piece(elements_per_piece * sizeof(std::int64_t));
-  for (const auto& [name, source] : file.tensors) {
-    const halograd_stored_tensor* tensor = instance.find(name);
-    if (tensor == nullptr) continue;
-    if (!std::ranges::equal(source.shape, shape_of(tensor->info))) {
-      file.fail("'" + name + "' has shape " + shape_text(source.shape) + ", but the step needs " +
-                shape_text(shape_of(tensor->info)));
+  std::string_view owner;
+  std::string_view kind;
+};
+
+/// One file or its shards, beside the instance that is to take them.
+class Loader {
+public:
+  Loader(Instance& instance, const std::string& path) : instance_(instance) {
+    for (const std::string& shard : shard_paths(path)) {
+      SafetensorsFile& file = files_.emplace_back(shard);
+      if (const auto stated = file.metadata.extract(version_key); stated && stated.mapped() != version)
+        file.fail("it has checkpoint version " + stated.mapped() + ", and this halograd reads up to " + version);
+      notes.insert(file.metadata.begin(), file.metadata.end());
+      for (const auto& [name, tensor] : file.tensors) {
+        if (!sources_.emplace(name, &file).second) file.fail("'" + name + "' is in another shard too");
+      }
     }
-    TensorStream stream(instance.engine(), *tensor);
+    for (const halograd_stored_tensor& tensor : instance.tensors()) {
+      const StateName name(tensor.info.name);
+      const bool is_moment =
+          is_optimizer_state(tensor.info) && name.kind != "step" && !name.kind.starts_with("grad_sum");
+      if (is_moment && !sources_.contains(tensor.info.name)) without_moments_.insert(name.owner);
+    }
+  }
+
+  std::string mismatched_names(Match match) const {
+    std::string missing;
+    std::string unexpected;
+    for (const halograd_stored_tensor& tensor : instance_.tensors()) {
+      const char* const name = tensor.info.name;
+      if (is_weight(tensor.info) && !is_added_weight(name) && !sources_.contains(name)) append_name(missing, name);
+    }
+    for (const auto& [name, file] : sources_) {
+      // The state of an optimizer or a metric that the step no longer has is of no use, and no mistake.
+      const bool is_spare = (has_parameter_as_owner(name) && !is_added_weight(name)) || is_running_total(name);
+      if (instance_.find(name) == nullptr && !is_spare && !is_spare_copy(*file, name)) append_name(unexpected, name);
+    }
+    if (match == Match::Covering && missing.empty()) return "";
+    const std::string report = missing.empty() ? "" : "missing " + missing;
+    return unexpected.empty() ? report : report + (report.empty() ? "" : "; ") + "unexpected " + unexpected;
+  }
+
+  /// Whether the files have a value for this tensor that is to be read.
+  bool has(const halograd_tensor_info& info) const {
+    const auto source = sources_.find(info.name);
+    if (source == sources_.end() || (counts_updates(info) && without_moments_.contains(StateName(info.name).owner)))
+      return false;
+    return info.role != HALOGRAD_PROGRESS || !is_running_total(info.name) ||
+           std::ranges::equal(source->second->tensors.at(info.name).shape, shape_of(info));
+  }
+
+  /// Converts the tensor, and stores it if `keep` is set.
+  void read(const halograd_stored_tensor& tensor, bool keep) {
+    const SafetensorsFile& file = *sources_.at(tensor.info.name);
+    const SafetensorsFile::Tensor& source = file.tensors.at(tensor.info.name);
+    if (!std::ranges::equal(source.shape, shape_of(tensor.info))) {
+      file.fail("'" + source.name + "' has shape " + shape_text(source.shape) + ", but the step needs " +
+                shape_text(shape_of(tensor.info)));
+    }
+    TensorStream stream(instance_.engine(), tensor);
     const std::int64_t total = element_count(source.shape);
     for (std::int64_t first = 0; first < total; first += elements_per_piece) {
       const std::int64_t count = std::min(elements_per_piece, total - first);
-      file.read(source, first, count, tensor->info.type, piece.data());
+      file.read(source, first, count, tensor.info.type, piece_.data());
       if (!keep) continue;
-      stream.write(first, count, piece.data());
-      instance.note_values(tensor->info, piece.data(), count);
+      stream.write(first, count, piece_.data());
+      instance_.note_values(tensor.info, piece_.data(), count);
     }
   }
-}
+
+  /// Moments that come without a count of their own are as old as the run. A parameter's count is capped by the run's.
+  void age_moments(const halograd_stored_tensor& tensor) {
+    if (!counts_updates(tensor.info) || without_moments_.contains(StateName(tensor.info.name).owner)) return;
+    const float unlimited = std::numeric_limits<float>::max();
+    instance_.engine().write(tensor.place, &unlimited);
+  }
+
+  std::map<std::string, std::string> notes;
+
+private:
+  bool has_parameter_as_owner(std::string_view name) const {
+    const halograd_stored_tensor* owner = instance_.find(StateName(name).owner);
+    return owner != nullptr && owner->info.role == HALOGRAD_PARAMETER;
+  }
+
+  bool is_optimizer_state(const halograd_tensor_info& info) const {
+    return info.role == HALOGRAD_PROGRESS && has_parameter_as_owner(info.name);
+  }
+
+  bool counts_updates(const halograd_tensor_info& info) const {
+    return is_optimizer_state(info) && StateName(info.name).kind == "step" && info.rank == 0 &&
+           info.type == HALOGRAD_F32;
+  }
+
+  /// Of a metric, or of a loss whose gradients are accumulated.
+  bool is_running_total(std::string_view full_name) const {
+    const StateName name(full_name);
+    return (name.kind == "total" || name.kind == "excess") &&
+           (name.owner.ends_with(".accumulated") || sources_.contains(std::string(name.owner) + ".excess"));
+  }
+
+  Instance& instance_;
+  std::deque<SafetensorsFile> files_;
+  std::map<std::string, const SafetensorsFile*> sources_;
+  std::set<std::string_view> without_moments_; ///< parameters whose optimizer state the files lack, at least in part
+  std::vector<std::byte> piece_ = std::vector<std::byte>(elements_per_piece * sizeof(std::int64_t));
+};
 
 } // namespace
 
@@ -95,7 +175,7 @@ void save_checkpoint(const Instance& instance, const std::string& path) {
     const auto produce = [&, stream = TensorStream(instance.engine(), tensor)](std::int64_t first, std::int64_t count,
                                                                                std::byte* out) mutable {
       stream.read(first, count, out);
-      if (info.role == HALOGRAD_PARAMETER) require_finite(out, count, info.name, path);
+      if (info.role == HALOGRAD_PARAMETER || tensor.stays_finite != 0) require_finite(out, count, info.name, path);
     };
     tensors.push_back({info.name, info.type, {info.shape, info.shape + info.rank}, produce});
   }
@@ -104,19 +184,31 @@ void save_checkpoint(const Instance& instance, const std::string& path) {
   write_safetensors(path, std::move(tensors), metadata);
 }
 
-std::string load_checkpoint(Instance& instance, const std::string& path, Match match) {
+Loaded load_checkpoint(Instance& instance, const std::string& path, Match match,
+                       const std::function<bool(const halograd_tensor_info&)>& wanted) {
   instance.finish();
-  SafetensorsFile file(path);
-  if (const auto stated = file.metadata.extract(version_key); stated && stated.mapped() != version) {
-    file.fail("it has checkpoint version " + stated.mapped() + ", and this halograd reads up to " + version);
+  Loader loader(instance, path);
+  Loaded loaded{.report = loader.mismatched_names(match)};
+  const auto is_wanted = [&](const halograd_stored_tensor& tensor) { return !wanted || wanted(tensor.info); };
+  const auto is_given = [&](const halograd_stored_tensor& tensor) {
+    return is_weight(tensor.info) && loader.has(tensor.info);
+  };
+  if (!loaded.report.empty() && (match != Match::Partial || std::ranges::none_of(instance.tensors(), is_given))) {
+    const char* const cause =
+        match == Match::Partial ? ": none of its weights are the step's: " : ": its tensors are not the step's: ";
+    throw RuntimeError(HALOGRAD_BAD_FILE, path + cause + loaded.report);
   }
-  std::string report = mismatched_names(instance, file, match);
-  if (match != Match::Partial && !report.empty()) file.fail("its tensors are not the step's: " + report);
-  read_tensors(instance, file, false);
+  for (const halograd_stored_tensor& tensor : instance.tensors()) {
+    if (!is_wanted(tensor) || !loader.has(tensor.info)) continue;
+    loader.read(tensor, false);
+    loaded.names.insert(tensor.info.name);
+  }
   const PauseGate::Call call(instance.gate);
-  read_tensors(instance, file, true);
-  instance.notes = std::move(file.metadata);
-  return report;
+  for (const halograd_stored_tensor& tensor : instance.tensors()) {
+    if (is_wanted(tensor)) loader.has(tensor.info) ? loader.read(tensor, true) : loader.age_moments(tensor);
+  }
+  instance.notes = std::move(loader.notes);
+  return loaded;
 }
 
 } // namespace halograd::runtime

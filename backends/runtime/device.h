@@ -102,6 +102,7 @@ enum StatusWord : std::uint8_t {
   stopped_word,   ///< 0, or one more than the number of the action whose check failed
   may_go_on_word, ///< the check only skips its own call
   skipped_word,   ///< `stopped_word` as the last call that may skip left it
+  spoiled_word,   ///< not 0 once a kernel has stored NaN or infinity in a tensor that must stay finite
   position_word,
   limit_word,
   value_low_word,

@@ -57,6 +57,16 @@ public:
     std::array<std::int32_t, status_words> words{};
     std::memcpy(words.data(), parcel_.get(), sizeof words);
     const std::int64_t calls = std::exchange(calls_under_way_, 0);
+    if (words[spoiled_word] != 0) {
+      device_->fill(status_.part(spoiled_word * sizeof words[0], sizeof words[0]), 0);
+      // A check may have kept the value from its tensor. If not, it is the cause of any failed check after it.
+      if (const char* const name = first_not_finite(program_, *this)) {
+        device_->fill(status_, 0);
+        const halograd_status status = report_.spoiled(name);
+        if (calls > 1) report_.append(". That was one of the last %" PRId64 " calls", calls);
+        return status;
+      }
+    }
     if (words[stopped_word] == 0) {
       const bool skipped = entries_[last_entry_].may_skip && words[skipped_word] != 0;
       return skipped ? explain(*actions_.at(words[skipped_word] - 1).action, words) : HALOGRAD_OK;

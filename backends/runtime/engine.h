@@ -41,7 +41,8 @@ class Engine {
 public:
   virtual ~Engine() = default;
 
-  /// The planner puts every check before the first write to a stored tensor, so a failed call changes nothing.
+  /// The planner puts every check before the first write to a stored tensor, so a failed check changes nothing.
+  /// Updates are watched as they are stored, since each is fused with its gradient.
   virtual halograd_status run(const Call& call) = 0;
   /// Waits for the calls that are still under way, and gives their outcome.
   virtual halograd_status wait() = 0;
@@ -60,6 +61,9 @@ public:
 inline std::int64_t live_bytes(const halograd_entry& entry, const halograd_port& port, std::int64_t examples) {
   return port.info.batched != 0 ? port.place.bytes / entry.batch * examples : port.place.bytes;
 }
+
+/// The name of the first tensor that must stay finite and is not, or null. It allocates nothing.
+const char* first_not_finite(const halograd_program& program, const Engine& engine);
 
 inline bool is_check(const halograd_action& action) {
   return action.kind >= HALOGRAD_CHECK_INDEX && action.kind <= HALOGRAD_END_SKIP;

@@ -47,6 +47,8 @@ public:
     const auto body = [&] { status = perform(entry, binding, call); };
     binding.parallel ? team_->gather(body) : body();
     exchanger_.finish_sums(); // a failed check may have left some under way
+    if (team_->take_signal() && checks_ && status == HALOGRAD_OK)
+      status = report_.spoiled(first_not_finite(program_, *this));
     for (int i = 0; status == HALOGRAD_OK && call.outputs != nullptr && i < entry.output_count; ++i) {
       const halograd_port& port = entry.outputs[i];
       if (call.outputs[i] != nullptr)

@@ -13,6 +13,7 @@ halograd_status Report::report(halograd_status status, const char* format, ...) 
   va_start(arguments, format);
   std::vsnprintf(error_.data(), error_.size(), format, arguments);
   va_end(arguments);
+  has_spoiled_ = false;
   return status;
 }
 
@@ -47,6 +48,14 @@ halograd_status Report::not_finite(const halograd_action& check, float value) {
   return report(check.kind == HALOGRAD_CHECK_FINITE ? HALOGRAD_NOT_FINITE : HALOGRAD_SKIPPED,
                 "%s is not finite (%s): the batch holds NaN or infinity, or training has diverged", check.subject,
                 std::isnan(value) ? "NaN" : "infinity");
+}
+
+halograd_status Report::spoiled(const char* name) {
+  report(HALOGRAD_NOT_FINITE,
+         "'%s' is not finite after its update: a gradient is NaN or infinite, or training has diverged",
+         name != nullptr ? name : "a tensor");
+  has_spoiled_ = true;
+  return HALOGRAD_NOT_FINITE;
 }
 
 } // namespace halograd::runtime

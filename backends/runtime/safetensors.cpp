@@ -1,18 +1,14 @@
 #include "backends/runtime/safetensors.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <bit>
-#include <cerrno>
 #include <cstring>
 #include <system_error>
 #include <utility>
 
 #include "backends/runtime/conversion.h"
+#include "dsl/replacement.h"
 #include "dsl/strict_json.h"
 
 namespace halograd::runtime {
@@ -23,43 +19,6 @@ using json = StrictJson;
 static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
 
 constexpr std::uint64_t longest_header = 100'000'000; // the format's own limit
-
-/// A file that takes the place of `path` on `commit`, and is removed otherwise.
-class Replacement {
-public:
-  explicit Replacement(const std::string& path) : path_(path) {
-    static std::atomic<int> serial{0};
-    partial_ = path + "." + std::to_string(getpid()) + "-" + std::to_string(serial++) + ".partial";
-    file_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    check(file_ >= 0);
-  }
-  Replacement(const Replacement&) = delete;
-  Replacement& operator=(const Replacement&) = delete;
-  ~Replacement() {
-    close(file_);
-    unlink(partial_.c_str());
-  }
-
-  void append(const void* data, std::size_t size) const {
-    for (std::size_t done = 0; done < size;) {
-      const ssize_t written = write(file_, static_cast<const char*>(data) + done, size - done);
-      check(written >= 0 || errno == EINTR);
-      done += std::max<ssize_t>(written, 0);
-    }
-  }
-
-  void commit() const { check(fsync(file_) == 0 && rename(partial_.c_str(), path_.c_str()) == 0); }
-
-private:
-  void check(bool succeeded) const {
-    if (!succeeded)
-      throw RuntimeError(HALOGRAD_BAD_FILE, path_ + ": cannot write: " + std::generic_category().message(errno));
-  }
-
-  std::string path_;
-  std::string partial_;
-  int file_ = -1;
-};
 
 } // namespace
 
@@ -128,7 +87,7 @@ void SafetensorsFile::fail(const std::string& cause) const {
 }
 
 void write_safetensors(const std::string& path, std::vector<TensorToWrite> tensors,
-                       const std::map<std::string, std::string>& metadata) {
+                       const std::map<std::string, std::string>& metadata) try {
   // Widest types first, which leaves every tensor aligned to its own type.
   std::stable_sort(tensors.begin(), tensors.end(),
                    [](const auto& a, const auto& b) { return size_of(a.type) > size_of(b.type); });
@@ -145,7 +104,7 @@ void write_safetensors(const std::string& path, std::vector<TensorToWrite> tenso
   header.resize((header.size() + 7) / 8 * 8, ' ');
   const std::uint64_t header_size = header.size();
 
-  const Replacement file(path);
+  Replacement file(path);
   file.append(&header_size, sizeof header_size);
   file.append(header.data(), header.size());
   std::vector<std::byte> piece(elements_per_piece * sizeof(std::int64_t));
@@ -157,7 +116,9 @@ void write_safetensors(const std::string& path, std::vector<TensorToWrite> tenso
       file.append(piece.data(), count * size_of(tensor.type));
     }
   }
-  file.commit();
+  file.commit(true);
+} catch (const std::system_error& error) {
+  throw RuntimeError(HALOGRAD_BAD_FILE, path + ": cannot write: " + error.code().message());
 }
 
 } // namespace halograd::runtime

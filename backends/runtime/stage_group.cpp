@@ -41,18 +41,19 @@ void StageGroup::run(Team& team, void* const* buffers, std::int64_t examples, Ob
 
 int StageGroup::run_tasks(void* const* group, void* scratch, std::int32_t begin, std::int32_t end) {
   StageGroup& self = *static_cast<StageGroup*>(*group);
+  int signal = 0;
   for (std::int32_t task = begin; task < end; ++task) {
-    if (self.slice_ == 0) self.run_stage(task, 0, static_cast<std::byte*>(scratch));
+    if (self.slice_ == 0) signal |= self.run_stage(task, 0, static_cast<std::byte*>(scratch));
     for (int i = 0; self.slice_ > 0 && i < std::ssize(self.stages_); ++i)
-      self.run_stage(i, task, static_cast<std::byte*>(scratch));
+      signal |= self.run_stage(i, task, static_cast<std::byte*>(scratch));
   }
-  return 0;
+  return signal;
 }
 
-void StageGroup::run_stage(int number, std::int64_t slice, std::byte* scratch) {
+int StageGroup::run_stage(int number, std::int64_t slice, std::byte* scratch) {
   Stage& stage = stages_[number];
   if (onlooker_ != nullptr && slice == 0) stage.verdict = onlooker_->before(first_ + number);
-  if (stage.verdict == Verdict::Skip) return;
+  if (stage.verdict == Verdict::Skip) return 0;
   void* const* buffers = buffers_ + stage.first_buffer;
   std::array<void*, HALOGRAD_MOST_PLACES_IN_CHAIN> own; // NOLINT(*-member-init): it is filled as far as it is read
   for (int n = 0; slice_ > 0 && n < stage.action->place_count; ++n) {
@@ -61,8 +62,9 @@ void StageGroup::run_stage(int number, std::int64_t slice, std::byte* scratch) {
                                                 : static_cast<std::byte*>(buffers[n]) + slice * place.step;
   }
   const Clock::time_point start = stage.verdict == Verdict::Time ? Clock::now() : Clock::time_point();
-  stage.action->stage(slice_ > 0 ? own.data() : buffers, scratch, 0, stage.action->tasks);
+  const int signal = stage.action->stage(slice_ > 0 ? own.data() : buffers, scratch, 0, stage.action->tasks);
   if (stage.verdict == Verdict::Time) stage.nanoseconds += std::chrono::nanoseconds(Clock::now() - start).count();
+  return signal;
 }
 
 } // namespace halograd::runtime

@@ -25,7 +25,7 @@ private:
   };
 
   static int run_tasks(void* const* group, void* scratch, std::int32_t begin, std::int32_t end);
-  void run_stage(int number, std::int64_t slice, std::byte* scratch);
+  int run_stage(int number, std::int64_t slice, std::byte* scratch);
 
   std::vector<Stage> stages_;
   std::int64_t slice_;

@@ -127,7 +127,7 @@ void Team::work(int thread, std::uint64_t job_number) {
         return static_cast<std::int32_t>((p * job_.tasks + all_pieces - 1) / all_pieces);
       };
       if (boundary(position) < boundary(position + 1)) {
-        job_.stage(job_.buffers, scratch_ + thread * scratch_bytes_, boundary(position), boundary(position + 1));
+        note(job_.stage(job_.buffers, scratch_ + thread * scratch_bytes_, boundary(position), boundary(position + 1)));
       }
       ++done;
       ++piece;

@@ -41,8 +41,11 @@ public:
   /// Does all tasks of a stage, and returns when they are done. Outside `gather` it does them alone.
   void run(halograd_stage stage, void* const* buffers, std::int32_t tasks, bool parallel) {
     if (parallel && gathered_.load(std::memory_order_relaxed)) return share({stage, buffers, tasks});
-    stage(buffers, scratch_, 0, tasks);
+    note(stage(buffers, scratch_, 0, tasks));
   }
+
+  /// Whether any task has returned other than 0 since this was last asked.
+  bool take_signal() { return signal_.load(std::memory_order_relaxed) && signal_.exchange(false); }
 
   int threads() const { return threads_; }
 
@@ -59,6 +62,9 @@ private:
   struct Scheduler;
 
   void gather(void (*body)(void*), void* context);
+  void note(int returned) {
+    if (returned != 0) signal_.store(true, std::memory_order_relaxed);
+  }
   void share(Job job);
   void work(int thread, std::uint64_t job_number);
   void help(int thread);
@@ -73,6 +79,7 @@ private:
   std::unique_ptr<Scheduler> scheduler_;
   alignas(64) std::atomic<std::uint64_t> pieces_done_{0};
   std::atomic<int> arrived_{0};
+  std::atomic<bool> signal_{false};
 };
 
 } // namespace halograd::runtime

@@ -15,6 +15,6 @@ Team::~Team() = default;
 
 void Team::gather(void (*body)(void*), void* context) { body(context); }
 
-void Team::share(Job job) { job.stage(job.buffers, scratch_, 0, job.tasks); }
+void Team::share(Job job) { note(job.stage(job.buffers, scratch_, 0, job.tasks)); }
 
 } // namespace halograd::runtime

@@ -1,13 +1,31 @@
 #include "dsl/autodiff/derivatives.h"
 
+#include <cmath>
 #include <numbers>
 
 #include <fmt/core.h>
 
 #include "halograd/elementwise.h"
+#include "halograd/ir/node.h"
 
 namespace halograd::ir {
 namespace {
+
+/// Whether a value is finite whatever the data. Parameters are, since a step that leaves one otherwise fails.
+bool is_always_finite(const Expr& e) {
+  switch (e->op) {
+  case Op::Const: return std::isfinite(e->value.real);
+  case Op::Cast: return true;
+  case Op::Neg:
+  case Op::StopGradient: return is_always_finite(e->args[0]);
+  case Op::Read: {
+    const Node& source = *e->tensor;
+    if (source.kind == Node::Kind::Variable) return source.variable->role == Variable::Role::Parameter;
+    return source.is_map() && is_always_finite(source.body);
+  }
+  default: return false;
+  }
+}
 
 /// The gradient for one argument of an arithmetic operation with result `y`, given the gradient `g` at y.
 Expr chain_rule(const Expr& e, std::size_t arg, const Expr& y, const Expr& g) {
@@ -18,22 +36,23 @@ Expr chain_rule(const Expr& e, std::size_t arg, const Expr& y, const Expr& g) {
   switch (e->op) {
   case Op::Neg: return -g;
   case Op::Abs: return g * sign(a);
-  case Op::Exp: return g * y;
-  case Op::Expm1: return g * (y + 1);
-  case Op::Log: return g / a;
-  case Op::Log1p: return g / (a + 1);
-  case Op::Sqrt: return g * 0.5 / y;
-  case Op::Tanh: return g * (1 - y * y);
-  case Op::Sigmoid: return g * (y * (1 - y));
-  case Op::Erf: return g * (2 * std::numbers::inv_sqrtpi * exp(-(a * a)));
-  case Op::Sin: return g * cos(a);
-  case Op::Cos: return -(g * sin(a));
+  case Op::Exp: return scaled(g, y);
+  case Op::Expm1: return scaled(g, y + 1);
+  case Op::Log: return divided(g, a);
+  case Op::Log1p: return divided(g, a + 1);
+  case Op::Sqrt: return scaled(g, 0.5 / y);
+  case Op::Tanh: return scaled(g, 1 - y * y);
+  case Op::Sigmoid: return scaled(g, y * (1 - y));
+  case Op::Erf: return scaled(g, 2 * std::numbers::inv_sqrtpi * exp(-(a * a)));
+  case Op::Sin: return scaled(g, cos(a));
+  case Op::Cos: return -scaled(g, sin(a));
   case Op::Add: return g;
   case Op::Sub: return arg == 0 ? g : -g;
-  case Op::Mul: return g * other;
-  case Op::Div: return arg == 0 ? g / b : -(g * y / b);
-  case Op::Mod: return arg == 0 ? g : -(g * floor(a / b));
-  case Op::Pow: return arg == 0 ? select(b == 0, 0.0, g * b * pow(a, b - 1)) : select(a == 0, 0.0, g * y * log(a));
+  case Op::Mul:
+  case Op::MulNoNan: return scaled(g, other);
+  case Op::Div: return arg == 0 ? divided(g, b) : -scaled(g, y / b);
+  case Op::Mod: return arg == 0 ? g : -scaled(g, floor(a / b));
+  case Op::Pow: return scaled(g, arg == 0 ? select(b == 0, 0.0, b * pow(a, b - 1)) : select(a == 0, 0.0, y * log(a)));
   case Op::Min: return select(self > other, 0.0, select(a == b, 0.5 * g, g));
   case Op::Max: return select(self < other, 0.0, select(a == b, 0.5 * g, g));
   default: throw Error(fmt::format("{} has no derivative", info(e->op).name));
@@ -41,6 +60,14 @@ Expr chain_rule(const Expr& e, std::size_t arg, const Expr& y, const Expr& g) {
 }
 
 } // namespace
+
+Expr scaled(const Expr& g, const Expr& factor) {
+  return is_always_finite(factor) ? g * factor : multiply_no_nan(g, factor);
+}
+
+Expr divided(const Expr& g, const Expr& divisor) {
+  return divisor->op == Op::Const && std::isnormal(divisor->value.real) ? g / divisor : scaled(g, 1.0 / divisor);
+}
 
 Expr Adjoint::masked() const { return select(guard, value, 0.0); }
 

@@ -13,6 +13,11 @@ struct Adjoint {
   Expr masked() const;
 };
 
+/// `g * factor` and `g / divisor`, but zero wherever the gradient `g` is. A value that has no effect on the result must
+/// not spoil a gradient, even where its own derivative is NaN or infinite.
+Expr scaled(const Expr& g, const Expr& factor);
+Expr divided(const Expr& g, const Expr& divisor);
+
 /// Whether a change in argument `arg` of `e` can reach a gradient.
 bool carries_gradient(const Expr& e, std::size_t arg);
 

@@ -32,12 +32,35 @@ std::vector<NodePtr> differentiation_order(const NodePtr& y) {
   });
 }
 
+/// `formula`, in which each product of a gradient and another value is zero wherever the gradient is.
+Expr keeping_zeros(const Expr& formula, const std::unordered_set<const Node*>& gradients) {
+  std::unordered_set<const ir::ExprNode*> of_gradient;
+  const ir::Rewrite rule = [&](const Expr& e, std::vector<Expr> args) {
+    const auto is_gradient = [&](const Expr& arg) { return of_gradient.contains(arg.get()); };
+    if (gradients.contains(e->tensor.get()) || std::ranges::any_of(e->args, is_gradient)) of_gradient.insert(e.get());
+    if (e->type == f32 && e->args.size() == 2 && is_gradient(e->args[0]) != is_gradient(e->args[1])) {
+      const int side = is_gradient(e->args[0]) ? 0 : 1;
+      if (e->op == Op::Mul) return ir::scaled(args[side], args[1 - side]);
+      if (e->op == Op::Div && side == 0) return ir::divided(args[0], args[1]);
+    }
+    return ir::with_args(e, std::move(args));
+  };
+  return ir::rewrite({formula}, rule).front();
+}
+
 /// The custom gradients for this cotangent.
 std::vector<NodePtr> instantiate(const ir::CustomGradient& custom, const NodePtr& cotangent) {
+  std::unordered_set<const Node*> gradients{cotangent.get()};
+  const auto finish = [&](Node node) {
+    node.body = keeping_zeros(node.body, gradients);
+    NodePtr shared = ir::share(std::move(node));
+    gradients.insert(shared.get());
+    return shared;
+  };
   // Nothing that the inputs are made of can depend on the cotangent.
   return ir::with_replaced(
       custom.gradients, [&](const NodePtr& node) { return node == custom.cotangent ? cotangent : nullptr; },
-      custom.inputs);
+      custom.inputs, finish);
 }
 
 NodePtr filled(const Shape& shape, double value) {
@@ -231,8 +254,18 @@ std::vector<Tensor> grad_if_used(const Tensor& y, const std::vector<Tensor>& xs,
 
 std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, Location where) {
   std::vector<Tensor> gradients = grad_if_used(y, xs, where);
+  const OperatorScope scope("grad", where);
+  std::vector<NodePtr> graph;
   for (std::size_t i = 0; i < xs.size(); ++i) {
-    if (!gradients[i].defined()) gradients[i] = Tensor(filled(xs[i].shape(), 0));
+    if (gradients[i].defined()) continue;
+    const NodePtr x = xs[i].node();
+    if (graph.empty() && !x->is_leaf()) graph = differentiation_order(y.node());
+    if (!x->is_leaf() && std::ranges::find(graph, x) == graph.end()) {
+      fail(fmt::format("the result is not computed from this tensor of shape {} (made by {}). Compute the result from "
+                       "that very tensor, or take the gradient for its source; grad_if_used allows an unused one",
+                       to_string(x->shape), x->name));
+    }
+    gradients[i] = Tensor(filled(x->shape, 0));
   }
   return gradients;
 }

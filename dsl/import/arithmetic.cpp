@@ -36,7 +36,7 @@ Tensor squared_difference(const Operand& a, const Operand& b) { return square(a 
 
 /// Integers round towards zero here, and down in halograd.
 Tensor divide(const Operand& a, const Operand& b) {
-  return a.tensor.type() == f32 ? a / b : sign(a) * sign(b) * (abs(a) / abs(b));
+  return a.tensor.type() == f32 ? a / b : sign(a) * sign(b) * floor_divide(abs(a), abs(b));
 }
 
 OperatorRule reducer(std::string_view name, Tensor (*f)(const Tensor&, const Axes&, bool, Location)) {

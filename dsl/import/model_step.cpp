@@ -5,6 +5,7 @@
 
 #include "dsl/library/support.h"
 #include "dsl/step/step_data.h"
+#include "halograd/grad.h"
 #include "halograd/losses.h"
 #include "halograd/model_file.h"
 
@@ -27,10 +28,10 @@ Tensor add_target(ModelStep& result, const std::string& suffix, const Tensor& y,
   const bool is_sparse = settings.loss == Loss::SparseCrossEntropy;
   const Tensor given = is_sparse ? step.input(name, part(y.shape(), 0, -1), i32) : step.input(name, y.shape());
   if (with_accuracy) step.metric("categorical_accuracy" + suffix, accuracy(y, is_sparse ? given : argmax(given)));
-  if (!has_classes) return sum(square(y - given)) * (1.0 / static_cast<double>(element_count(part(y.shape(), 1))));
+  if (!has_classes) return sum(y.rank() > 1 ? mean(flatten(square(y - given), 1), 1) : square(y - given));
   // The model decides what is logits, and not the settings, which onert always writes as if there were a softmax.
   const Tensor logs = log_softmax(logits.defined() ? logits : y);
-  return -sum(is_sparse ? gather(logs, -1, unsqueeze(given, -1)) : given * logs);
+  return -sum(is_sparse ? gather(logs, -1, unsqueeze(given, -1)) : multiply_no_nan(given, logs));
 }
 
 [[noreturn]] void fail_without_weights(const AppliedModel& applied) {
@@ -63,14 +64,17 @@ void add_training(ModelStep& result, const AppliedModel& applied, const Training
 
   for (const std::string& name : options.freeze) step.freeze(name);
   const auto& chosen = settings.trainable_operators;
+  std::vector<Tensor> all;
+  for (const AppliedModel::Weight& weight : applied.weights) all.push_back(step.tensor(weight.parameter));
+  const std::vector<Tensor> gradients = grad_if_used(loss, all); // a weight may only feed a comparison
   std::set<std::string> trained;
   std::vector<Tensor> parameters;
-  for (const AppliedModel::Weight& weight : applied.weights) {
-    const Tensor parameter = step.tensor(weight.parameter);
-    if (weight.is_fixed || parameter.node()->variable->frozen ||
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    const AppliedModel::Weight& weight = applied.weights[i];
+    if (weight.is_fixed || all[i].node()->variable->frozen || !gradients[i].defined() ||
         (chosen && std::ranges::count(*chosen, weight.operator_number) == 0))
       continue;
-    if (trained.insert(weight.parameter).second) parameters.push_back(parameter);
+    if (trained.insert(weight.parameter).second) parameters.push_back(all[i]);
   }
   // A shared weight changes for all of its operators, if any of them is trained.
   std::ranges::copy_if(applied.weights, std::back_inserter(result.trained),
@@ -82,7 +86,8 @@ void add_training(ModelStep& result, const AppliedModel& applied, const Training
   }
   OptimizerSettings optimizer = *settings.optimizer;
   optimizer.values["learning_rate"] = *settings.learning_rate;
-  step.minimize(loss, make_optimizer(optimizer), {.parameters = parameters});
+  step.minimize(loss, make_optimizer(optimizer),
+                {.parameters = parameters, .skip_non_finite = options.skip_non_finite});
 }
 
 } // namespace

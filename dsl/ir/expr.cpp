@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 
 #include <fmt/core.h>
 
@@ -134,6 +135,10 @@ Expr make_op(Op op, DType result, std::vector<Expr> args) {
     std::vector<Scalar> values;
     for (const Expr& arg : args) values.push_back(arg->value);
     return make_const(result, evaluate(op, result, args.back().type(), values));
+  }
+  if (op == Op::MulNoNan) {
+    if (is_const(args[0], 0)) return make_number(f32, 0);
+    if (args[0]->op == Op::Const || (args[1]->op == Op::Const && std::isfinite(args[1]->value.real))) op = Op::Mul;
   }
   if (const Expr kept = fold_identity(op, result, args); kept.defined()) {
     return kept.is_literal() ? make_const(result, kept->value) : kept;

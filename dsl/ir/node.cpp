@@ -161,7 +161,7 @@ Node with_operands(const Node& node, const std::function<NodePtr(const NodePtr&)
 
 std::vector<NodePtr> with_replaced(std::vector<NodePtr> roots,
                                    const std::function<NodePtr(const NodePtr&)>& replacement,
-                                   const std::vector<NodePtr>& kept) {
+                                   const std::vector<NodePtr>& kept, const std::function<NodePtr(Node)>& finish) {
   NodeMap<NodePtr> changed;
   const auto current = [&](const NodePtr& node) {
     return changed.contains(node.get()) ? changed.at(node.get()) : node;
@@ -180,7 +180,7 @@ std::vector<NodePtr> with_replaced(std::vector<NodePtr> roots,
       for (auto* list : {&inner->inputs, &inner->gradients}) std::ranges::transform(*list, list->begin(), current);
       rebuilt.custom_gradient = std::move(inner);
     }
-    changed[node.get()] = share(std::move(rebuilt));
+    changed[node.get()] = finish(std::move(rebuilt));
   }
   std::ranges::transform(roots, roots.begin(), current);
   return roots;

@@ -40,6 +40,7 @@ constexpr auto ops = std::to_array<OpInfo>({
     {"add", 2, Number, false, 1},
     {"sub", 2, Number, false, 1},
     {"mul", 2, Number, false, 1},
+    {"mul_no_nan", 2, Real, false, 1},
     {"div", 2, Number, false, 8},
     {"mod", 2, Number, false, 10},
     {"pow", 2, Real, false, 100},
@@ -110,6 +111,7 @@ Scalar evaluate_real(Op op, double a, double b) {
   case Op::Add: return real(a + b);
   case Op::Sub: return real(a - b);
   case Op::Mul: return real(a * b);
+  case Op::MulNoNan: return real(a == 0 ? 0 : a * b);
   case Op::Div: return real(a / b);
   case Op::Mod: {
     const double rest = std::fmod(a, b);

@@ -26,6 +26,16 @@ bool EntryPoint::is_batched(const Node& node) const {
   return batch_count && !node.shape.empty() && node.shape.front().count() == batch_count;
 }
 
+std::set<const Variable*> Program::finite_variables() const {
+  std::set<const Variable*> found;
+  for (const EntryPoint& one : entries) {
+    for (const EntryPoint::Update& update : one.updates) {
+      if (update.stays_finite) found.insert(update.variable.get());
+    }
+  }
+  return found;
+}
+
 const EntryPoint& Program::entry(std::string_view entry_name) const {
   std::vector<std::string> names;
   for (const EntryPoint& candidate : entries) {

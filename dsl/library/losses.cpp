@@ -1,5 +1,7 @@
 #include "halograd/losses.h"
 
+#include <cmath>
+
 #include "dsl/library/support.h"
 #include "halograd/grad.h"
 
@@ -37,10 +39,11 @@ Tensor binary_loss(const Tensor& log_yes, const Tensor& log_no, const Tensor& ta
   require_same_shape(log_yes, target);
   check_smoothing(options.label_smoothing);
   const Tensor yes = cast(target, f32) * (1 - options.label_smoothing) + options.label_smoothing / 2;
-  Tensor losses = -(options.positive_weight * yes * log_yes + (1 - yes) * log_no);
-  if (options.weights.defined()) losses = losses * broadcast_to(options.weights, losses.shape());
+  Tensor losses = -(multiply_no_nan(options.positive_weight * yes, log_yes) + multiply_no_nan(1 - yes, log_no));
+  if (options.weights.defined()) losses = multiply_no_nan(broadcast_to(options.weights, losses.shape()), losses);
   if (!options.ignore_label) return reduced(losses, options.reduction);
-  const Tensor counts = target != *options.ignore_label;
+  const Tensor counts =
+      std::isnan(*options.ignore_label) ? is_finite(cast(target, f32)) : target != *options.ignore_label;
   return reduced(select(counts, losses, 0.0), options.reduction, cast(counts, f32));
 }
 
@@ -77,11 +80,12 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntr
 
   const double smoothing = options.label_smoothing;
   const auto smoothed = [&](const Tensor& losses) {
-    return smoothing == 0 ? losses : (1 - smoothing) * losses - smoothing * mean(log_softmax(logits) * weights, -1);
+    if (smoothing == 0) return losses;
+    return (1 - smoothing) * losses - smoothing * mean(multiply_no_nan(weights, log_softmax(logits)), -1);
   };
   if (soft) {
     if (options.ignore_label) fail("ignore_label needs integer labels");
-    return reduced(smoothed(-sum(log_softmax(logits) * weights * target, -1)), options.reduction);
+    return reduced(smoothed(-sum(multiply_no_nan(weights * target, log_softmax(logits)), -1)), options.reduction);
   }
 
   const Shape examples = part(logits.shape(), 0, -1);
@@ -93,7 +97,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntr
   const Tensor weight =
       compute(examples, [&](const Indices& at) { return select(counts(at), weights(target(at)), 0.0); });
   const Tensor picked = compute(examples, [&](const Indices& at) {
-    return select(counts(at), (log(total(at)) - (logits(joined(at, {target(at)})) - top(at))) * weight(at), 0.0);
+    const Expr loss = log(total(at)) - (logits(joined(at, {target(at)})) - top(at));
+    return select(counts(at), weighted ? multiply_no_nan(weight(at), loss) : loss, 0.0);
   });
   const Tensor all = smoothed(picked);
   const Tensor losses = compute(examples, [&](const Indices& at) { return select(counts(at), all(at), 0.0); });

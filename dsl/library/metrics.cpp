@@ -1,19 +1,14 @@
 #include "halograd/metrics.h"
 
+#include <cmath>
+
 #include "dsl/library/support.h"
+#include "dsl/step/pooling.h"
 #include "halograd/ir/node.h"
 #include "halograd/losses.h"
 
 namespace halograd {
 namespace {
-
-/// The number of examples behind a scalar, or 1 if it depends on no batch.
-Tensor examples_behind(const Tensor& x) {
-  for (const ir::NodePtr& node : ir::topological_order({x.node()})) {
-    if (node->kind == ir::Node::Kind::BatchCount) return cast(Tensor(node), f32);
-  }
-  return ones({});
-}
 
 Tensor live_elements(const Tensor& x) {
   Expr count = 1.0;
@@ -21,13 +16,41 @@ Tensor live_elements(const Tensor& x) {
   return full({}, count);
 }
 
+/// Orders any score within 0 to 1. Probabilities get nearly all of that range, by their log-odds, so that rare events
+/// are told apart as finely as common ones.
+Expr rank_of(const Expr& score) {
+  constexpr double margin = 0.125;
+  const auto squashed = [](const Expr& x) { return select(is_finite(x), x / (abs(x) + 8), sign(x)); };
+  const Expr inside = 0.5 + (0.5 - margin) * squashed(log(score) - log1p(-score));
+  const Expr outside = select(score < 0, margin + margin * squashed(score), 1 - margin + margin * squashed(score - 1));
+  return select(score < 0 || score > 1, outside, inside);
+}
+
+/// For each element, the sum of those before it. It goes by blocks, so that the work is not quadratic.
+Tensor sums_before(const Tensor& x) {
+  constexpr std::int64_t width = 64;
+  const std::int64_t length = x.dim(0).capacity();
+  const std::int64_t blocks = ir::ceil_div(length, width);
+  const Tensor rows = reshape(pad(x, {{0, blocks * width - length}}), {blocks, width});
+  const Tensor row_sums = sum(rows, 1);
+  const Tensor starts =
+      compute({blocks}, [&](Index b) { return sum(blocks, [&](Index c) { return select(c < b, row_sums(c), 0.0); }); });
+  const Tensor all = compute(rows.shape(), [&](Index b, Index i) {
+    return starts(b) + sum(width, [&](Index j) { return select(j < i, rows(b, j), 0.0); });
+  });
+  return slice(flatten(all, 0), 0, 0, length);
+}
+
 } // namespace
 
 Metric mean_metric(const Tensor& values, Location where) {
   const OperatorScope scope("mean_metric", where);
-  const Tensor weight = values.rank() == 0 ? examples_behind(values) : live_elements(values);
-  const Tensor total = values.rank() == 0 ? values * weight : sum(cast(values, f32));
-  return {{total, weight}, [](const std::vector<Tensor>& totals) { return totals[0] / totals[1]; }};
+  if (values.rank() > 0) {
+    return {{sum(cast(values, f32)), live_elements(values)},
+            [](const std::vector<Tensor>& totals) { return totals[0] / totals[1]; }};
+  }
+  const detail::Pooling pooling = detail::pool(cast(values, f32));
+  return {pooling.terms(), [pooling](const std::vector<Tensor>& totals) { return pooling.finish(totals); }};
 }
 
 Tensor accuracy(const Tensor& logits, const Tensor& labels, Location where) {
@@ -55,13 +78,15 @@ Tensor top_k_accuracy(const Tensor& logits, const Tensor& labels, int k, Locatio
       return select(c < labels(at), !(other < own(at)), !(other <= own(at)));
     });
   });
-  return cast(sum(counts && ahead < k), f32) / maximum(sum(counts), 1);
+  return cast(sum(counts && ahead < k), f32) / maximum(cast(sum(counts), f32), 1.0);
 }
 
 Metric normalized_entropy(const Tensor& probability, const Tensor& labels, Location where) {
   const OperatorScope scope("normalized_entropy", where);
-  const Tensor log_loss = binary_cross_entropy(probability, labels, {.reduction = Reduction::Sum});
-  return {{log_loss, sum(cast(labels, f32)), live_elements(labels)}, [](const std::vector<Tensor>& totals) {
+  const Tensor counts = labels >= 0 && labels <= 1;
+  const auto total = [&](const Tensor& values) { return sum(select(counts, cast(values, f32), 0.0)); };
+  const Tensor log_loss = total(binary_cross_entropy(probability, labels, {.reduction = Reduction::None}));
+  return {{log_loss, total(labels), total(counts)}, [](const std::vector<Tensor>& totals) {
             const Tensor base_rate = totals[1] / totals[2];
             return totals[0] / totals[2] / binary_cross_entropy(base_rate, base_rate);
           }};
@@ -72,17 +97,19 @@ Metric auc(const Tensor& probability, const Tensor& labels, int bins, Location w
   if (capacities(probability.shape()) != capacities(labels.shape()))
     fail_shapes(probability, labels, "they must be equal");
   if (bins < 2 || bins > 65536) fail(fmt::format("{} bins are outside 2 to 65536", bins));
-  const Tensor bin = minimum(maximum(cast(probability * bins, i32), 0), bins - 1);
-  const Indices at = ir::open_indices(bin.shape());
-  const Tensor histogram(ir::share(ir::scatter_node({2, bins}, at, {cast(labels(at) > 0.5, i32), bin(at)}, 1.0)));
+  const Indices at = ir::open_indices(labels.shape());
+  const Expr score = cast(probability(at), f32);
+  const Expr bin = minimum(maximum(cast(rank_of(score) * bins, i32), 0), bins - 1);
+  const Expr row = select(labels(at) > 0.5, 1, select(labels(at) >= 0 && labels(at) <= 0.5, 0, 2));
+  const Expr is_number = score == score; // NOLINT(misc-redundant-expression)
+  const Tensor histogram(
+      ir::share(ir::scatter_node({3, bins}, at, {row, bin}, select(is_number || row == 2, 1.0, NAN))));
   return {{histogram}, [](const std::vector<Tensor>& totals) {
-            const Tensor negatives = pick(totals[0], 0, 0);
+            // Labels below zero are the negative class if none is 0, and otherwise they are ignored ones.
+            const Tensor zeros = pick(totals[0], 0, 0);
+            const Tensor negatives = select(sum(zeros) == 0, pick(totals[0], 0, 2), zeros);
             const Tensor positives = pick(totals[0], 0, 1);
-            const Tensor beaten = compute(negatives.shape(), [&](Index b) {
-              return sum(negatives.dim(0),
-                         [&](Index c) { return negatives(c) * select(c < b, 1.0, select(c == b, 0.5, 0.0)); });
-            });
-            return sum(positives * beaten) / (sum(positives) * sum(negatives));
+            return sum(positives * (sums_before(negatives) + 0.5 * negatives)) / (sum(positives) * sum(negatives));
           }};
 }
 

@@ -95,14 +95,19 @@ Tensor batch_norm(Step& step, std::string_view name, const Tensor& x, const Batc
     count = count * cast(x.dim(axis), f32);
   }
   const Standardized batch = standardize(x, axes, spread(weight), spread(bias), options.epsilon);
+  // One value has no spread to measure, so it is normalised as in evaluation and changes no statistics.
+  const bool may_be_one = element_count(x.shape()) == x.dim(0).capacity() * x.dim(1).capacity();
+  const auto if_several = [&](const Tensor& several, const Tensor& one) {
+    return may_be_one ? select(full({}, count > 1), several, one) : several;
+  };
   const auto track = [&](const Tensor& running, const Tensor& value) {
-    step.assign_on_use(batch.value, running,
-                       (1 - options.momentum) * running + options.momentum * reshape(value, channels));
+    const Tensor moved = (1 - options.momentum) * running + options.momentum * reshape(value, channels);
+    step.assign_on_use(batch.value, running, if_several(moved, running));
   };
   track(running_mean, batch.mean);
   track(running_var, batch.variance * full({}, count / maximum(count - 1, 1)));
-  step.assign_on_use(batch.value, batches, batches + 1);
-  return select(step.training(weight), batch.value, settled);
+  step.assign_on_use(batch.value, batches, if_several(batches + 1, batches));
+  return select(step.training(weight), if_several(batch.value, settled), settled);
 }
 
 Tensor layer_norm(Step& step, std::string_view name, const Tensor& x, double epsilon, Location where) {

@@ -22,8 +22,9 @@ Axes last_axes(const Tensor& x, const Tensor& weight) {
 Standardized standardize(const Tensor& x, const Axes& axes, const Tensor& weight, const Tensor& bias, double epsilon,
                          Location where) {
   const OperatorScope scope("standardize", where);
-  const Tensor centre = mean(x, axes, keep_dims);
-  const Tensor spread = mean(square(x - centre), axes, keep_dims);
+  const Moments found = moments(x, axes);
+  const Tensor& centre = found.mean;
+  const Tensor& spread = found.variance;
   const Tensor inverse = rsqrt(spread + epsilon);
   const Tensor unit = (x - centre) * inverse;
   // The closed form takes two reductions side by side, where the chain rule would take three in a row.

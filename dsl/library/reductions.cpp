@@ -64,9 +64,19 @@ Tensor mean(const Tensor& x, const Axes& axes, bool keep, Location where) {
   return sum(cast(x, f32), axes, keep) * full({}, 1.0 / count);
 }
 
+// The corrected two-pass method: the second pass also measures the first one's rounding error, and takes it out.
+Moments moments(const Tensor& x, const Axes& axes) {
+  const Tensor rough = mean(x, axes, keep_dims);
+  const Tensor deviation = x - rough;
+  const Tensor error = stop_gradient(mean(deviation, axes, keep_dims));
+  const Tensor squares = mean(square(deviation), axes, keep_dims);
+  return {rough + error, squares - stop_gradient(minimum(square(error), squares))};
+}
+
 Tensor variance(const Tensor& x, const Axes& axes, bool keep, Location where) {
   const OperatorScope scope("variance", where);
-  return mean(square(x - mean(x, axes, keep_dims)), axes, keep);
+  Tensor kept = moments(x, axes).variance;
+  return keep ? kept : sum(kept, axes);
 }
 
 Tensor argmax(const Tensor& x, int axis, Location where) {

@@ -50,6 +50,13 @@ inline void require_integers(const Tensor& x, std::string_view what) {
 /// for zeros. The result carries a check that the axis is full.
 Tensor with_full_axis(const Tensor& x, int axis);
 
+struct Moments {
+  Tensor mean;
+  Tensor variance; ///< biased
+};
+/// Both keep the reduced axes. Equal elements give exactly their own value as the mean.
+Moments moments(const Tensor& x, const Axes& axes);
+
 /// At each position, the largest `element` over the taps. The whole gradient goes to the first such tap.
 Tensor window_maxima(const Shape& shape, const Shape& taps,
                      const std::function<Expr(const Indices& at, const Indices& tap)>& element);

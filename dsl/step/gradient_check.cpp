@@ -27,8 +27,7 @@ std::vector<ir::EntryPoint::Output> losses_of(const detail::EntryData& entry) {
 } // namespace
 
 std::vector<ExposedLoss> expose_gradients(Step& step) {
-  std::vector<Tensor> parameters = step.parameters();
-  std::erase_if(parameters, [](const Tensor& parameter) { return parameter.node()->variable->frozen; });
+  const std::vector<Tensor> parameters = step.trainable_parameters();
   std::vector<ExposedLoss> exposed;
   const std::vector<detail::EntryData> entries = step.data().entries; // a copy, since more are added below
   for (const detail::EntryData& entry : entries) {

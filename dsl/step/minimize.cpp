@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "dsl/autodiff/row_gradient.h"
+#include "dsl/step/objective_gradients.h"
 #include "dsl/step/parameter_update.h"
 #include "halograd/ops.h"
 
@@ -15,76 +15,51 @@ namespace {
 using detail::Objective;
 using detail::ParameterUpdate;
 using detail::StepData;
+using detail::Trained;
 using Role = ir::Variable::Role;
 
-struct Trained {
-  ir::VariablePtr variable;
-  const Optimizer* optimizer;
-  Tensor gradient;
-  Tensor rows;             ///< if defined, the gradient is of just these rows
-  bool skips_rows = false; ///< the optimizer leaves alone the rows that were not looked up
-};
-
-/// Keeps the gradient as rows if it can, and else makes it whole.
-void take_gradient(Trained& t, const ir::SplitGradient& split, const Objective& objective) {
-  t.gradient = split.whole;
-  if (split.lookups.empty()) return;
-  const auto add = [&](const Tensor& part) { t.gradient = t.gradient.defined() ? t.gradient + part : part; };
-  t.skips_rows = t.optimizer->is_sparse && !split.whole.defined();
-  const bool stays_sparse = t.skips_rows && objective.accumulate == 1;
-  if (!stays_sparse && objective.normalization == GradientNormalization::Sum) {
-    for (const ir::Lookup& lookup : split.lookups) add(ir::as_whole(lookup));
-    return;
-  }
-  ir::RowGradient merged = ir::merge_rows(split.lookups);
-  if (objective.normalization == GradientNormalization::Mean) {
-    merged.values = compute(merged.values.shape(),
-                            [&](const Indices& at) { return merged.values(at) * (1.0 / merged.uses(at[0])); });
-  }
-  if (stays_sparse) t.rows = merged.rows;
-  add(stays_sparse ? merged.values : ir::as_whole(merged, t.variable->shape));
-}
-
-std::vector<Trained> with_gradients(const StepData& step, const Objective& objective) {
-  std::vector<Trained> trained;
-  std::vector<Tensor> parameters;
-  std::vector<Tensor> tables;
-  for (const Objective::Group& group : objective.groups) {
-    for (const ir::VariablePtr& variable : group.parameters) {
-      if (variable->frozen) continue;
-      trained.push_back({variable, &group.optimizer});
-      parameters.emplace_back(ir::make_variable_read(variable, *step.clock));
-      if (group.optimizer.is_sparse || objective.normalization == GradientNormalization::Mean)
-        tables.push_back(parameters.back());
-    }
-  }
-  const std::vector<ir::SplitGradient> gradients = ir::split_gradients(Tensor(objective.loss), parameters, tables);
-  const auto has_lookups = [](const ir::SplitGradient& gradient) { return !gradient.lookups.empty(); };
-  const auto is_frozen = [](const ir::VariablePtr& variable) { return variable->frozen; };
-  if (objective.normalization == GradientNormalization::Mean && std::ranges::none_of(gradients, has_lookups) &&
-      std::ranges::none_of(step.variables, is_frozen)) {
-    fail("GradientNormalization::Mean needs a parameter that is looked up by id; look up the table itself, and scale "
-         "the rows afterwards");
-  }
-  for (std::size_t i = 0; i < trained.size(); ++i) take_gradient(trained[i], gradients[i], objective);
-  std::erase_if(trained, [](const Trained& t) { return !t.gradient.defined(); });
-  if (trained.empty()) fail("the loss has no gradient for any parameter that is being trained");
-  return trained;
-}
-
-Tensor sum_over(const std::vector<Trained>& trained, const std::function<Tensor(const Tensor&)>& term) {
+/// The norms are stored anyway, so a bad gradient is named before it spreads to all the others.
+void clip(Objective& objective, std::vector<Trained>& trained) {
+  const auto check = [&](const std::string& subject, const Tensor& value) {
+    objective.checks.push_back({.subject = subject, .value = value.node(), .skips = objective.skip_non_finite});
+  };
   Tensor total = zeros({});
-  for (const Trained& t : trained) total = total + sum(term(t.gradient));
-  return total;
+  for (const Trained& t : trained) {
+    const Tensor squares = sum(square(t.gradient));
+    check(fmt::format("the norm of the gradient of '{}'", t.variable->name), squares);
+    total = total + squares;
+  }
+  check("the norm of all gradients", total);
+  const Tensor scale = minimum(objective.clip_norm / (sqrt(total) + 1e-6), 1.0);
+  for (Trained& t : trained) t.gradient = t.gradient * scale;
 }
 
-void accumulate_gradients(StepData& step, Objective& objective, std::vector<Trained>& trained) {
-  for (Trained& t : trained) {
-    ParameterUpdate update(step, objective, t.variable);
-    const Tensor pending = update.state("grad_sum");
-    const Tensor total = pending + t.gradient;
-    update.assign_always(pending, select(Tensor(objective.is_update), 0.0, total));
-    t.gradient = total * (1.0 / objective.accumulate);
+/// A user's rule may make a finite step of a gradient that is not, as `sign` does. That must still show.
+Optimizer showing_bad_gradients(Optimizer optimizer) {
+  if (optimizer.settings) return optimizer;
+  optimizer.apply = [rule = optimizer.apply](Update& update) {
+    rule(update);
+    update.assign(update.parameter, update.parameter + update.gradient * 0.0);
+  };
+  return optimizer;
+}
+
+/// Fails if a parameter that the options name would not be trained.
+void require_trained(const StepData& step, const Objective& objective, const MinimizeOptions& options) {
+  std::vector<Tensor> listed = options.parameters.value_or(std::vector<Tensor>());
+  for (const ParameterGroup& group : options.groups)
+    listed.insert(listed.end(), group.parameters.begin(), group.parameters.end());
+  std::set<ir::VariablePtr> written;
+  for (const detail::Write& write : objective.writes) written.insert(write.variable);
+  for (const Tensor& tensor : listed) {
+    const ir::VariablePtr variable = step.variable_of(tensor);
+    if (variable->frozen) {
+      fail(fmt::format("'{}' is listed for training, but is frozen; freeze a narrower scope, or list "
+                       "trainable_parameters(scope)",
+                       variable->name));
+    }
+    if (!written.contains(variable))
+      fail(fmt::format("'{}' is listed for training, but '{}' has no gradient for it", variable->name, objective.name));
   }
 }
 
@@ -136,32 +111,18 @@ void detail::expand(StepData& step, Objective& objective) {
   }
 
   *step.clock = objective.time;
-  std::vector<Trained> trained = with_gradients(step, objective);
+  std::vector<Trained> trained = gradients_of(step, objective);
   objective.checks.push_back(
       {.subject = fmt::format("'{}'", objective.name), .value = objective.loss, .skips = objective.skip_non_finite});
-  if (objective.skip_non_finite) {
-    const Tensor worst = sum_over(trained, [](const Tensor& g) { return select(is_finite(g), 0.0, g); });
-    objective.checks.push_back({.subject = "a gradient", .value = worst.node(), .skips = true});
-  }
-  if (objective.accumulate > 1) accumulate_gradients(step, objective, trained);
-  if (objective.clip_norm > 0) {
-    const Tensor norm = sqrt(sum_over(trained, [](const Tensor& g) { return square(g); }));
-    const Tensor scale = minimum(objective.clip_norm / (norm + 1e-6), 1.0);
-    for (Trained& t : trained) t.gradient = t.gradient * scale;
-  }
+  if (objective.clip_norm > 0) clip(objective, trained);
 
   const Tensor rate = Tensor(ir::make_variable_read(objective.rate, *step.clock)) * Tensor(objective.rate_factor);
   for (const Trained& t : trained) {
     ParameterUpdate update(step, objective, t.variable);
     update.gradient = t.gradient;
-    update.step = Tensor(objective.update_number);
     update.rate = rate * (t.variable->rate_multiplier * (main_rate == 0 ? 1 : t.optimizer->learning_rate / main_rate));
-    if (t.rows.defined()) {
-      apply_to_rows(*t.optimizer, update, t.rows);
-      continue;
-    }
-    if (t.skips_rows) update.leave_rows_without_gradient();
-    t.optimizer->apply(update);
+    if (t.skips_rows && !t.rows.defined()) update.leave_rows_without_gradient();
+    update.run(showing_bad_gradients(*t.optimizer), t.rows);
   }
   *step.clock = objective.time + objective_ticks;
 }
@@ -191,7 +152,7 @@ void Entry::minimize(const Tensor& loss, const Optimizer& optimizer, const Minim
 
   const Tensor calls =
       step_->declare({.name = step_->unused_name(prefix + "step"), .role = Role::Progress, .type = i64});
-  const Tensor updates = cast(calls / options.accumulate, f32);
+  const Tensor updates = cast(floor_divide(calls, options.accumulate), f32);
   assign(calls, calls + 1);
   objective.update_number = (updates + 1).node();
   objective.is_update = (calls % options.accumulate == 0).node();
@@ -201,6 +162,7 @@ void Entry::minimize(const Tensor& loss, const Optimizer& optimizer, const Minim
 
   objective.time = *step_->clock;
   detail::expand(*step_, objective);
+  require_trained(*step_, objective, options);
   set_training();
   step_->entry(name_).objectives.push_back(std::move(objective));
 }

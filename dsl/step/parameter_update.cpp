@@ -83,32 +83,33 @@ private:
 
 } // namespace
 
+Tensor declare_state(StepData& data, Objective& objective, const std::string& name, const Shape& shape,
+                     double initial) {
+  ir::Variable variable{.name = data.unused_name(name), .role = ir::Variable::Role::Progress, .shape = shape};
+  if (initial != 0) variable.data = constant({}, {static_cast<float>(initial)}).node()->variable->data;
+  Tensor state = data.declare(std::move(variable));
+  objective.state.push_back(state.node()->variable);
+  return state;
+}
+
 ParameterUpdate::ParameterUpdate(StepData& data, Objective& objective, const ir::VariablePtr& variable)
     : data_(data), objective_(objective), prefix_(variable->name + ".") {
   parameter = Tensor(ir::make_variable_read(variable, *data.clock));
+  step = Tensor(ir::make_input("", f32, {})); // a stand-in until `count_updates`
 }
 
 Tensor ParameterUpdate::state(std::string_view name, const Shape& shape, double initial) {
   const auto [known, is_new] = states_.try_emplace(std::string(name));
-  if (!is_new) return known->second;
-  ir::Variable variable{
-      .name = data_.unused_name(prefix_ + known->first), .role = ir::Variable::Role::Progress, .shape = shape};
-  if (initial != 0) variable.data = constant({}, {static_cast<float>(initial)}).node()->variable->data;
-  known->second = data_.declare(std::move(variable));
-  objective_.state.push_back(known->second.node()->variable);
+  if (is_new) known->second = declare_state(data_, objective_, prefix_ + known->first, shape, initial);
   return known->second;
 }
 
 void ParameterUpdate::assign(const Tensor& variable, const Tensor& value) {
-  if (objective_.accumulate == 1) return assign_always(variable, value);
+  if (objective_.accumulate == 1) return objective_.writes.push_back(data_.write(variable, value));
   Tensor changes(objective_.is_update);
   if (has_gradient_.defined() && variable.rank() > 0 && variable.dim(0) == parameter.dim(0))
     changes = compute(variable.shape(), [&](const Indices& at) { return changes() && has_gradient_(at[0]); });
-  assign_always(variable, select(changes, value, variable));
-}
-
-void ParameterUpdate::assign_always(const Tensor& variable, const Tensor& value) {
-  objective_.writes.push_back(data_.write(variable, value));
+  objective_.writes.push_back(data_.write(variable, select(changes, value, variable)));
 }
 
 void ParameterUpdate::assign_rows(const Tensor& variable, const Tensor& rows, const Tensor& values) {
@@ -122,10 +123,38 @@ void ParameterUpdate::leave_rows_without_gradient() {
   has_gradient_ = (gradient.rank() == 1 ? nonzero : max(flatten(nonzero, 1), 1)) > 0;
 }
 
-void apply_to_rows(const Optimizer& optimizer, ParameterUpdate& whole, const Tensor& rows) {
-  RowUpdate update(whole, rows);
-  optimizer.apply(update);
-  update.write_back();
+void ParameterUpdate::run(const Optimizer& optimizer, const Tensor& rows) {
+  const std::size_t first_write = objective_.writes.size();
+  if (rows.defined()) {
+    RowUpdate update(*this, rows);
+    optimizer.apply(update);
+    update.write_back();
+  } else {
+    optimizer.apply(*this);
+  }
+  count_updates(first_write, rows);
+}
+
+/// Gives the parameter its own count of updates, if the optimizer reads `step`. Moments that start from zero late in a
+/// run, as after unfreezing, then get the bias correction of their own age.
+void ParameterUpdate::count_updates(std::size_t first_write, const Tensor& rows) {
+  const std::span writes = std::span(objective_.writes).subspan(first_write);
+  std::vector<NodePtr> values;
+  for (const Write& write : writes) values.push_back(write.value);
+  std::vector<NodePtr> given = {gradient.node(), rate.node()};
+  if (rows.defined()) given.insert(given.end(), {rows.node(), rows.dim(0).count()});
+  Tensor count;
+  Tensor next;
+  const auto own_count = [&](const NodePtr& node) {
+    if (node != step.node()) return NodePtr();
+    count = declare_state(data_, objective_, prefix_ + "step", {}, 0);
+    // It never passes the objective's count, so setting that one back starts all of them again.
+    next = minimum(count + 1, Tensor(objective_.update_number));
+    return next.node();
+  };
+  values = ir::with_replaced(values, own_count, given);
+  for (std::size_t i = 0; i < values.size(); ++i) writes[i].value = values[i];
+  if (count.defined()) assign(count, next);
 }
 
 } // namespace halograd::detail

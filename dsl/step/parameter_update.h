@@ -6,6 +6,9 @@
 
 namespace halograd::detail {
 
+/// State that a step file can do without, since expanding the objective makes it again.
+Tensor declare_state(StepData& data, Objective& objective, const std::string& name, const Shape& shape, double initial);
+
 /// Adds state and writes to an objective.
 class ParameterUpdate final : public Update {
 public:
@@ -15,22 +18,22 @@ public:
   Tensor state(std::string_view name, const Shape& shape, double initial) override;
   void assign(const Tensor& variable, const Tensor& value) override;
 
-  /// Also on the calls that only accumulate.
-  void assign_always(const Tensor& variable, const Tensor& value);
+  /// Applies an optimizer, once `gradient` and `rate` are set. If `rows` is defined, the optimizer sees only those
+  /// distinct rows, which are the gradient's.
+  void run(const Optimizer& optimizer, const Tensor& rows);
   /// Replaces the distinct `rows` of a variable.
   void assign_rows(const Tensor& variable, const Tensor& rows, const Tensor& values);
   /// From now on, assignments pass over each row whose gradient is all zeros.
   void leave_rows_without_gradient();
 
 private:
+  void count_updates(std::size_t first_write, const Tensor& rows);
+
   StepData& data_;
   Objective& objective_;
   std::string prefix_;
   std::map<std::string, Tensor> states_;
   Tensor has_gradient_;
 };
-
-/// Runs an optimizer as if the parameter had only these distinct rows, which are those of `whole.gradient`.
-void apply_to_rows(const Optimizer& optimizer, ParameterUpdate& whole, const Tensor& rows);
 
 } // namespace halograd::detail

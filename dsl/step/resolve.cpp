@@ -166,6 +166,7 @@ ir::Program resolve(const StepData& step) {
   std::map<std::string, ir::VariablePtr> literals;
   for (const EntryData& entry : step.entries) program.entries.push_back(Resolver(step, entry, literals).run());
   for (const auto& [name, literal] : literals) program.variables.push_back(literal);
+  guard_updates(program);
   return program;
 }
 

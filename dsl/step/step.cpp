@@ -174,6 +174,12 @@ std::vector<Tensor> Step::parameters(std::string_view scope, Location where) con
   return found;
 }
 
+std::vector<Tensor> Step::trainable_parameters(std::string_view scope, Location where) const {
+  std::vector<Tensor> found = parameters(scope, where);
+  std::erase_if(found, [](const Tensor& parameter) { return parameter.node()->variable->frozen; });
+  return found;
+}
+
 void Step::freeze(std::string_view scope, Location where) {
   const OperatorScope operator_scope("freeze", where);
   for (const auto& variable : untrained(*this, scope)) variable->frozen = true;

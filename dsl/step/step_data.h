@@ -93,6 +93,8 @@ inline constexpr std::int64_t objective_ticks = std::int64_t{1} << 24;
 void expand(StepData& step, Objective& objective);
 /// Turns reads of variables into the values that they see, which makes each entry point a pure function.
 ir::Program resolve(const StepData& step);
+/// Marks the updates that must stay finite. An entry point that skips bad batches gets a check of their new values.
+void guard_updates(ir::Program& program);
 void check_name(std::string_view what, std::string_view name);
 /// Whether `name` is `scope` or lies under it.
 bool in_scope(std::string_view name, std::string_view scope);

@@ -9,7 +9,7 @@
 namespace halograd::detail {
 
 inline constexpr std::string_view step_magic = "halograd-step";
-inline constexpr int step_version = 2;
+inline constexpr int step_version = 3;
 
 inline constexpr std::array<std::string_view, 7> node_kind_names = {"input",   "batch_count", "training", "variable",
                                                                     "compute", "scatter",     "unique"};

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "dsl/ir/names.h"
+#include "dsl/step/scaling.h"
 #include "dsl/step/step_data.h"
 #include "dsl/step/step_format.h"
 #include "dsl/strict_json.h"
@@ -278,6 +279,7 @@ private:
                         constant({}, {static_cast<float>(overrides_.optimizer->learning_rate)}));
       replaced_optimizer_ = true;
     }
+    o.skip_non_finite |= overridable && overrides_.skip_non_finite;
     detail::expand(*step_, o);
     return o;
   }
@@ -288,6 +290,8 @@ private:
                             .writes = writes(item.at("writes")),
                             .checks = checks(item.at("checks"))};
     detail::check_name("an entry point", entry.name);
+    for (ir::Check& check : entry.checks)
+      check.skips |= !check.position && entry.name == ir::train_entry && overrides_.skip_non_finite;
     for (const StrictJson& output : item.at("outputs"))
       entry.outputs.push_back({text(output, "name"), node(output.at("value"))});
     for (const StrictJson& o : item.at("objectives"))
@@ -315,6 +319,22 @@ private:
   NodePtr rebatched_;
   bool replaced_optimizer_ = false;
 };
+
+/// Fails if an entry point with this batch size seems to compute with it as a number, which a new size would not reach.
+void require_resizable(const Step& step, const ir::Program& program, std::int64_t batch) {
+  for (const detail::EntryData& entry : step.data().entries) {
+    if (program.entry(entry.name).batch != batch) continue;
+    std::vector<NodePtr> roots;
+    for (const auto& output : entry.outputs) roots.push_back(output.value);
+    for (const Write& write : entry.writes) roots.push_back(write.value);
+    for (const Write& write : step.data().writes_on_use) roots.push_back(write.value);
+    if (const std::optional<double> number = detail::ScalingAnalysis(roots).batch_size_as_number()) {
+      fail(fmt::format("its batch size cannot be changed, because '{}' computes with the number {:g}, which may stand "
+                       "for the batch of {}. Change the size in the source, or use mean or length(dim) there",
+                       entry.name, *number, batch));
+    }
+  }
+}
 
 /// The JSON and the constants, once the first line has vouched for them.
 std::pair<std::string_view, std::string_view> split_parts(std::string_view bytes) {
@@ -350,11 +370,13 @@ Step deserialize(std::string_view bytes, const StepOverrides& overrides) {
     const StrictJson document = StrictJson::parse(text);
     std::int64_t old_batch = 0;
     if (overrides.batch) {
-      const ir::Program stored = Reader(blob, {}, 0).read(document).program();
+      const Step unchanged = Reader(blob, {}, 0).read(document);
+      const ir::Program stored = unchanged.program();
       const bool trains = std::any_of(stored.entries.begin(), stored.entries.end(),
                                       [](const ir::EntryPoint& entry) { return entry.name == ir::train_entry; });
       old_batch = stored.entry(trains ? ir::train_entry : ir::predict_entry).batch;
       if (old_batch == 0) fail("it has no batch axis to resize");
+      if (old_batch != overrides.batch) require_resizable(unchanged, stored, old_batch);
     }
     return Reader(blob, overrides, old_batch == overrides.batch ? 0 : old_batch).read(document);
   } catch (const StrictJson::exception& error) {

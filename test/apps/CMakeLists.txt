@@ -1,5 +1,5 @@
-halograd_add_test(command_test SOURCES command_test.cpp profile_test.cpp sparse_apps_test.cpp
-                  LIBRARIES halograd::dsl halograd::runtime nlohmann_json::nlohmann_json)
+halograd_add_test(command_test SOURCES command_test.cpp going_on_test.cpp profile_test.cpp saving_test.cpp sparse_apps_test.cpp
+                  LIBRARIES halograd::dsl halograd::runtime fmt::fmt nlohmann_json::nlohmann_json)
 add_dependencies(command_test halograd steps train-mlp train-shortlist train-two-tower)
 target_compile_definitions(command_test PRIVATE STRIP="${CMAKE_STRIP}" READELF="${CMAKE_READELF}")
 

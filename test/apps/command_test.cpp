@@ -70,7 +70,7 @@ TEST_CASE_METHOD(User, "each command prints one line of JSON with its keys") {
   const json trained = result(mlp("train") + Words{"--epochs", "2"});
   CHECK(trained.at("losses").size() == 10);
   check_keys(trained.at("metrics"), {"loss", "accuracy"});
-  CHECK(result(mlp("predict") + Words{"-o", "outputs"}).at("examples") == 35);
+  CHECK(result(mlp("predict") + Words{"-o", "outputs", "--weights", data_file("mlp", "weights")}).at("examples") == 35);
   CHECK(values("outputs", "logits").size() == 350);
   check_keys(result(mlp("bench") + Words{"--time", "10ms"}), {"step_us", "p99_us", "arena_bytes", "kernels"});
   CHECK_FALSE(result(mlp("explain")).at("kernels").empty());
@@ -123,7 +123,7 @@ TEST_CASE_METHOD(User, "a bad file is named, with the cause") {
 TEST_CASE_METHOD(User, "a file of the wrong shape is named, with both shapes") {
   const std::string other = data_file("tiny", "weights");
   CHECK_THAT(failure(mlp("train") + Words{"--weights", other}),
-             Contains(other) && Contains("'fc1.bias' has shape [17], but the step needs [31]"));
+             Contains(other) && Contains("'fc1.weight' has shape [17, 5], but the step needs [31, 53]"));
   CHECK_THAT(failure(mlp("train") + Words{"--weights", data_file("mlp")}),
              Contains(data_file("mlp")) && Contains("missing 'fc1.weight'") && Contains("unexpected 'label'"));
   CHECK_THAT(failure(mlp("train", other)), Contains(other) && Contains("no tensor for the input 'x'"));

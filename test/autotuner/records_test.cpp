@@ -69,7 +69,7 @@ TEST_CASE_METHOD(User, "collect goes on where it stopped, and its records move b
   result({"model", "export", "-o", "own.jsonl"});
   result({"model", "export", "--db", "other.db", "-o", "both.jsonl"});
   CHECK((read_file("both.jsonl") == read_file("own.jsonl") + read_file("toy.jsonl") + "\n"));
-  CHECK_THAT(failure({"model", "export", "-o", "./halograd.db"}), Contains("would replace the database"));
+  CHECK_THAT(failure({"model", "export", "-o", "./halograd.db"}), Contains("would replace --db"));
 }
 
 TEST_CASE_METHOD(User, "a user's tuning becomes training data, which can be held out") {

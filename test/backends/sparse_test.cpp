@@ -207,7 +207,7 @@ TEST_CASE("a mean counts the ids of the batch, however often a formula reads the
           return sum(compute(ids.shape(), [&](Index i) { return table(ids(i), 0) + table(ids(i), 1); }));
         }) == expected);
   CHECK_THROWS_WITH(after([](const Tensor& ids, const Tensor& table) { return sum(embedding(ids, 2 * table)); }),
-                    Contains("Mean needs a parameter that is looked up"));
+                    Contains("cannot count the uses of 'table'"));
 }
 
 TEST_CASE("row-wise Adagrad feeds one accumulator with the row's mean squared gradient") {

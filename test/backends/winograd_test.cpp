@@ -101,3 +101,18 @@ TEST_CASE("a tile takes a transform's square whole") {
   }
   CHECK(transforms >= 4);
 }
+
+TEST_CASE("Winograd's method keeps a window of zeros on the kink of a ReLU") {
+  Step step("background");
+  const Tensor y =
+      relu(nn::conv2d(step, "conv", step.input("x", {2, 4, 14, 14}), 5, 3, {.padding = 1, .bias_init = init::zeros()}));
+  step.minimize(mean(square(y - 1)), Sgd{.learning_rate = 1});
+  Arrays inputs = random_inputs(step.program().entry("train"), 3);
+  for (std::size_t i = 0; i < inputs["x"].elements.size(); ++i) inputs["x"].elements[i].real *= i % 97 == 0 ? 1 : 0;
+  CHECK(multiplications(step, Winograd::Always) < 0.6 * multiplications(step, Winograd::Never));
+  Compiled compiled(step, with(Winograd::Always), drawing(GENERATE(0, 1)), {.entries = {"train"}});
+  Interpreter interpreter(step.program());
+  compiled.run("train", inputs);
+  interpreter.run("train", inputs);
+  require_close(compiled.get("conv.bias").values(), interpreter.variables.at("conv.bias").values());
+}

@@ -50,7 +50,7 @@ TEST_CASE("operators give known values") {
         Values{1, 3, 9, 2, 4, 6, 9, 5});
   CHECK(value_of(mean(m, 0)) == Values{2.5, 3.5, 4.5});
   CHECK(value_of(argmax(constant({4}, {1, 7, 7, 2}))) == Values{1});
-  CHECK(value_of((arange(3) * 7 - 7) / -2) == Values{3, 0, -4});
+  CHECK(value_of(floor_divide(arange(3) * 7 - 7, -2)) == Values{3, 0, -4});
   CHECK(value_of(cast(constant({4}, {-1.9F, 300, NAN, 2.9F}), u8)) == Values{0, 255, 0, 2});
   CHECK(value_of(bit_cast(ones({}), u32) >> 23) == Values{127});
   CHECK(value_of(bucketize(m, {2, 4.5F})) == Values{0, 0, 1, 1, 2, 2});
@@ -64,7 +64,7 @@ TEST_CASE("operators give known values") {
   CHECK(value_of(
             grad(custom_gradient(round(m), {m}, [](const Tensor& g) { return std::vector{2 * g}; }) * stop_gradient(m),
                  m)) == Values{2, 4, 6, 8, 10, 12});
-  CHECK(value_of(grad(sum(m), ones({2}))) == Values{0, 0});
+  CHECK(value_of(grad(sum(stop_gradient(m)), m)) == Values(6, 0));
 }
 
 // The expected values are torch.optim's, in float64.
@@ -193,7 +193,7 @@ TEST_CASE("a step file is the same every time, and its settings can be changed")
   fixed.output("y", fixed.input("x", {4}) + ones({4}));
   CHECK_THROWS_WITH(deserialize(serialize(fixed), {.batch = 8}), Contains("batch size cannot be changed"));
   CHECK_THROWS_WITH(deserialize(bytes.substr(0, bytes.size() - 1)), Contains("truncated"));
-  CHECK_THROWS_WITH(deserialize("halograd-step 3 0 0 x\n"), Contains("format version 3"));
+  CHECK_THROWS_WITH(deserialize("halograd-step 4 0 0 x\n"), Contains("format version 4"));
 }
 
 TEST_CASE("groups and several losses train their own parameters at their own rates") {

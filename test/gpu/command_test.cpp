@@ -199,7 +199,7 @@ TEST_CASE("OpenCL schedules that were made elsewhere run on a device of 256 thre
   CHECK(checked.status == 0);
   Words smaller = check + Words{"--schedules", "file"};
   smaller[0] = "POCL_MAX_WORK_GROUP_SIZE=32";
-  CHECK_THAT(user.run(smaller, "env").err, Contains("allows 32 threads"));
+  CHECK_THAT(user.run(smaller, "env").err, Contains(elsewhere.empty() ? "is not legal" : "allows 32 threads"));
 }
 
 TEST_CASE("a folder that is no export is left alone") {

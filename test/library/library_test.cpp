@@ -261,7 +261,8 @@ TEST_CASE("a load that fails changes nothing, and a partial one reports the name
   const auto before = contents(model);
   CHECK_THROWS_WITH(model.load(file.path), Contains(file.path) && Contains("No such file"));
   FullMlp().save(file.path);
-  CHECK_THROWS_WITH(model.load_partial(file.path), Contains("'fc1.bias' has shape [256], but the step needs [7]"));
+  CHECK_THROWS_WITH(model.load_partial(file.path),
+                    Contains("'fc1.weight' has shape [256, 784], but the step needs [7, 5]"));
 
   OddNames other;
   other.set("fc2.bias", Floats{1, 2, 3});

@@ -16,8 +16,8 @@ Tensor integers(X x) {
   const Tensor a = cast(floor(x[0] * 1000), i32);
   const Tensor b = x[1] * 3 - 2;
   const Tensor wrapped = cast(a, u32) * 2654435761U;
-  return cast(a / b + a % b + a / 7 + a % 7 + (a >> 2) + (a << x[1]) + (a & b) + (a | 5) + (a ^ b) + ~a + abs(a) +
-                  minimum(a, b) + a / x[1],
+  return cast(floor_divide(a, b) + a % b + floor_divide(a, 7) + a % 7 + (a >> 2) + (a << x[1]) + (a & b) + (a | 5) +
+                  (a ^ b) + ~a + abs(a) + minimum(a, b) + floor_divide(a, x[1]),
               i64) +
          (wrapped >> 7) + cast(a, u8) + cast(a, i64) * 5000000000 + ((a > 0) != (b > 0)) + (a > 9 || !(b == 1)) +
          bit_cast(x[0], i32);

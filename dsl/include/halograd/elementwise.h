@@ -43,13 +43,17 @@ Tensor bit_cast(const Tensor& x, DType type, Location where = Location::here());
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
-// On integers `/` rounds down and `%` takes the divisor's sign, as in NumPy. Dividing by 0 gives 0.
+// On integers `%` takes the divisor's sign, as in NumPy, and is 0 for a divisor of 0.
 HALOGRAD_UNARY(operator-, apply(ir::Op::Neg, {a}))
 HALOGRAD_BINARY(operator+, apply(ir::Op::Add, {a, b}))
 HALOGRAD_BINARY(operator-, apply(ir::Op::Sub, {a, b}))
 HALOGRAD_BINARY(operator*, apply(ir::Op::Mul, {a, b}))
-HALOGRAD_BINARY(operator/, apply(ir::Op::Div, {a, b}))
 HALOGRAD_BINARY(operator%, apply(ir::Op::Mod, {a, b}))
+
+/// Between integer indices it rounds down, and dividing by 0 gives 0.
+inline Expr operator/(const Expr& a, const Expr& b) { return apply(ir::Op::Div, {a, b}); }
+/// Fails if both are integers, where C++ and NumPy disagree on its meaning. Use `floor_divide` or `cast`.
+Tensor operator/(const Operand& a, const Operand& b);
 
 HALOGRAD_UNARY(operator~, apply(ir::Op::Not, {a}))
 HALOGRAD_BINARY(operator&, apply(ir::Op::And, {a, b}))
@@ -80,6 +84,10 @@ HALOGRAD_UNARY(abs, apply(ir::Op::Abs, {a}))
 HALOGRAD_UNARY(sign, cast(a > 0, a.type()) - cast(a < 0, a.type()))
 HALOGRAD_UNARY(floor, apply(ir::Op::Floor, {a}))
 HALOGRAD_UNARY(ceil, -floor(-a))
+/// The quotient, rounded down. On integers, dividing by 0 gives 0.
+HALOGRAD_BINARY(floor_divide, (a / b).type() == f32 ? floor(a / b) : a / b)
+/// `a * b`, but 0 wherever `a` is 0, even if `b` is NaN or infinite. It suits weights and masks.
+HALOGRAD_BINARY(multiply_no_nan, apply(ir::Op::MulNoNan, {a, b}))
 /// Halves round to even.
 HALOGRAD_UNARY(round, apply(ir::Op::Round, {a}))
 HALOGRAD_UNARY(square, (a * a))

@@ -5,7 +5,8 @@
 namespace halograd {
 
 /// The gradient of `y`, or of its sum if it is not a scalar, with respect to any f32 tensor `x`. The result
-/// is an ordinary tensor of x's shape, and zero where `y` does not depend on `x`.
+/// is an ordinary tensor of x's shape, and zero where `y` does not depend on `x`. It fails if `x` is a computed tensor
+/// that `y` is not made from, such as a second slice of the same input.
 Tensor grad(const Tensor& y, const Tensor& x, Location where = Location::here());
 /// Several gradients from one backward pass.
 std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, Location where = Location::here());

@@ -114,6 +114,7 @@ struct ModelStepOptions {
   std::vector<std::string> freeze; ///< names of weights
   Constants constants = Constants::Fixed;
   std::vector<Shape> open_shapes; ///< of one example, for each input that has open extents
+  bool skip_non_finite = false;
 };
 
 /// A model as a whole step.

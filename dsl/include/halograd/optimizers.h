@@ -17,7 +17,7 @@ public:
   Tensor parameter;
   Tensor gradient;
   Tensor rate; ///< the run-time rate, times the schedule and the parameter's multiplier
-  Tensor step; ///< 1 at the first update, as f32
+  Tensor step; ///< 1 at this parameter's first update, as f32
 
   Update() = default;
   Update(const Update&) = delete;

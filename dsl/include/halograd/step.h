@@ -32,13 +32,14 @@ enum class GradientNormalization : std::uint8_t {
 struct MinimizeOptions {
   /// Names the loss's output and metric. Any name but "loss" also prefixes "learning_rate" and "step".
   std::string name = "loss";
-  /// What to train besides the groups. Left out, every parameter that is not frozen.
+  /// What to train besides the groups. Left out, every parameter that is not frozen. One that is listed here or in a
+  /// group must get a gradient, and not be frozen.
   std::optional<std::vector<Tensor>> parameters;
   std::vector<ParameterGroup> groups;
   RateSchedule schedule;
   double clip_norm = 0;         ///< scales gradients down to this global L2 norm; 0 is off
-  int accumulate = 1;           ///< updates once in this many calls, with the mean of their gradients
-  bool skip_non_finite = false; ///< skips a batch whose loss or gradients are not finite
+  int accumulate = 1;           ///< updates once in this many calls, as if their batches were one
+  bool skip_non_finite = false; ///< skips a batch whose loss, gradients or new state are not finite
   GradientNormalization normalization = GradientNormalization::Sum;
 };
 
@@ -115,6 +116,8 @@ public:
   Tensor tensor(std::string_view name, Location where = Location::here()) const;
   /// The parameters named `scope` or "scope.*", in order of declaration. An empty scope means all.
   std::vector<Tensor> parameters(std::string_view scope = {}, Location where = Location::here()) const;
+  /// Those of them that are not frozen.
+  std::vector<Tensor> trainable_parameters(std::string_view scope = {}, Location where = Location::here()) const;
   /// Frozen parameters get no gradient and no optimizer state. Call these two before `minimize`.
   void freeze(std::string_view scope, Location where = Location::here());
   void set_rate_multiplier(std::string_view scope, double multiplier, Location where = Location::here());

@@ -13,6 +13,7 @@ struct StepOverrides {
   std::optional<std::int64_t> batch; ///< of the entry points that share the batch size of "train"
   std::optional<Optimizer> optimizer;
   std::vector<std::string> freeze; ///< scopes
+  bool skip_non_finite = false;    ///< turns that option on in "train"
 };
 
 /// The same step always gives the same bytes.

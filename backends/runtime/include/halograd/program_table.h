@@ -9,10 +9,11 @@ extern "C" {
 #endif
 
 /* Changes with the layout or meaning of anything below. */
-enum { HALOGRAD_TABLE_VERSION = 4 };
+enum { HALOGRAD_TABLE_VERSION = 5 };
 enum { HALOGRAD_MOST_PLACES_IN_CHAIN = 64 }; /* of one action */
 
-/* Does tasks `begin` up to `end` on the calling thread. `scratch` is that thread's own. */
+/* Does tasks `begin` up to `end` on the calling thread. `scratch` is that thread's own. Returns 1 if it stored NaN
+ * or infinity in a tensor that must stay finite, and otherwise 0. */
 typedef int (*halograd_stage)(void* const* buffers, void* scratch, int32_t begin, int32_t end);
 
 typedef enum halograd_block {
@@ -44,6 +45,7 @@ typedef struct halograd_stored_tensor {
   const halograd_axis_layout* layout;
   const void* data; /* the first value: all elements row-major, one for all, or none for zeros */
   int64_t data_bytes;
+  int stays_finite; /* training writes it; NaN or infinity in it fails the call, and is never saved */
 } halograd_stored_tensor;
 
 /* For an input, `place` is where a short batch is copied, since kernels may read to the end of a tile. On a GPU every

@@ -17,8 +17,9 @@ typedef enum halograd_status {
   HALOGRAD_SKIPPED = 1, /* not an error: the guard against non-finite values left this batch out */
   HALOGRAD_INVALID_ARGUMENT = -1,
   HALOGRAD_OUT_OF_MEMORY = -2,
-  HALOGRAD_BAD_INDEX = -3,  /* an id or label is out of range; no tensor has changed */
-  HALOGRAD_NOT_FINITE = -4, /* a loss, or a weight about to be saved; no tensor or file has changed */
+  HALOGRAD_BAD_INDEX = -3, /* an id or label is out of range; no tensor has changed */
+  /* A loss, an update or a tensor about to be saved. Only a bad update has changed tensors; load a checkpoint then. */
+  HALOGRAD_NOT_FINITE = -4,
   HALOGRAD_BAD_FILE = -5,
   HALOGRAD_INCOMPATIBLE = -6, /* the code is for another processor or runtime, or a job's ranks disagree */
   HALOGRAD_SYSTEM_ERROR = -7,
@@ -138,9 +139,11 @@ const char* halograd_note(const halograd_instance* instance, const char* key);
 /* Writes every tensor and note as safetensors. The file is replaced in one move. Of a job's ranks, only the first
  * writes. */
 halograd_status halograd_save(halograd_instance* instance, const char* path);
-/* Needs every parameter, state and constant, and no unknown name. On failure nothing has changed. */
+/* Needs every parameter, state and constant, and no unknown name. On failure nothing has changed. A path that ends in
+ * .json is the index of a file in shards. */
 halograd_status halograd_load(halograd_instance* instance, const char* path);
-/* Loads the names that match. halograd_load_report then lists the missing and the unexpected ones. */
+/* Loads the names that match, and fails if no weight does. halograd_load_report then lists the missing and the
+ * unexpected ones. */
 halograd_status halograd_load_partial(halograd_instance* instance, const char* path);
 const char* halograd_load_report(const halograd_instance* instance);
 

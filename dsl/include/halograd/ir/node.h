@@ -126,10 +126,11 @@ Check with_nodes(Check check, const std::function<NodePtr(const NodePtr&)>& repl
 /// `node` over other operands, without its checks and custom gradient.
 Node with_operands(const Node& node, const std::function<NodePtr(const NodePtr&)>& replacement);
 /// `roots`, with each node under them for which `replacement` is not null replaced. It leaves the `kept` nodes, and
-/// what they are made of, as they are.
+/// what they are made of, as they are. `finish` gets each node that is rebuilt on the way, operands first.
 std::vector<NodePtr> with_replaced(std::vector<NodePtr> roots,
                                    const std::function<NodePtr(const NodePtr&)>& replacement,
-                                   const std::vector<NodePtr>& kept);
+                                   const std::vector<NodePtr>& kept,
+                                   const std::function<NodePtr(Node)>& finish = share);
 /// `e` with the training mode filled in, which drops the branches for the other mode.
 Expr in_mode(const Expr& e, bool training);
 

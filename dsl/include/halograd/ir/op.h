@@ -14,11 +14,14 @@ enum class Op : std::uint8_t {
   Cast, BitCast, StopGradient, Select,
   Neg, Abs, Not, Relu, Floor, Round, IsFinite,
   Exp, Expm1, Log, Log1p, Sqrt, Tanh, Sigmoid, Erf, Sin, Cos,
-  Add, Sub, Mul, Div, Mod, Pow, Min, Max,
+  Add, Sub, Mul, MulNoNan, Div, Mod, Pow, Min, Max,
   Less, LessEqual, Equal,
   And, Or, Xor, ShiftLeft, ShiftRight,
 };
 // clang-format on
+
+/// MulNoNan is zero wherever its first factor is, even if the second is NaN or infinite.
+inline bool is_product(Op op) { return op == Op::Mul || op == Op::MulNoNan; }
 
 enum class Reducer : std::uint8_t { None, Sum, Max, Min };
 

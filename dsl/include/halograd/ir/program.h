@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "halograd/ir/node.h"
 
 namespace halograd::ir {
@@ -20,6 +22,7 @@ struct EntryPoint {
   struct Update {
     VariablePtr variable;
     NodePtr value;
+    bool stays_finite = false; ///< the call fails, once it has made its updates, if this one holds NaN or infinity
   };
 
   std::string name;
@@ -46,6 +49,8 @@ struct Program {
   std::vector<EntryPoint> entries;
   int ranks = 1; ///< the processes that each run it on a part of the batch
 
+  /// Those that some update must keep finite.
+  std::set<const Variable*> finite_variables() const;
   /// Throws an Error that lists the entry points if there is none of that name.
   const EntryPoint& entry(std::string_view entry_name) const;
 };

@@ -1,0 +1,68 @@
+#include "apps/command/batches.h"
+
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "autotuner/statistics.h"
+
+namespace halograd::command {
+
+using tuning::Dataset;
+
+halograd_status run_batch(runtime::Instance& instance, int entry, const Dataset::Batch& batch, void* const* outputs) {
+  const halograd_status status = instance.run(entry, batch.inputs.data(), batch.examples, outputs);
+  return status == HALOGRAD_OK ? instance.wait() : status;
+}
+
+Batches::Batches(runtime::Instance& instance, int entry, const Dataset& data, std::string name)
+    : instance_(instance), entry_(entry), data_(data), name_(std::move(name)),
+      ranks_(instance.program().entries[entry].share.bytes > 0 ? instance.program().ranks : 1) {}
+
+bool Batches::run(std::int64_t number, std::span<const std::int64_t> order, void* const* outputs, std::int64_t step) {
+  const std::int64_t first = number * size();
+  const auto example_at = [&](std::int64_t row) {
+    const std::int64_t position = (first + row) % data_.examples();
+    return order.empty() ? position : order[position];
+  };
+  std::int64_t rows = std::min(size(), data_.examples() - first);
+  std::int64_t before = 0; // the rows of the ranks before this one
+  Dataset::Batch batch;
+  const auto attempt = [&] {
+    before = ranks_ > 1 ? std::min(rows, instance_.rank() * data_.batch_size()) : 0;
+    const std::int64_t own = std::min(rows - before, data_.batch_size());
+    const bool is_in_order = order.empty() && own > 0 && first + before + own <= data_.examples();
+    std::vector<std::int64_t> examples(is_in_order ? 0 : own);
+    for (std::int64_t i = 0; i < std::ssize(examples); ++i) examples[i] = example_at(before + i);
+    batch = is_in_order ? data_.slice(first + before) : data_.gather(examples);
+    const double start = tuning::now();
+    const halograd_status status = run_batch(instance_, entry_, batch, outputs);
+    seconds_ += tuning::now() - start;
+    return status;
+  };
+
+  halograd_status status = attempt();
+  // A check that failed has changed nothing. If the length was not its cause, it fails again.
+  if ((status == HALOGRAD_BAD_INDEX || status == HALOGRAD_NOT_FINITE) && !instance_.has_spoiled() && rows < size()) {
+    const std::int64_t missing = size() - std::exchange(rows, size());
+    status = attempt();
+    if (status >= HALOGRAD_OK && instance_.rank() == 0 && !std::exchange(has_filled_, true))
+      fmt::print(stderr,
+                 "{}: the step needs full batches, so the last one is filled up with {} of the first examples\n", name_,
+                 missing);
+  }
+  if (status >= HALOGRAD_OK) return status == HALOGRAD_OK;
+  if (status == HALOGRAD_INCOMPATIBLE) throw Error(instance_.error()); // the ranks differ, whatever the data
+
+  std::string place = step > 0 ? "" : fmt::format("the batch from example {}: ", example_at(0));
+  if (status == HALOGRAD_BAD_INDEX && instance_.failed_row() >= 0 && instance_.failed_row() < rows)
+    place = fmt::format("example {}: ", example_at(instance_.failed_row()));
+  else if (const auto bad = data_.first_not_finite(batch))
+    place = fmt::format("example {} has NaN or infinity in '{}': ", example_at(before + bad->first), bad->second);
+  const std::string message =
+      fmt::format("{}: {}{}{}", name_, place, step > 0 ? fmt::format("step {}: ", step) : "", instance_.error());
+  if (status == HALOGRAD_NOT_FINITE) throw Diverged(message);
+  throw Error(message);
+}
+
+} // namespace halograd::command

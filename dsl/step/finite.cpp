@@ -1,0 +1,100 @@
+// Which variables must stay finite, and the check that lets an entry point skip a batch that would spoil one.
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "dsl/step/step_data.h"
+
+namespace halograd::detail {
+namespace {
+
+using ir::Node;
+using ir::NodePtr;
+using Role = ir::Variable::Role;
+
+bool holds_non_finite(const ir::Variable& variable) {
+  for (std::size_t at = 0; variable.type == f32 && at < variable.data.size(); at += sizeof(float)) {
+    float value = 0;
+    std::memcpy(&value, &variable.data[at], sizeof value);
+    if (!std::isfinite(value)) return true;
+  }
+  return false;
+}
+
+/// Such a variable is meant to hold infinities, as a running minimum does.
+bool starts_non_finite(const ir::Program& program, const ir::VariablePtr& variable) {
+  const auto& firsts = program.entry(ir::initialize_entry).updates;
+  const auto first = std::ranges::find(firsts, variable, &ir::EntryPoint::Update::variable);
+  if (first == firsts.end()) return holds_non_finite(*variable);
+  return std::ranges::any_of(ir::topological_order({first->value}), [](const NodePtr& node) {
+    const auto is_special = [](const Expr& e) { return e->op == ir::Op::Const && !std::isfinite(e->value.real); };
+    return (node->variable && holds_non_finite(*node->variable)) ||
+           std::ranges::any_of(ir::postorder(node->expressions()), is_special);
+  });
+}
+
+/// What training writes, apart from the totals of metrics: a figure may be infinite without harm.
+std::set<ir::VariablePtr> trained_state(const ir::Program& program) {
+  std::set<std::string_view> parameters;
+  for (const ir::VariablePtr& variable : program.variables) {
+    if (variable->role == Role::Parameter) parameters.insert(variable->name);
+  }
+  const auto trains = [](const ir::EntryPoint::Update& update) { return update.variable->role == Role::Parameter; };
+  std::set<ir::VariablePtr> found;
+  for (const ir::EntryPoint& entry : program.entries) {
+    if (entry.name == ir::initialize_entry || std::ranges::none_of(entry.updates, trains)) continue;
+    for (const ir::EntryPoint::Update& update : entry.updates) {
+      const ir::Variable& variable = *update.variable;
+      const bool is_metric = variable.role == Role::Progress &&
+                             !parameters.contains(std::string_view(variable.name).substr(0, variable.name.rfind('.')));
+      if (variable.type == f32 && !is_metric && !starts_non_finite(program, update.variable))
+        found.insert(update.variable);
+    }
+  }
+  return found;
+}
+
+/// The formula of a new value, down to its gradient. The check computes it a second time: reading the new value itself
+/// would need memory for all of them, since nothing may be written before the check.
+Expr recomputed(const Node& node) {
+  constexpr std::size_t largest_formula = 100;
+  Expr formula = node.body;
+  for (Expr before; !ir::same(formula, before) && ir::postorder({formula}).size() < largest_formula;) {
+    before = formula;
+    formula = ir::rewrite({before}, [&](const Expr& e, std::vector<Expr> args) {
+                const bool is_alike = e->op == ir::Op::Read && e->tensor->is_map() && e->tensor->shape == node.domain;
+                return is_alike ? ir::inline_at(*e->tensor, args) : ir::with_args(e, std::move(args));
+              }).front();
+  }
+  return formula;
+}
+
+/// A scalar that is 0 if all new values are finite, and otherwise NaN.
+NodePtr zero_unless_spoiled(const ir::EntryPoint& entry) {
+  NodePtr total = ir::share(ir::compute_node({}, 0.0));
+  for (const ir::EntryPoint::Update& update : entry.updates) {
+    if (!update.stays_finite) continue;
+    for (NodePtr node = update.value; node && !node->is_leaf(); node = node->base) {
+      const Indices all = ir::bound_indices(node->domain);
+      const NodePtr own = ir::share(ir::compute_node({}, recomputed(*node) * 0.0, ir::Reducer::Sum, all));
+      total = ir::share(ir::compute_node({}, ir::make_read(total, {}) + ir::make_read(own, {})));
+    }
+  }
+  return total;
+}
+
+} // namespace
+
+void guard_updates(ir::Program& program) {
+  const std::set<ir::VariablePtr> finite = trained_state(program);
+  for (ir::EntryPoint& entry : program.entries) {
+    if (entry.name == ir::initialize_entry) continue;
+    for (ir::EntryPoint::Update& update : entry.updates) update.stays_finite = finite.contains(update.variable);
+    if (std::ranges::any_of(entry.checks, &ir::Check::skips))
+      entry.checks.push_back(
+          {.subject = "a gradient or a new value", .value = zero_unless_spoiled(entry), .skips = true});
+  }
+}
+
+} // namespace halograd::detail
