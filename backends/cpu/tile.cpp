@@ -3,6 +3,7 @@
 #include <bit>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "backends/codegen/arithmetic.h"
 
@@ -199,11 +200,34 @@ Stmt TileCode::mend(const Place& place, const Accumulators& sums) {
     if (tile[p].seen_by(varying).offsets != tile[p].offsets) continue;
     for (const Accumulator& copy : sums[0][p]) samples.push_back(copy.get());
   }
+  // The second sums must stay in memory, since in registers they would crowd out the first. So their address seems
+  // to move with the loop.
+  const std::string name = names_.fresh("mended");
+  const HExpr zero = Halide::reinterpret<std::int32_t>(hl::Variable::make(Halide::UInt(32), opaque_zero));
+  int size = 0;
+  const auto in_memory = [&](const HExpr& start) {
+    Accumulators moved = sums;
+    size = 0;
+    for (std::vector<Accumulator>& copies : moved[0]) {
+      for (Accumulator& one : copies) one = {name, f32, one.lanes, start + std::exchange(size, size + one.lanes)};
+    }
+    return moved;
+  };
   const int lanes = tiling_.vector_axis >= kernel_.spatial ? tiling_.lanes : 1;
-  const Stmt again = reduction_loops(
-      place, reduced_axes(kernel_), {lanes, 1}, uniform_guard(),
-      [&](const Position& position, int step) { return accumulate(place, position, step, sums, false); });
-  return hl::IfThenElse::make(may_be_non_finite(samples), sequence({reset(sums), again}));
+  const Accumulators careful = in_memory(0);
+  std::vector<Stmt> steps = {
+      reset(careful),
+      reduction_loops(place, reduced_axes(kernel_), {lanes, 1}, uniform_guard(), [&](const Position& at, int step) {
+        return accumulate(place, at, step, in_memory(zero & at.back()), false);
+      })};
+  for (std::size_t p = 0; p < tile.size(); ++p) {
+    for (std::size_t copy = 0; copy < sums[0][p].size(); ++copy)
+      steps.push_back(sums[0][p][copy].set(careful[0][p][copy].get()));
+  }
+  const Stmt again = sequence({sequence(steps), hl::Free::make(name)});
+  return hl::IfThenElse::make(
+      may_be_non_finite(samples),
+      hl::Allocate::make(name, halide_type(f32), Halide::MemoryType::Stack, {size}, hl::const_true(), again));
 }
 
 Stmt TileCode::compute(const Place& place) {

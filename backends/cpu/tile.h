@@ -37,9 +37,10 @@ private:
     std::string name;
     DType type;
     int lanes;
+    HExpr start = 0;
 
-    HExpr get() const { return load(type, name, ramp(0, lanes)); }
-    Stmt set(const HExpr& value) const { return store(name, ramp(0, lanes), value); }
+    HExpr get() const { return load(type, name, ramp(start, lanes)); }
+    Stmt set(const HExpr& value) const { return store(name, ramp(start, lanes), value); }
   };
   /// By reduction, then by point. Along a reduced vector axis: one for each unrolled copy, then a scalar.
   using Accumulators = std::vector<std::vector<std::vector<Accumulator>>>;
