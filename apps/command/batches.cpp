@@ -1,5 +1,6 @@
 #include "apps/command/batches.h"
 
+#include <map>
 #include <utility>
 
 #include <fmt/core.h>
@@ -15,14 +16,35 @@ halograd_status run_batch(runtime::Instance& instance, int entry, const Dataset:
   return status == HALOGRAD_OK ? instance.wait() : status;
 }
 
-Batches::Batches(runtime::Instance& instance, int entry, const Dataset& data, std::string name)
-    : instance_(instance), entry_(entry), data_(data), name_(std::move(name)),
+Batches::Batches(runtime::Instance& instance, int entry, const Dataset& data, std::string name, Filler filler)
+    : instance_(instance), entry_(entry), data_(data), name_(std::move(name)), filler_(filler),
       ranks_(instance.program().entries[entry].share.bytes > 0 ? instance.program().ranks : 1) {}
+
+halograd_status Batches::counted(double times, const std::function<halograd_status()>& batch) {
+  const std::string prefix = std::string(instance_.program().entries[entry_].name) + ".";
+  std::map<std::string, std::vector<float>> before;
+  for (const halograd_stored_tensor& tensor : instance_.tensors()) {
+    const std::string name = tensor.info.name;
+    if (tensor.info.role != HALOGRAD_PROGRESS || !name.starts_with(prefix) || name.rfind(".total") != name.rfind('.'))
+      continue;
+    std::vector<float>& total = before[name] = std::vector<float>(runtime::byte_count(tensor.info) / sizeof(float));
+    instance_.get(name, HALOGRAD_F32, total.data(), total.size());
+  }
+  const halograd_status status = batch();
+  for (auto& [name, total] : before) {
+    std::vector<float> after(total.size());
+    instance_.get(name, HALOGRAD_F32, after.data(), after.size());
+    for (std::size_t i = 0; i < total.size(); ++i) total[i] += static_cast<float>(times * (after[i] - total[i]));
+    instance_.set(name, HALOGRAD_F32, total.data(), total.size());
+  }
+  return status;
+}
 
 bool Batches::run(std::int64_t number, std::span<const std::int64_t> order, void* const* outputs, std::int64_t step) {
   const std::int64_t first = number * size();
+  std::int64_t distinct = size(); // the rows after these repeat the first
   const auto example_at = [&](std::int64_t row) {
-    const std::int64_t position = (first + row) % data_.examples();
+    const std::int64_t position = (first + (row < distinct ? row : 0)) % data_.examples();
     return order.empty() ? position : order[position];
   };
   std::int64_t rows = std::min(size(), data_.examples() - first);
@@ -31,7 +53,7 @@ bool Batches::run(std::int64_t number, std::span<const std::int64_t> order, void
   const auto attempt = [&] {
     before = ranks_ > 1 ? std::min(rows, instance_.rank() * data_.batch_size()) : 0;
     const std::int64_t own = std::min(rows - before, data_.batch_size());
-    const bool is_in_order = order.empty() && own > 0 && first + before + own <= data_.examples();
+    const bool is_in_order = order.empty() && distinct == size() && own > 0 && first + before + own <= data_.examples();
     std::vector<std::int64_t> examples(is_in_order ? 0 : own);
     for (std::int64_t i = 0; i < std::ssize(examples); ++i) examples[i] = example_at(before + i);
     batch = is_in_order ? data_.slice(first + before) : data_.gather(examples);
@@ -45,11 +67,14 @@ bool Batches::run(std::int64_t number, std::span<const std::int64_t> order, void
   // A check that failed has changed nothing. If the length was not its cause, it fails again.
   if ((status == HALOGRAD_BAD_INDEX || status == HALOGRAD_NOT_FINITE) && !instance_.has_spoiled() && rows < size()) {
     const std::int64_t missing = size() - std::exchange(rows, size());
+    if (filler_ == Filler::Discounted) {
+      distinct = 1;
+      counted(-static_cast<double>(missing) / static_cast<double>(size()), attempt);
+      distinct = size() - missing;
+    }
     status = attempt();
     if (status >= HALOGRAD_OK && instance_.rank() == 0 && !std::exchange(has_filled_, true))
-      fmt::print(stderr,
-                 "{}: the step needs full batches, so the last one is filled up with {} of the first examples\n", name_,
-                 missing);
+      fmt::print(stderr, "{}: the step needs full batches, so the last one repeats {} examples\n", name_, missing);
   }
   if (status >= HALOGRAD_OK) return status == HALOGRAD_OK;
   if (status == HALOGRAD_INCOMPATIBLE) throw Error(instance_.error()); // the ranks differ, whatever the data

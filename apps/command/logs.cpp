@@ -86,7 +86,7 @@ void Logs::write_event(std::int64_t step, const std::string& fields) {
 }
 
 void Logs::add(std::int64_t step, std::int64_t epoch, const std::string& name, float value) {
-  if (!csv_path_.empty()) csv_ << fmt::format("{},{},{},{}\n", step, epoch, csv_field(name), value);
+  if (!csv_path_.empty()) csv_ << (last_row_ = fmt::format("{},{},{},{}\n", step, epoch, csv_field(name), value));
   if (events_path_.empty()) return;
   write_event(step, field(5, Wire::Bytes,
                           field(1, Wire::Bytes, field(1, Wire::Bytes, name) + field(2, Wire::Fixed32, raw(value)))));

@@ -13,6 +13,8 @@ public:
   Logs(const std::string& csv_path, const std::string& tensorboard_folder, std::int64_t steps_done);
 
   void add(std::int64_t step, std::int64_t epoch, const std::string& name, float value);
+  /// Of the CSV file, with its line ending. Empty until one is added.
+  const std::string& last_row() const { return last_row_; }
   /// Throws if anything could not be written.
   void flush();
 
@@ -21,6 +23,7 @@ private:
 
   std::string csv_path_;
   std::string events_path_;
+  std::string last_row_;
   std::ofstream csv_;
   std::ofstream events_;
 };

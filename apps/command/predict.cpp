@@ -23,7 +23,7 @@ void require_trained_weights(const Session& session, const std::string& entry, c
   for (const ir::NodePtr& node : ir::topological_order(program.entry(entry).roots())) {
     if (node->variable && node->variable->role == ir::Variable::Role::Parameter) used.push_back(node->variable.get());
   }
-  const bool has_values = !loaded.empty() || std::ranges::any_of(used, [](const auto* v) { return !v->data.empty(); });
+  const bool has_values = std::ranges::any_of(used, [](const auto* v) { return !v->data.empty(); });
   const std::set<const ir::Variable*> trained = program.finite_variables();
   for (const ir::Variable* parameter : used) {
     if (loaded.contains(parameter->name) ||
@@ -35,6 +35,13 @@ void require_trained_weights(const Session& session, const std::string& entry, c
   }
 }
 
+void refuse_checkpoint(const std::string& output) try {
+  if (std::filesystem::is_regular_file(output) &&
+      runtime::SafetensorsFile(output).metadata.contains("halograd.version"))
+    throw Error(fmt::format("{}: the outputs would replace a checkpoint; name another file", output));
+} catch (const RuntimeError&) { // it is not even safetensors
+}
+
 } // namespace
 
 void predict(const Options& options, Result& result) {
@@ -43,6 +50,7 @@ void predict(const Options& options, Result& result) {
   session.make_plan({name});
   const tuning::Dataset data = session.dataset(name);
   check_writable(options.output);
+  refuse_checkpoint(options.output);
   const bool is_npy = options.output.ends_with(".npy");
   if ((is_npy && session.program.entry(name).outputs.size() != 1) || options.output.ends_with(".npz") ||
       options.output.ends_with(".csv"))

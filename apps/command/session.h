@@ -53,6 +53,8 @@ public:
   tuning::Dataset load_data(std::string_view entry, const std::vector<std::string>& files) const;
   /// How the data was prepared, to be stored as a checkpoint's note `data::Preparation::note_name`.
   std::string data_note() const { return preparation()->to_note(); }
+  /// The same for an exported model, if there is anything to follow.
+  std::map<std::string, std::string> export_notes() const;
   /// The flags' data files, or else the step's file, for messages.
   std::string data_name() const;
   /// A timer of that entry point. It skips checks, so the user's data goes through them here first.

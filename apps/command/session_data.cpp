@@ -59,8 +59,10 @@ void Session::note(const std::string& text) const {
 const std::shared_ptr<Preparation>& Session::preparation() const {
   if (preparation_) return preparation_;
   const bool resumes = options.resume && std::filesystem::exists(options.output);
-  const std::string& checkpoint = resumes ? options.output : options.weights;
-  const std::optional<Preparation> stored = stored_preparation(checkpoint);
+  std::string checkpoint = resumes ? options.output : options.weights;
+  std::optional<Preparation> stored = stored_preparation(checkpoint);
+  if (const auto exported = source.model && !stored ? source.model->note(Preparation::note_name) : std::nullopt)
+    stored = Preparation::from_note(*exported, checkpoint = path);
   Preparation own = stored.value_or(Preparation());
   if (stored && resumes) check_resumed_flags(own, options);
   if (stored && options.divisor.value_or(1) != own.divisor) {
@@ -79,6 +81,12 @@ const std::shared_ptr<Preparation>& Session::preparation() const {
       note(fmt::format("{}: the classes are, from 0: {}", checkpoint, fmt::join(headings.classes, ", ")));
   }
   return preparation_ = std::make_shared<Preparation>(std::move(own));
+}
+
+std::map<std::string, std::string> Session::export_notes() const {
+  const bool is_plain = preparation()->divisor == 1 && preparation()->inputs.empty();
+  if (is_plain && !source.model->note(Preparation::note_name)) return {};
+  return {{Preparation::note_name, data_note()}};
 }
 
 std::vector<data::Need> Session::needs_of(const ir::EntryPoint& entry) const {

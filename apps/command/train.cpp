@@ -89,7 +89,7 @@ void export_model(const Session& session, const runtime::Instance* instance, Res
     }
     // Weights from a checkpoint have changed even if they were not trained now.
     const auto& changed = options.weights.empty() && !options.resume ? source.made.trained : source.made.weights;
-    write_model(*path, *source.model, source.model->rewritten(changed, values, settings));
+    write_model(*path, *source.model, source.model->rewritten(changed, values, settings, session.export_notes()));
     result.line("exported {}", *path);
   }
 }
@@ -110,9 +110,13 @@ public:
     if (examples_.validation) {
       const std::string name = options_.validation.empty() ? session.data_name() : options_.validation[0];
       validation_.emplace(*instance_, plan_.entry_number(ir::evaluate_entry), *examples_.validation,
-                          name + ": validation");
+                          name + ": validation", Batches::Filler::Discounted);
     }
-    if (!stored) require_an_update();
+    batches_needed_ = stored ? 1 : batches_for_an_update();
+    if (epochs_ > 0 && epochs_ < ir::ceil_div(batches_needed_, batches_)) {
+      throw Error(fmt::format("{}: an update takes {} batches, and this run has only {}", session.data_name(),
+                              batches_needed_, epochs_ * batches_));
+    }
     job.require_same("the number of examples", data_.examples());
     job.require_same("the number of examples for validation",
                      examples_.validation ? examples_.validation->examples() : 0);
@@ -148,9 +152,9 @@ public:
       const double per_step = train_epoch(epoch);
       result.json["metrics"] = read_metrics(entry_, "train", batches_);
       if (validation_) result.json["validation"] = validate();
-      if (trained_ == 0 && skipped_ >= batches_ && epoch + 1 == epochs_) {
-        throw Error(fmt::format("{}: all {} batches were skipped, so nothing was learned: {}", session_.data_name(),
-                                skipped_, instance_->error()));
+      if (trained_ < batches_needed_ && trained_ + skipped_ >= batches_ && epoch + 1 == epochs_) {
+        throw Error(fmt::format("{}: {} of {} batches were skipped, so nothing was learned: {}", session_.data_name(),
+                                skipped_, trained_ + skipped_, instance_->error()));
       }
       save();
       say(epoch_text(epoch, per_step, result.json));
@@ -226,39 +230,39 @@ private:
     const bool has_model_rate = session_.source.model && !resumes(options_);
     if (options_.learning_rate || options_.optimizer != position.optimizer || has_model_rate)
       session_.set_chosen_rate(*instance_);
-    if (stored && position.freeze != options_.freeze && job_.rank() == 0) {
-      fmt::print(stderr, "--freeze was [{}] and is now [{}]\n", fmt::join(position.freeze, ", "),
-                 fmt::join(options_.freeze, ", "));
-    }
     position.order = data_order();
     position.optimizer = options_.optimizer;
-    position.freeze = options_.freeze;
+    position.trained = trained_by(options_);
     return position;
   }
 
   /// Whether what is saved is a newer version of what the file holds.
   bool continues_file() const {
-    return resumes(options_) || (options_.goes_on && is_same_file(options_.weights, options_.output));
+    return resumes(options_) ||
+           (options_.goes_on && !options_.partial && is_same_file(options_.weights, options_.output));
   }
 
   /// The path of the log. The log of an earlier run stays beside it.
   std::string kept_log() {
     std::error_code missing;
     const std::string& path = options_.csv_log;
-    if (!resumes(options_) && std::filesystem::is_regular_file(path, missing) && !std::filesystem::is_empty(path))
-      line_.say(fmt::format("{} is not from this run; that version is kept as {}", path,
-                            keep_beside(path, read_file(path)).first));
+    const std::string rows = std::filesystem::is_regular_file(path, missing) ? read_file(path) : "";
+    const bool is_own =
+        resumes(options_) && !position_.log_row.empty() && rows.find("\n" + position_.log_row) != std::string::npos;
+    if (rows.empty() || is_own) return path;
+    line_.say(fmt::format("{} is not from this run; that version is kept as {}", path, keep_beside(path, rows).first));
+    write_file(path, "");
     return path;
   }
 
-  void require_an_update() const {
+  /// The most batches that an update of the entry point waits for.
+  std::int64_t batches_for_an_update() const {
+    std::int64_t most = 1;
     for (const detail::EntryData& entry : session_.source.made.step.data().entries) {
-      for (const detail::Objective& objective : entry.objectives) {
-        if (entry.name != entry_ || epochs_ == 0 || epochs_ >= ir::ceil_div(objective.accumulate, batches_)) continue;
-        throw Error(fmt::format("{}: an update takes {} batches, and this run has only {}", session_.data_name(),
-                                objective.accumulate, epochs_ * batches_));
-      }
+      for (const detail::Objective& objective : entry.objectives)
+        most = std::max<std::int64_t>(most, entry.name == entry_ ? objective.accumulate : 1);
     }
+    return most;
   }
 
   void save() {
@@ -266,6 +270,7 @@ private:
     if (options_.output.empty() || (skipped_ > 0 && trained_ == 0 && step_ < batches_ * epochs_)) return;
     keeper_.before_saving(step_ % batches_ == 0);
     position_.step = step_;
+    if (!logs_.last_row().empty()) position_.log_row = logs_.last_row();
     instance_->notes[Position::note_name] = position_.to_note();
     instance_->notes[data::Preparation::note_name] = session_.data_note();
     save_checkpoint(*instance_, options_.output);
@@ -362,6 +367,7 @@ private:
   std::vector<float> losses_;
   std::int64_t skipped_ = 0;
   std::int64_t trained_ = 0;
+  std::int64_t batches_needed_ = 1; ///< for the first update
 };
 
 /// Only the first rank writes files and prints.
@@ -380,7 +386,7 @@ void train(const Options& given, Result& result) {
   const Job job(given.alone);
   Options options = for_rank(given, job);
   const std::optional<Position> stored = stored_position(options);
-  if (stored && options.optimizer.empty()) options.optimizer = stored->optimizer;
+  if (stored) inherit_flags(options, *stored);
   Phases phases;
   Session session(options, options.steps.front(), Purpose::Training);
   session.ranks = job.ranks();

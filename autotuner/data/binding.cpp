@@ -89,6 +89,12 @@ public:
     for (std::size_t i = 0; i < needs_.size(); ++i) {
       const std::optional<Binding>& own = bound_[i];
       if (!own) throw missing(needs_[i]);
+      for (const Binding& other : all) {
+        if (own->index == other.index || own->index == 0 || other.index == 0) continue;
+        throw Error(fmt::format("{}: its index differs from that of {}; sort them alike, or pair their rows as they "
+                                "are with --skip-column 1",
+                                own->array.file, other.array.file));
+      }
       all.push_back(*own);
     }
     for (const auto& [path, file] : files_) check_used(path, file, all);

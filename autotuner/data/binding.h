@@ -30,6 +30,7 @@ enum class Coding : std::uint8_t { Plain, LabelsToOneHot, OneHotToLabels };
 struct Binding {
   FileArray array; ///< for a batched input, its first axis is the examples
   Coding coding = Coding::Plain;
+  std::uint64_t index = 0; ///< a digest of its table's index, if it has one
 };
 
 struct Sources {

@@ -12,6 +12,7 @@
 #include "autotuner/data/column_roles.h"
 #include "autotuner/data/earlier_table.h"
 #include "autotuner/data/names.h"
+#include "halograd/digest.h"
 #include "halograd/error.h"
 
 namespace halograd::data {
@@ -71,8 +72,14 @@ private:
   void skip_flagged() {
     for (const std::string& wanted : sources_.skipped_columns) {
       const bool is_index = wanted == "1" || wanted == table_.columns[0].name; // which may be gone already
-      if (take(called(wanted)).empty() && !is_index)
-        sources_.note(fmt::format("warning: {}: it has no column '{}' to skip", table_.file, wanted));
+      const Columns found = take(called(wanted));
+      skipped_.insert(found.begin(), found.end());
+      if (is_index) index_.clear();
+      if (!found.empty() || is_index) continue;
+      // Of several tables, another may have it.
+      if (sources_.files.size() == 1 && preparation_.inputs.empty())
+        throw refusal(fmt::format("--skip-column: no column is '{}'", wanted));
+      sources_.note(fmt::format("{}: it has no column '{}' to skip", table_.file, wanted));
     }
   }
 
@@ -93,7 +100,8 @@ private:
         hands_[i] = take(find_by_name(table_, among, *earlier));
         if (hands_[i].empty() && earlier->change == Headings::Change::None && !needs_[i].is_target)
           throw lacking(table_, among, *earlier);
-      } else if (!has_telling_headings && !has_other_targets && !skips_others) {
+      } else if (!has_telling_headings && (earlier->names.empty() || !starts_with_index(table_, true)) &&
+                 !has_other_targets && !skips_others) {
         hands_[i] = take(find_by_place(table_, among, *earlier, preparation_));
       }
     }
@@ -104,9 +112,10 @@ private:
       const Need& need = needs_[i];
       if (!hands_[i].empty() || (need.is_target && !sources_.target_columns.empty())) continue;
       const std::string name = undecorated(need.name);
-      const Columns named = where([&](const Table::Column& column) {
+      Columns named = where([&](const Table::Column& column) {
         return is_named_for(column.name, need.name) || is_named_for(column.name, name);
       });
+      for (const std::string& wanted : sources_.target_columns) named = without(named, called(wanted));
       if (!takes_columns(need, std::ssize(named))) continue;
       const bool is_among_features = is_coordinate(table_, named[0]) && std::ranges::binary_search(left_, named[0] - 1);
       if (!need.is_target || !is_among_features) hands_[i] = take(named);
@@ -190,7 +199,9 @@ private:
 
   void leave_out_index() {
     sources_.note(fmt::format("{}: column 1 is an index, and is left out", table_.file));
-    take({0});
+    const Table::Column& column = table_.columns[take({0})[0]];
+    for (const double value : column.values)
+      index_ += (column.words.empty() ? fmt::to_string(value) : column.words[static_cast<std::size_t>(value)]) + "\n";
   }
 
   Columns flagged_targets() const {
@@ -224,15 +235,20 @@ private:
     }
     if (!own.classes.empty() && (earlier == nullptr || own.classes != earlier->classes))
       sources_.note(fmt::format("{}: the classes are, from 0: {}", table_.file, fmt::join(own.classes, ", ")));
-    Binding binding{gathered(columns, own.classes, need), coding};
+    Binding binding{gathered(columns, own.classes, need), coding, index_.empty() ? 0 : digest64(index_)};
     if (earlier == nullptr || earlier->change != Headings::Change::None)
       preparation_.inputs[need.name] = std::move(own);
     return binding;
   }
 
-  void check_column(std::size_t i, bool is_integer, bool takes_words) const {
+  void check_column(std::size_t i, bool is_integer, bool takes_words) {
     const Table::Column& column = table_.columns[i];
     if (!column.fault.empty()) throw Error(column.fault);
+    const auto settles = [&](const Table::Column& other) {
+      return other.settles_mark && !skipped_.contains(&other - table_.columns.data());
+    };
+    if (!column.doubt.empty() && !(is_settled_ = is_settled_ || std::ranges::any_of(table_.columns, settles)))
+      throw Error(column.doubt);
     if (is_integer && !column.is_exact)
       throw refusal(fmt::format("{} has integers beyond 2^53; save them as .npy", described(table_, {i})));
     if (column.has_text() && !takes_words) {
@@ -315,6 +331,9 @@ private:
   Preparation& preparation_;
   Columns left_;               ///< in order
   std::vector<Columns> hands_; ///< for each need
+  std::set<std::size_t> skipped_;
+  std::string index_;       ///< its cells, if one was left out without a flag
+  bool is_settled_ = false; ///< the decimal mark
 };
 
 } // namespace

@@ -78,6 +78,13 @@ Columns find_by_name(const Table& table, const Columns& among, const Headings& e
     if (position == nowhere) return {};
     found.push_back(among[position]);
   }
+  const Names taken = headings_of(table, found);
+  const std::set<std::string> names(taken.begin(), taken.end());
+  const std::set<std::size_t> places(found.begin(), found.end());
+  for (const std::size_t i : among) {
+    if (const std::string& name = table.columns[i].name; !places.contains(i) && names.contains(name))
+      throw Error(fmt::format("{}: more than one column is '{}'; --skip-column leaves one out", table.file, name));
+  }
   return found;
 }
 

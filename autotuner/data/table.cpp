@@ -41,6 +41,13 @@ bool has_numbers_like_headings(const Row& row) {
                          std::ranges::all_of(numbers, [](double number) { return number == std::floor(number); }));
 }
 
+/// Such as "400,500,600,700" above small values.
+bool has_only_headings_of_numbers(const Row& first, const Row& second) {
+  const auto size_of = [](const std::string& cell) { return std::abs(number_in(cell).value_or(0)); };
+  return first.size() > 3 && !second.empty() && has_numbers_like_headings(first) &&
+         size_of(std::ranges::min(first, {}, size_of)) > 10 * size_of(std::ranges::max(second, {}, size_of));
+}
+
 /// Nothing if it may as well be a row of values.
 std::optional<bool> is_header(const Row& first, const Row& second) {
   if (first.size() > 1 && first[0].empty() && counts_up({first.begin() + 1, first.end()})) return true;
@@ -55,6 +62,7 @@ std::optional<bool> is_header(const Row& first, const Row& second) {
   if (std::ranges::all_of(first, is_word))
     return !has_like_cells && (first.size() > 1 || second.empty() || !is_word(second[0]) || answer_in(second[0]));
   const auto has_mark = [](const std::string& cell) { return cell.find_first_of(".,") != std::string::npos; };
+  if (has_only_headings_of_numbers(first, second)) return std::nullopt;
   if (!counts_up(first) || second.empty()) return false;
   const bool differs = std::ranges::any_of(second, has_mark) || std::ranges::any_of(second, is_word);
   if (first.size() >= 8 || (first.size() >= 2 && differs)) return true;
@@ -79,17 +87,19 @@ public:
       return fmt::format("'{:.40}' has another decimal mark than '{:.40}', so one may separate thousands; {}", cell,
                          first_, advice);
     }
-    is_certain_ = is_certain_ || !text_table::has_doubtful_mark(cell);
     Seen& seen = columns_[column];
-    if (!is_certain_ && (seen.cell.empty() || (cell.ends_with('0') && !seen.cell.ends_with('0'))))
+    seen.is_certain = seen.is_certain || !text_table::has_doubtful_mark(cell);
+    if (!seen.is_certain && (seen.cell.empty() || (cell.ends_with('0') && !seen.cell.ends_with('0'))))
       std::tie(seen.cell, seen.line) = std::pair(cell, line);
     return "";
   }
 
-  /// The line and the cause, if no number of the file settles what this column's marks are.
+  bool settles(std::size_t column) const { return columns_[column].is_certain; }
+
+  /// The line and the cause, if no number of this column settles what its marks are.
   std::optional<std::pair<std::size_t, std::string>> doubt(std::size_t column) const {
     const Seen& seen = columns_[column];
-    if (is_certain_ || seen.cell.empty()) return std::nullopt;
+    if (seen.is_certain || seen.cell.empty()) return std::nullopt;
     const bool is_point = seen.cell.find('.') != std::string::npos;
     // Those who write 5.100 for 5100 save with semicolons or tabs. Elsewhere it takes 950 beside 5.100 to raise a
     // doubt: a writer of decimals would have put 950.000, or 5.1.
@@ -106,12 +116,12 @@ private:
     std::string cell;
     std::size_t line = 0;
     bool has_integer = false;
+    bool is_certain = false;
   };
 
   std::vector<Seen> columns_;
   char separator_;
   std::string first_; ///< the first number with a mark
-  bool is_certain_ = false;
 };
 
 class TableReader {
@@ -143,7 +153,8 @@ public:
       table_.notes.push_back(fmt::format("{}: line {} has totals, and is left out", table_.file, totals_line_));
     for (std::size_t i = 0; i < words_.size(); ++i) {
       Table::Column& column = table_.columns[i];
-      if (const auto doubt = marks_.doubt(i); doubt && column.fault.empty()) set_fault(i, doubt->first, doubt->second);
+      if (const auto doubt = marks_.doubt(i)) column.doubt = placed(i, doubt->first, doubt->second);
+      column.settles_mark = marks_.settles(i);
       std::vector<double> places(words_[i].size());
       for (const auto& [word, arrival] : words_[i]) {
         places[arrival] = static_cast<double>(column.words.size());
@@ -187,10 +198,15 @@ private:
 
   /// They are totals if no row follows.
   bool may_be_totals(const Row& row) const {
-    static const std::set<std::string> titles = {"total", "totals", "grand total", "sum"};
-    return rows_ > 1 && row.size() > 1 && row[0].size() > 2 &&
-           std::isalpha(static_cast<unsigned char>(row[0][0])) != 0 &&
-           titles.contains(text_table::lower_case(row[0])) && !words_[0].contains(row[0]);
+    static const std::set<std::string> titles = {"total", "totals",  "grand total", "subtotal", "sum",    "all",
+                                                 "mean",  "average", "avg",         "median",   "overall"};
+    if (rows_ < 2 || row.size() < 2 || std::isalpha(static_cast<unsigned char>(row[0][0])) == 0) return false;
+    // Below numbers its first word is enough. Among names, "Sum Yi" is a row.
+    const std::string title = text_table::lower_case(row[0]);
+    const auto is_title_up_to = [&](const char* ends) {
+      return titles.contains(title.substr(0, title.find_first_of(ends)));
+    };
+    return !words_[0].contains(row[0]) && (is_title_up_to(":") || (words_[0].empty() && is_title_up_to(" :")));
   }
 
   void add_cells(const Row& row, std::size_t line) {
@@ -201,14 +217,14 @@ private:
     for (std::size_t i = 0; i < filled_; ++i) {
       if (!table_.columns[i].fault.empty()) continue;
       const std::string cause = i < row.size() ? add_cell(i, row[i], line) : "the row ends before it";
-      if (!cause.empty()) set_fault(i, line, cause);
+      if (!cause.empty()) table_.columns[i].fault = placed(i, line, cause);
     }
     filled_ = std::min(filled_, row.size());
     ++rows_;
   }
 
-  void set_fault(std::size_t i, std::size_t line, const std::string& cause) {
-    table_.columns[i].fault = fmt::format("{}: line {}, {}: {}", table_.file, line, described(table_, {i}), cause);
+  std::string placed(std::size_t i, std::size_t line, const std::string& cause) const {
+    return fmt::format("{}: line {}, {}: {}", table_.file, line, described(table_, {i}), cause);
   }
 
   /// Returns what is wrong with it. The first cell says whether a column has numbers or words.
@@ -279,7 +295,7 @@ Table parse_table(std::string_view text, const std::string& file, const TableFor
   text_table::parse(layout.rows, file, layout.separator,
                     [&](const Row& row, std::size_t line) { reader.add(row, line); });
   Table table = reader.finish();
-  if (!layout.note.empty()) table.notes.insert(table.notes.begin(), layout.note);
+  table.notes.insert(table.notes.begin(), layout.notes.begin(), layout.notes.end());
   if (table.has_header && number_in(table.columns.back().name))
     table.notes.push_back(fmt::format("{}: its first row is taken for the columns' names", file));
   return table;

@@ -14,6 +14,8 @@ struct Table {
     std::vector<double> values;
     bool is_exact = true; ///< false if it has an integer beyond 2^53
     std::string fault;    ///< its first bad cell, which matters only if the column is needed
+    std::string doubt;    ///< about its decimal mark, which is a fault unless another column settles that
+    bool settles_mark = false;
 
     /// Whether its words are all such as "yes" and "no", which stand for 1 and 0.
     bool has_answers() const;

@@ -63,14 +63,23 @@ public:
     const std::size_t first_line = head_.empty() ? last_looked_at_ + 1 : head_[top].number;
     Layout layout{"", separator_};
     if (top > 0)
-      layout.note = fmt::format("{}: the table starts at line {}, and the text above is left out", file_, first_line);
+      layout.notes = {
+          fmt::format("{}: the table starts at line {}, and the text above is left out", file_, first_line)};
+    std::size_t commented_header = 0;
+    std::size_t commented_rows = 0;
+    halograd::for_each_line(text_, [&](std::string_view line, std::size_t number) {
+      if (number < first_line && may_have_header && !header && is_commented_header(line)) commented_header = number;
+    });
     halograd::for_each_line(text_, [&](std::string_view line, std::size_t number) {
       if (number == first_line && header && lacks_heading_of_row_names(top)) layout.rows.append("\"\"") += separator_;
-      if (number + 1 == first_line && may_have_header && !header && is_commented_header(line))
-        layout.rows += line.substr(1);
+      if (number == commented_header) layout.rows += line.substr(1);
+      if (number >= first_line && is_comment(line)) ++commented_rows;
       if (number >= first_line && !is_comment(line)) layout.rows += line;
       layout.rows += '\n';
     });
+    if (commented_rows > 0)
+      layout.notes.push_back(
+          fmt::format("{}: {} lines among the rows start with #, and are left out", file_, commented_rows));
     return layout;
   }
 
@@ -134,8 +143,10 @@ private:
       if (!row.has_only_words() || row.cells.size() + 1 < width() || row.filled() < std::min<std::size_t>(width(), 2))
         continue;
       const Line& above = head_[i > 0 ? i - 1 : 0];
-      // Between spaces, each word of a title is a field.
-      if (above.number + 1 == row.number && width() > 1 && separator_ != ' ' && above.has_only_words() &&
+      // Between spaces, each word of a title is a field, so only what looks like units raises a doubt.
+      const bool has_units = std::set(row.cells.begin(), row.cells.end()).size() < row.cells.size() ||
+                             row.cells.back().find_first_of("([") == 0;
+      if (i > 0 && width() > 1 && (separator_ != ' ' || has_units) && above.has_only_words() &&
           above.cells.size() >= width() && above.filled() >= row.filled()) {
         throw halograd::Error(fmt::format("{}: both line {} and line {} could be the header; remove the one that has "
                                           "units or a title",
@@ -185,7 +196,7 @@ void read(const std::filesystem::path& path, Content content, const std::functio
   if (text.starts_with("PK\x03\x04") || text.starts_with("\x1F\x8B"))
     throw halograd::Error(path.string() + ": this is an archive; unpack it first");
   const Layout layout = find_table(text, path.string(), content);
-  if (!layout.note.empty()) fmt::print(stderr, "{}\n", layout.note);
+  for (const std::string& note : layout.notes) fmt::print(stderr, "{}\n", note);
   parse(layout.rows, path, layout.separator, [&](const Row& row, std::size_t) { visit(row); });
 }
 

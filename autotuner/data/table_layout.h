@@ -16,7 +16,7 @@ enum class Content : std::uint8_t {
 struct Layout {
   std::string rows; ///< the text with all other lines emptied, so that each row keeps its line's number
   char separator = ',';
-  std::string note; ///< tells of a title that was left out, if there is one
+  std::vector<std::string> notes; ///< of the lines that were left out
 };
 
 /// `text` is UTF-8. A header that NumPy wrote as a comment becomes a row, and R's gets a heading for the rows' names.

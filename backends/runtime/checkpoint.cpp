@@ -70,6 +70,7 @@ public:
       const bool is_moment =
           is_optimizer_state(tensor.info) && name.kind != "step" && !name.kind.starts_with("grad_sum");
       if (is_moment && !sources_.contains(tensor.info.name)) without_moments_.insert(name.owner);
+      lacks_weights_of_sums_ |= name.owner.ends_with(".accumulated") && !sources_.contains(tensor.info.name);
     }
   }
 
@@ -95,6 +96,7 @@ public:
     const auto source = sources_.find(info.name);
     if (source == sources_.end() || (counts_updates(info) && without_moments_.contains(StateName(info.name).owner)))
       return false;
+    if (lacks_weights_of_sums_ && is_optimizer_state(info) && StateName(info.name).kind == "grad_sum") return false;
     return info.role != HALOGRAD_PROGRESS || !is_running_total(info.name) ||
            std::ranges::equal(source->second->tensors.at(info.name).shape, shape_of(info));
   }
@@ -153,6 +155,7 @@ private:
   std::deque<SafetensorsFile> files_;
   std::map<std::string, const SafetensorsFile*> sources_;
   std::set<std::string_view> without_moments_; ///< parameters whose optimizer state the files lack, at least in part
+  bool lacks_weights_of_sums_ = false;         ///< accumulated gradients cannot join new ones without those
   std::vector<std::byte> piece_ = std::vector<std::byte>(elements_per_piece * sizeof(std::int64_t));
 };
 

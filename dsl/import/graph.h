@@ -51,6 +51,7 @@ public:
   /// Empty unless the tensor is a constant.
   std::span<const std::byte> data_of(std::int64_t index) const { return buffer(tensor(index).buffer()); }
   std::span<const std::byte> buffer(std::size_t index) const;
+  std::optional<std::span<const std::byte>> metadata(std::string_view name) const;
   /// The tensor that `index` is a DEQUANTIZE of, if that is a constant; otherwise `index`.
   std::int64_t stored_as(std::int64_t index) const;
   /// The values of an f32 or f16 constant.
@@ -107,6 +108,7 @@ TrainingSettings stored_settings(const ModelGraph& graph);
 std::string settings_bytes(const TrainingSettings& settings);
 
 std::string rewrite(const ModelGraph& graph, const std::vector<AppliedModel::Weight>& weights,
-                    const ModelFile::WeightValues& values, const std::optional<TrainingSettings>& settings);
+                    const ModelFile::WeightValues& values, const std::optional<TrainingSettings>& settings,
+                    const std::map<std::string, std::string>& notes);
 
 } // namespace halograd::detail

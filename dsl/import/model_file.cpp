@@ -145,15 +145,23 @@ AppliedModel ModelFile::apply(Step& step, const std::vector<Tensor>& tensors, co
   return apply_graph(*graph_, rows_, step, tensors, outputs, constants, options);
 }
 
+std::optional<std::string> ModelFile::note(std::string_view name) const {
+  const OperatorScope scope(graph_->label, {});
+  const auto bytes = graph_->metadata(name);
+  if (!bytes) return std::nullopt;
+  return std::string(reinterpret_cast<const char*>(bytes->data()), bytes->size());
+}
+
 std::string ModelFile::rewritten(const std::vector<AppliedModel::Weight>& weights, const WeightValues& values,
-                                 const std::optional<TrainingSettings>& settings) const {
+                                 const std::optional<TrainingSettings>& settings,
+                                 const std::map<std::string, std::string>& notes) const {
   const OperatorScope scope(graph_->label, {});
   std::optional<TrainingSettings> whole = settings;
   if (whole && !whole->trainable_operators) { // onert trains only those that are listed
     std::vector<int>& all = whole->trainable_operators.emplace(graph_->operators.size());
     std::iota(all.begin(), all.end(), 0);
   }
-  return rewrite(*graph_, weights, values, whole);
+  return rewrite(*graph_, weights, values, whole, notes);
 }
 
 Tensor nn::imported(Step& step, std::string_view name, const ModelFile& model, const Tensor& x, std::string_view until,

@@ -72,8 +72,10 @@ public:
           settings.trainable_operators->push_back(number);
       }
     }
-    settings_buffer_ = add_buffer(settings_bytes(settings));
+    set_metadata(training_metadata, settings_bytes(settings));
   }
+
+  void set_metadata(const std::string& name, const std::string& bytes) { metadata_[name] = add_buffer(bytes); }
 
   std::string finish() {
     if (buffers_.empty()) return bytes_;
@@ -217,11 +219,10 @@ private:
     std::vector<Offset<schema::Metadata>> metadata;
     for (std::size_t i = 0; i < size_of(old.metadata()); ++i) {
       const flatbuffers::String* name = old.metadata()->Get(i)->name();
-      if (!settings_buffer_ || name == nullptr || name->string_view() != training_metadata)
-        metadata.push_back(kept(old.metadata()->Get(i)));
+      if (name == nullptr || !metadata_.contains(name->str())) metadata.push_back(kept(old.metadata()->Get(i)));
     }
-    if (settings_buffer_)
-      metadata.push_back(schema::CreateMetadataDirect(builder_, training_metadata, *settings_buffer_));
+    for (const auto& [name, buffer] : metadata_)
+      metadata.push_back(schema::CreateMetadataDirect(builder_, name.c_str(), buffer));
     std::vector<Offset<schema::OperatorCode>> codes = all_kept(old.codes());
     for (const auto& [code, version] : codes_)
       codes.push_back(schema::CreateOperatorCode(builder_, static_cast<std::int8_t>(code), 0, version, code));
@@ -259,14 +260,15 @@ private:
   std::map<int, std::map<int, std::int32_t>> new_inputs_; ///< by operator, and then by a weight's `input`
   std::vector<std::pair<int, int>> codes_;                ///< new operator codes, each with its version
   std::vector<std::string> buffers_;
-  std::optional<std::uint32_t> settings_buffer_;
+  std::map<std::string, std::uint32_t> metadata_; ///< the new buffer of each name
   flatbuffers::FlatBufferBuilder builder_;
 };
 
 } // namespace
 
 std::string rewrite(const ModelGraph& graph, const std::vector<AppliedModel::Weight>& weights,
-                    const ModelFile::WeightValues& values, const std::optional<TrainingSettings>& settings) {
+                    const ModelFile::WeightValues& values, const std::optional<TrainingSettings>& settings,
+                    const std::map<std::string, std::string>& notes) {
   Rewriter rewriter(graph);
   std::map<std::string, std::vector<Use>> uses;
   for (const Use& use : weights) uses[use.parameter].push_back(use);
@@ -274,6 +276,7 @@ std::string rewrite(const ModelGraph& graph, const std::vector<AppliedModel::Wei
     if (const auto all = uses.extract(use.parameter)) rewriter.set_weight(all.mapped(), values(use.parameter));
   }
   rewriter.set_settings(settings);
+  for (const auto& [name, bytes] : notes) rewriter.set_metadata(name, bytes);
   return rewriter.finish();
 }
 

@@ -78,13 +78,17 @@ TrainingSettings parse_settings(std::span<const std::byte> bytes, std::size_t op
 
 } // namespace
 
-TrainingSettings stored_settings(const ModelGraph& graph) {
-  for (std::size_t i = 0; i < size_of(graph.model->metadata()); ++i) {
-    const schema::Metadata* entry = graph.model->metadata()->Get(i);
-    if (entry->name() != nullptr && entry->name()->string_view() == training_metadata)
-      return parse_settings(graph.buffer(entry->buffer()), graph.operators.size());
+std::optional<std::span<const std::byte>> ModelGraph::metadata(std::string_view name) const {
+  for (std::size_t i = 0; i < size_of(model->metadata()); ++i) {
+    const schema::Metadata* entry = model->metadata()->Get(i);
+    if (entry->name() != nullptr && entry->name()->string_view() == name) return buffer(entry->buffer());
   }
-  return {};
+  return std::nullopt;
+}
+
+TrainingSettings stored_settings(const ModelGraph& graph) {
+  const auto bytes = graph.metadata(training_metadata);
+  return bytes ? parse_settings(*bytes, graph.operators.size()) : TrainingSettings();
 }
 
 std::string settings_bytes(const TrainingSettings& settings) {

@@ -80,13 +80,10 @@ public:
 
   Accumulator(StepData& step, Objective& objective, const Differentiate& differentiate)
       : step_(step), objective_(objective), pooling_(pool(Tensor(objective.loss), true)) {
-    const auto has_gradient = [](const auto& gradients) { return std::ranges::any_of(gradients, is_used); };
-    for (std::size_t i = 0; i < pooling_.parts.size() && !is_too_many(has_gradient); ++i)
-      gradients_.push_back(differentiate(pooling_.terms()[i]));
-    if (is_too_many(has_gradient)) {
+    if (!differentiate_parts(differentiate)) {
       pooling_.parts = {{Tensor(objective.loss), false}};
       pooling_.combine = [](const std::vector<Tensor>& values) { return values.front(); };
-      gradients_ = {differentiate(pooling_.terms().front())};
+      differentiate_parts(differentiate);
     }
     std::vector<Tensor> totals;
     for (const Tensor& term : pooling_.terms())
@@ -100,12 +97,12 @@ public:
     const bool counts_uses = takes_means(objective_) && !lookups.empty();
     Tensor whole;
     Tensor of_rows;
-    for (std::size_t part = 0; part < gradients_.size(); ++part) {
+    for (const Element& element : elements_) {
       const auto add = [&](Tensor& total, const Tensor& own) {
-        if (own.defined() && slopes_[part].defined())
-          total = plus(total, multiply_no_nan(carried(prefix, "grad_sum", own), slopes_[part]));
+        if (const Tensor& slope = slopes_[element.part]; own.defined() && slope.defined())
+          total = plus(total, multiply_no_nan(carried(prefix, "grad_sum", own), element_of(slope, element.position)));
       };
-      const SplitGradient& split = gradients_[part][number];
+      const SplitGradient& split = element.gradients[number];
       Tensor looked_up;
       for (const ir::Lookup& lookup : split.lookups) looked_up = plus(looked_up, ir::as_whole(lookup));
       add(whole, counts_uses ? split.whole : plus(split.whole, looked_up));
@@ -118,8 +115,30 @@ public:
   }
 
 private:
-  bool is_too_many(const auto& has_gradient) const {
-    return std::ranges::count_if(gradients_, has_gradient) > most_parts;
+  /// One element of a part, with its gradient for each parameter.
+  struct Element {
+    std::size_t part;
+    std::int64_t position;
+    std::vector<SplitGradient> gradients;
+  };
+
+  static Tensor element_of(const Tensor& x, std::int64_t position) {
+    return x.rank() == 0 ? x : pick(flatten(x, 0), 0, position);
+  }
+
+  /// Returns false if too many elements have gradients.
+  bool differentiate_parts(const Differentiate& differentiate) {
+    elements_.clear();
+    const std::vector<Tensor> terms = pooling_.terms();
+    for (std::size_t part = 0; part < pooling_.parts.size(); ++part) {
+      for (std::int64_t position = 0; position < element_count(terms[part].shape()); ++position) {
+        std::vector<SplitGradient> gradients = differentiate(element_of(terms[part], position));
+        if (std::ranges::none_of(gradients, is_used)) break;
+        if (std::ssize(elements_) == most_parts) return false;
+        elements_.push_back({part, position, std::move(gradients)});
+      }
+    }
+    return true;
   }
 
   /// The sum of `term` over the calls since the last update.
@@ -133,8 +152,8 @@ private:
   StepData& step_;
   Objective& objective_;
   Pooling pooling_;
-  std::vector<std::vector<SplitGradient>> gradients_; ///< by part, then by parameter
-  std::vector<Tensor> slopes_;                        ///< of the pooled loss, along each part's total
+  std::vector<Element> elements_;
+  std::vector<Tensor> slopes_; ///< of the pooled loss, along each part's total
 };
 
 } // namespace

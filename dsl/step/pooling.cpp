@@ -19,21 +19,26 @@ public:
   Splitter(ScalingAnalysis& analysis, bool in_training) : analysis_(analysis), in_training_(in_training) {}
 
   /// `e` over stand-ins for its parts, all of which are f32. `reached` is the condition under which it matters.
-  Expr split(const Expr& e, const Expr& reached) {
+  /// Within a ratio a sum stays a total, whatever it is divided by.
+  Expr split(const Expr& e, const Expr& reached, bool in_ratio = false) {
     const Scaling scaling = analysis_.of(e);
     if (e->op == Op::Const) return e;
-    const auto key = std::pair(e.get(), reached.get());
+    const auto key = std::tuple(e.get(), reached.get(), in_ratio);
     if (const auto known = done_.find(key); known != done_.end()) return known->second.back();
     const bool is_formula = e->op == Op::Read && e->tensor->shape.empty() && e->tensor->is_map();
     // A power of the count other than the first is a function of the count.
-    const bool is_whole = scaling.kind == Count ? scaling.degree == 1 : scaling.kind == Fixed || scaling.kind == Linear;
+    const bool is_linear =
+        scaling.kind == Count ? scaling.degree == 1 : scaling.kind == Fixed || scaling.kind == Linear;
+    const bool is_whole = is_linear || (scaling.kind == Composite && !analysis_.depends_on_batch(e));
     Expr result;
     if (is_formula && !e->tensor->custom_gradient && !is_whole)
-      result = split(in_training_ ? ir::in_mode(e->tensor->body, true) : e->tensor->body, reached);
+      result = split(in_training_ ? ir::in_mode(e->tensor->body, true) : e->tensor->body, reached, in_ratio);
+    else if (e->op == Op::Read && e->type == f32 && e->args.empty() && analysis_.combines_sums(*e->tensor))
+      result = ir::make_read(split_tensor(e->tensor), {});
     else if (is_whole || !has_meaning_in_f32(e))
-      result = part(e, reached, scaling.degree == 1);
+      result = part(e, reached, scaling.degree == 1 && (in_ratio || scaling.division < 0));
     else
-      result = rebuilt(e, reached);
+      result = rebuilt(e, reached, in_ratio);
     done_[key] = {e, reached, result};
     return result;
   }
@@ -49,13 +54,33 @@ private:
     return ir::info(e->op).operands <= ir::Operands::Number && e->op != Op::Div && e->op != Op::Mod;
   }
 
-  Expr rebuilt(const Expr& e, const Expr& reached) {
+  /// The same for a tensor without a batch axis, such as a ratio for each class.
+  NodePtr split_tensor(const NodePtr& node) {
+    if (const auto known = tensors_.find(node.get()); known != tensors_.end()) return known->second;
+    const Tensor whole(node);
+    NodePtr result;
+    if (analysis_.combines_sums(*node)) {
+      result = ir::share(ir::with_operands(*node, [&](const NodePtr& operand) { return split_tensor(operand); }));
+    } else if (node->shape.empty()) {
+      result = full({}, cast(split(whole(), true, true), node->type)).node();
+    } else if (const Scaling scaling = analysis_.of(*node); scaling.is_factor() && node->type != f32) {
+      result = node;
+    } else {
+      parts.push_back({cast(whole, f32), scaling.degree == 1});
+      result = cast(Tensor(stand_ins.emplace_back(ir::make_input("", f32, node->shape))), node->type).node();
+    }
+    return tensors_[node.get()] = result;
+  }
+
+  Expr rebuilt(const Expr& e, const Expr& reached, bool in_ratio) {
+    const auto is_factor = [&](const Expr& arg) { return analysis_.of(arg).is_factor(); };
+    in_ratio |= (e->op == Op::Div || ir::is_product(e->op)) && std::ranges::none_of(e->args, is_factor);
     // A branch that a mode or a setting rules out must stay without cost.
-    const bool is_switch = e->op == Op::Select && analysis_.of(e->args[0]).is_factor();
+    const bool is_switch = e->op == Op::Select && is_factor(e->args[0]);
     std::vector<Expr> args;
     for (std::size_t i = 0; i < e->args.size(); ++i)
       args.push_back(
-          split(e->args[i], !is_switch || i == 0 ? reached : reached && (i == 1 ? e->args[0] : !e->args[0])));
+          split(e->args[i], !is_switch || i == 0 ? reached : reached && (i == 1 ? e->args[0] : !e->args[0]), in_ratio));
     return e->op == Op::Cast ? cast(args[0], e->type == boolean ? boolean : f32) : apply(e->op, std::move(args));
   }
 
@@ -69,7 +94,8 @@ private:
 
   ScalingAnalysis& analysis_;
   bool in_training_;
-  std::map<std::pair<const void*, const void*>, std::vector<Expr>> done_; ///< it keeps its keys alive
+  std::map<std::tuple<const void*, const void*, bool>, std::vector<Expr>> done_; ///< it keeps its keys alive
+  ir::NodeMap<NodePtr> tensors_;
 };
 
 } // namespace
@@ -92,15 +118,13 @@ Tensor Pooling::finish(const std::vector<Tensor>& totals) const {
 Pooling pool(const Tensor& scalar, bool in_training) {
   ScalingAnalysis analysis({scalar.node()});
   Splitter splitter(analysis, in_training);
-  const Expr formula = splitter.split(scalar(), true);
+  const NodePtr formula = full({}, cast(splitter.split(scalar(), true), f32)).node();
   const auto combine = [formula, stand_ins = splitter.stand_ins](const std::vector<Tensor>& values) {
-    std::vector<Expr> from;
-    std::vector<Expr> to;
-    for (std::size_t i = 0; i < stand_ins.size(); ++i) {
-      from.push_back(ir::make_read(stand_ins[i], {}));
-      to.push_back(values.at(i)());
-    }
-    return full({}, cast(ir::substitute(formula, from, to), f32));
+    const auto value_of = [&](const NodePtr& node) {
+      const auto found = std::ranges::find(stand_ins, node);
+      return found != stand_ins.end() ? values.at(found - stand_ins.begin()).node() : nullptr;
+    };
+    return Tensor(ir::with_replaced({formula}, value_of, {}).front());
   };
   return {splitter.parts, analysis.batch_count() ? cast(Tensor(analysis.batch_count()), f32) : ones({}), combine};
 }

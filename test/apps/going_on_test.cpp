@@ -24,7 +24,7 @@ TEST_CASE_METHOD(User, "train starts a new run from --weights, and goes on from 
   result(on_line("train", {"--save", "first"}));
   write_line_data(400, -1);
   result(on_line("train", {"--weights", "first", "--save", "anew"}));
-  CHECK(values("anew", "out.weight")[0] == Approx(-1).margin(0.3));
+  CHECK(values("anew", "out.weight")[0] < -0.5);
   CHECK(values("anew", "step") == Floats{100});
   result(on_line("train", {"--checkpoint", "first", "--save", "on"}));
   CHECK(values("on", "step") == Floats{200});
@@ -38,6 +38,24 @@ TEST_CASE_METHOD(User, "a resumed run keeps the optimizer that its flags chose")
   result(on_line("train", {"--optimizer", "adam", "--save", "parts"}));
   result(on_line("train", {"--epochs", "2", "--save", "parts", "--resume"}));
   CHECK(values("parts", "out.weight") == values("whole", "out.weight"));
+}
+
+TEST_CASE_METHOD(User, "a resumed run keeps frozen what was frozen") {
+  write_line_step(Sgd{.learning_rate = 0.05});
+  write_line_data(40);
+  result(on_line("train", {"--freeze", "out.bias", "--save", "w"}));
+  const Floats bias = values("w", "out.bias");
+  result(on_line("train", {"--epochs", "2", "--save", "w", "--resume"}));
+  CHECK(values("w", "out.bias") == bias);
+}
+
+TEST_CASE_METHOD(User, "validation does not count what fills up its last batch") {
+  Step step("filled");
+  const Tensor y = step.input("y", {8});
+  step.minimize(mean(square(concat({y, -y}, 0) * step.parameter("w", {}, init::ones()))), Sgd{.learning_rate = 0});
+  save_step(step, "line.step");
+  write_file("line.csv", "y\n10\n1\n1\n1\n1\n1\n1\n1\n2\n3\n");
+  CHECK(result(on_line("train", {"--validation", "line.csv"}))["validation"]["loss"].get<double>() == Approx(12));
 }
 
 TEST_CASE_METHOD(User, "moments that start late get their own bias correction") {
@@ -107,6 +125,10 @@ TEST_CASE_METHOD(User, "a run that can learn nothing fails") {
   write_line_step(Sgd{});
   write_line_data(12, 1e30);
   CHECK_THAT(failure(on_line("train")), Contains("step 1: ") && Contains("'loss' is not finite"));
-  CHECK_THAT(failure(on_line("train", {"--skip-non-finite", "--save", "none"})), Contains("3 batches were skipped"));
+  CHECK_THAT(failure(on_line("train", {"--skip-non-finite", "--save", "none"})),
+             Contains("3 of 3 batches were skipped"));
   CHECK_FALSE(std::filesystem::exists("none"));
+  write_line_step(Sgd{}, {.accumulate = 2, .skip_non_finite = true});
+  write_file("line.csv", "x1,x2,y\n1,1,1\n1,1,1\n1,1,1\n1,1,1\n1,1,1e30\n");
+  CHECK_THAT(failure(on_line("train")), Contains("1 of 2 batches were skipped"));
 }

@@ -35,6 +35,8 @@ TEST_CASE_METHOD(Trainer, "no output replaces an input, by any name or link") {
   }
   CHECK_THAT(failure({"schedules", "line.step", "-o", "hard"}), Contains("would replace the step"));
   CHECK_THAT(failure(on_line("train", {"--save", "new", "--log", "./new"})), Contains("would replace"));
+  fs::copy("good", "other");
+  CHECK_THAT(failure(on_line("predict", {"--weights", "other", "-o", "good"})), Contains("would replace a checkpoint"));
   CHECK(read_file("line.csv") == data);
   CHECK(read_file("line.step") == step);
   CHECK(read_file("good") == good);
@@ -50,6 +52,9 @@ TEST_CASE_METHOD(Trainer, "a checkpoint and a log outlive a forgotten --resume")
   result(on_line("train", {"--epochs", "9", "--save", "good", "--log", "log", "--resume"}));
   CHECK_FALSE(fs::exists("good.kept-2"));
   CHECK_FALSE(fs::exists("log.kept-2"));
+  write_file("notes", "not a log\n");
+  result(on_line("train", {"--epochs", "10", "--save", "good", "--log", "notes", "--resume"}));
+  CHECK(read_file("notes.kept-1") == "not a log\n");
 }
 
 TEST_CASE_METHOD(Trainer, "a checkpoint outlives a run that diverges") {

@@ -43,6 +43,17 @@ const std::map<std::string, Loss>& losses() {
          const Tensor truth = cast(y > 0, f32);
          return 1 - (2 * sum(p * truth) + 1) / (sum(p) + sum(truth) + 1);
        }},
+      {"Dice for each class",
+       [](const Tensor& z, const Tensor& y) {
+         const Tensor p = softmax(z);
+         const Tensor truth = one_hot(maximum(y, 0), 3);
+         return 1 - mean(2 * sum(p * truth, 0) / (sum(p, 0) + sum(truth, 0)));
+       }},
+      {"a mask, and a weight of one over the batch size",
+       [](const Tensor& z, const Tensor& y) {
+         const Tensor mask = cast(y >= 0, f32);
+         return (1.0 / 9) * sum(sum(square(z), 1) * mask) / maximum(sum(mask), 1.0);
+       }},
       {"a sum over the length",
        [](const Tensor& z, const Tensor&) { return sum(square(z)) / cast(length(z.dim(0)), f32); }}};
   return all;
@@ -101,6 +112,19 @@ TEST_CASE("uneven batches give the update and the figures of one large batch") {
   }
 }
 
+TEST_CASE("a sum over the batch size is averaged, and so is a loss without a batch") {
+  Step step("averaged");
+  Entry entry = step.entry("e");
+  entry.metric("divided", sum(step.input("x", {2})) / 2.0);
+  entry.metric("fixed", square(step.fixed_input("y", {}) - 1));
+  Interpreter interpreter(step.program());
+  interpreter.run("e", {{"x", Array::of(f32, {1, 3})}, {"y", Array::of(f32, {-2})}});
+  interpreter.run("e", {{"x", Array::of(f32, {5, 7})}, {"y", Array::of(f32, {4})}});
+  const Arrays metrics = interpreter.run("e_metrics");
+  CHECK(metrics.at("divided").values() == Values{4});
+  CHECK(metrics.at("fixed").values() == Values{9});
+}
+
 TEST_CASE("AUC is right for rare events, for logits, and beside ignored labels") {
   const Values rare = {1e-7, 2e-7, 3e-7, 4e-7};
   CHECK(auc_of(rare, {0, 1, 0, 1}) == Approx(0.75));
@@ -134,6 +158,8 @@ TEST_CASE("a batch size that the step computes with cannot be changed") {
                     Contains("batch"));
   // A mean over another axis of the same length is no such use.
   CHECK_NOTHROW(resized(regression([](const Tensor& e) { return mean(square(e)); })));
+  CHECK_NOTHROW(resized(regression([](const Tensor& e) { return mean(abs(e) / 6.0) + mean(square(e)) / 6.0; })));
+  CHECK_NOTHROW(resized(regression([](const Tensor& e) { return sum(abs(e)) / 6000.0; })));
   CHECK_NOTHROW(resized(regression([](const Tensor& e) { return sum(mean(square(e), 1)); })));
   CHECK_NOTHROW(resized(regression([](const Tensor& e) { return mean(square(relu6(layer_norm(e)))); })));
 }

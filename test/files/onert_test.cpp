@@ -143,6 +143,12 @@ TEST_CASE_METHOD(Trainer, "an exported model computes what its checkpoint does")
              Contains("only plain sgd and adam") && !Contains("Epoch"));
 }
 
+TEST_CASE_METHOD(Trainer, "an exported model remembers how its data was prepared") {
+  train("adam.circle", {"--divide-by", "4", "--export_circle", "out.circle", "--export_checkpoint", "saved"});
+  CHECK(outputs("out.circle") == outputs("adam.circle", {"--weights", "saved"}));
+  CHECK(outputs("out.circle") != outputs("out.circle", {"--divide-by", "1"}));
+}
+
 TEST_CASE_METHOD(Trainer, "a checkpoint goes on where training stopped") {
   const Values whole = train("adam.circle", {"--epoch", "2"})["losses"];
   train("adam.circle", {"--epoch", "1", "--export_checkpoint", "saved"});

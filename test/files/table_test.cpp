@@ -21,6 +21,8 @@ TEST_CASE_METHOD(Reader, "a CSV file reads the same however it was saved") {
            "note,x1,label,x2\n,0.5,2,1\nodd,-2,0,3\n,4.25,1,5\n",
            "0.5,1,virginica\n-2,3,setosa\n4.25,5,versicolor\n",
            "# made today\n# a y b\n5.0e-01 2.0e+00 1\n-2 0 3\n  4.25   1 5\n",
+           "# y,a,b\n# made today\n\n2,0.5,1\n0,-2,3\n1,4.25,5\n",
+           ",a,b,c\n0,0.5,1,2\n1,-2,3,0\n2,4.25,5,1\nMean of all:,1,3,1\n",
            "Sensor log\na,b,c\n0.5,1,2\n-2,3,0\n4.25,5,1\n",
            "\n,,\nSensor log,,\n,,\na,b,c\n0.5,1,2\n-2,3,0\n4.25,5,1\n",
            "Log of 5\" disks, March\nRate;100\n\na;b;c\n0,5;1;2\n-2;3;0\n4,25;5;1\n",
@@ -49,6 +51,11 @@ TEST_CASE_METHOD(Reader, "a CSV file reads the same however it was saved") {
   write_file("y.csv", "digit\n2\n0\n1\n");
   CHECK(read({"x.csv", "y.csv"}) == wanted);
   CHECK(read({"y.csv", "x.csv"}) == wanted);
+  write_file("ax.csv", ",a,b\n0,0.5,1\n1,-2,3\n2,4.25,5\n");
+  write_file("ay.csv", ",digit\n2,1\n1,0\n0,2\n");
+  sources.preparation = std::make_shared<data::Preparation>();
+  CHECK_THROWS_WITH(read({"ax.csv", "ay.csv"}), Contains("its index differs"));
+  sources.preparation = std::make_shared<data::Preparation>();
   write_file("more.csv", "7,8\n");
   CHECK_THROWS_WITH(read({"x.csv", "y.csv", "more.csv"}), Contains("more.csv: no input is left for it"));
 }
@@ -75,6 +82,9 @@ TEST_CASE_METHOD(Reader, "a CSV file that is ambiguous or broken names the cause
            {"class,a,target\n2,0.5,1\n0,7,2\n", "both column 1 ('class') and column 3 ('target')"},
            {"a,b,c\n0.5,x,1\n7,y,0\n8,z,1\n", "both column 2 ('b') and column 3 ('c')"},
            {"a,b,c\nkg,m,-\n0.5,1,2\n", "both line 1 and line 2 could be the header"},
+           {"a,b,c\n\nkg,m,-\n0.5,1,2\n", "both line 1 and line 3 could be the header"},
+           {"a b c\nkg m m\n0.5 1 2\n", "both line 1 and line 2 could be the header"},
+           {"400,500,600,700\n0.5,1,2,1\n", "line 1 may be values"},
            {"0.5,1\n0.5,1,2\n7,1,0\n", "line 2: it has 3 fields"},
            {"a,b,c\n0,5,1,2\n0,7,1,0\n", "line 2: it has 4 fields"},
            {"about 5,0.5,2\n7,1,0\n", "line 1 may be values"},
@@ -90,6 +100,10 @@ TEST_CASE_METHOD(Reader, "a CSV file that is ambiguous or broken names the cause
 
 TEST_CASE_METHOD(Reader, "a number such as 5.100 is read as the flag or the file says") {
   CHECK(read_bytes("5.500,1.250,2\n3.000,7.125,0\n")[0] == Values{5.5, 1.25, 3, 7.125});
+  sources.skipped_columns = {"month"};
+  CHECK_THROWS_WITH(read_bytes("month;a;b;c\n01.2024;5.100;950;2\n"), Contains("the point in '5.100'"));
+  CHECK_THROWS_WITH(read_bytes("moth,a,b\n1,0.5,2\n"), Contains("--skip-column: no column is 'month'"));
+  sources.skipped_columns.clear();
   sources.decimal_mark = ',';
   CHECK(read_bytes("a;b;c\n5.100;1.234,5;2\n950;-1\u00A0000;0\n")[0] == Values{5100, 1234.5, 950, -1000});
   CHECK_THROWS_WITH(read_bytes("1;0.5;2\n"), Contains("'0.5' is not a number with a decimal comma"));
@@ -126,6 +140,7 @@ TEST_CASE_METHOD(Reader, "a later table follows the first one's headings and cla
   CHECK(read_later("B.c,kind,spare,A\n1,z,9,0.5\n3,x,9,-2\n") == std::vector<Values>{{0.5, 1, -2, 3}, {2, 1}});
   CHECK(read_later("0.5,1,x\n") == std::vector<Values>{{0.5, 1}, {1}});
   CHECK(read_later("label,b c,a\nx,1,0.5\n") == std::vector<Values>{{0.5, 1}, {1}});
+  CHECK_THROWS_WITH(read_later("a,a,b c,kind\n9,1,1,x\n"), Contains("more than one column is 'a'"));
   CHECK_THROWS_WITH(read_later("a,c,kind\n1,1,x\n"), Contains("lacks the column 'b c'"));
   CHECK_THROWS_WITH(read_later("a,b c,weight\n1,1,2\n"), Contains("lacks the column 'kind'"));
   CHECK_THROWS_WITH(read_later("a,b c,kind\n1,1,Z\n"), Contains("'Z' in column 3 ('kind') is no class of data"));

@@ -82,16 +82,19 @@ public:
   /// Those that operators compute, in order. A model can be cut at any of them.
   std::vector<std::string> tensor_names() const;
   TrainingSettings settings() const;
+  /// The file's metadata of that name.
+  std::optional<std::string> note(std::string_view name) const;
 
   /// Adds the operators that the tensors named `until` need, or else those for the model's outputs. Each input
   /// has a batch axis, of any size. Weights become parameters in the current scope, under their names in the file.
   AppliedModel apply(Step& step, const std::vector<Tensor>& inputs, const std::vector<std::string>& until = {},
                      Constants constants = Constants::Fixed, Location where = Location::here()) const;
 
-  /// The file's bytes with these weights changed, and with `settings` in place of its own if they are given.
-  /// Added weights get their tensors, and operators if they need them. Everything else stays as it is.
+  /// The file's bytes with these weights changed, and with `settings` and `notes` in place of its own if they are
+  /// given. Added weights get their tensors, and operators if they need them. Everything else stays as it is.
   std::string rewritten(const std::vector<AppliedModel::Weight>& weights, const WeightValues& values,
-                        const std::optional<TrainingSettings>& settings = {}) const;
+                        const std::optional<TrainingSettings>& settings = {},
+                        const std::map<std::string, std::string>& notes = {}) const;
 
   ImportOptions options;
 
