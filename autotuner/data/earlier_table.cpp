@@ -138,7 +138,7 @@ Names classes_of(const Table& table, const Columns& columns, const Need& need, c
   std::set<std::string> distinct;
   for (const std::size_t i : columns) distinct.insert(table.columns[i].words.begin(), table.columns[i].words.end());
   Names words(distinct.begin(), distinct.end());
-  const Names known = earlier != nullptr ? earlier->classes : Names();
+  Names known = earlier != nullptr ? earlier->classes : Names();
   if (words.empty()) return known;
   const std::vector<std::size_t> positions = positions_of(known, words, false);
   if (!known.empty()) {
