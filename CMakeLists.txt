@@ -16,6 +16,7 @@ include(cmake/Configure.cmake)
 include(cmake/HalogradAddLibrary.cmake)
 add_subdirectory(third_party)
 
+add_subdirectory(support)
 add_subdirectory(dsl)
 add_subdirectory(backends)
 add_subdirectory(costmodel)

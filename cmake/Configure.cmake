@@ -25,6 +25,13 @@ function(halograd_configure target)
   endforeach()
 endfunction()
 
+# Sets <variable> to the C++ sources in these folders, but not in those below them.
+function(halograd_sources variable)
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB found CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" ${ARGN})
+  set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
 # halograd_ship(<destination> <file or folder>...)
 #
 # Puts what the command needs at run time into the package, and links it at the same place in the build folder, so that

@@ -2,7 +2,7 @@
 set(HALOGRAD_MODEL_TARGET x86-64-linux-avx2 CACHE STRING
     "The Halide target of the cost model's own code; host is used if this machine cannot run it")
 
-add_executable(compile-cost-network network/main.cpp network/network.cpp)
+add_executable(compile-cost-network network/network.cpp)
 halograd_configure(compile-cost-network)
 target_link_libraries(compile-cost-network PRIVATE halograd_backends)
 
@@ -14,9 +14,9 @@ add_custom_command(
   DEPENDS compile-cost-network
   VERBATIM)
 
-add_library(halograd_costmodel STATIC
-  batch.cpp boosted_trees.cpp evaluation.cpp fields_json.cpp model.cpp model_file.cpp ranking.cpp records.cpp
-  sentence.cpp splits.cpp text_file.cpp training.cpp vocabulary.cpp "${network}/cost_network.h")
+halograd_sources(sources records tokens training evaluation)
+add_library(halograd_costmodel STATIC ${sources} network/cost_model.cpp network/cost_model_file.cpp
+            "${network}/cost_network.h")
 halograd_configure(halograd_costmodel)
 target_include_directories(halograd_costmodel PRIVATE "${network}")
 target_link_libraries(halograd_costmodel PUBLIC halograd::dsl nlohmann_json::nlohmann_json

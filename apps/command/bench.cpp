@@ -1,17 +1,20 @@
-#include "apps/command/batches.h"
-#include "apps/command/console.h"
-#include "apps/command/session.h"
-#include "autotuner/statistics.h"
+#include "apps/command/commands.h"
+#include "apps/trainer/batches.h"
+#include "support/statistics.h"
 
 namespace halograd::command {
 namespace {
 
+struct BenchOptions : SessionOptions {
+  std::optional<double> seconds;
+  std::string against;
+};
+
 /// Times the step in turns with the schedules of another database, so that noise treats both alike.
-void compare(const Session& session, const backend::Executable& executable, const std::string& entry,
-             tuning::Dataset& data, Result& result) {
-  const Options& options = session.options;
-  const tuning::Database database(options.against, session.target, tuning::Database::Mode::Read);
-  const backend::Executable other(session.plan, session.target, database.schedules(session.plan));
+void compare(const BenchOptions& options, const Session& session, const backend::Executable& executable,
+             const std::string& entry, data::Dataset& data, Result& result) {
+  const tuning::Database database(options.against, session.machine.target, tuning::Database::Mode::Read);
+  const backend::Executable other(session.plan, session.machine.target, database.schedules(session.plan));
   const tuning::StepTimer::Comparison times =
       session.timer(executable, entry, data).compare(other, executable, -1, options.seconds.value_or(1));
   result.json.update({{"ratio", times.step_ratio}, {"ratio_noise", times.step_noise}});
@@ -21,16 +24,14 @@ void compare(const Session& session, const backend::Executable& executable, cons
                   : fmt::format("the default schedules, since {} does not exist", options.against));
 }
 
-} // namespace
-
-void bench(const Options& options, Result& result) {
-  Session session(options, options.steps.front());
-  session.check_can_measure();
+void bench(const BenchOptions& options, Result& result) {
+  Session session(options);
+  session.machine.check_can_measure();
   const std::string name = session.pick_entry(ir::train_entry, ir::predict_entry);
   session.make_plan({name});
-  tuning::Dataset data = session.dataset(name);
-  const std::vector<tuning::Dataset::Batch> batches = data.full_batches();
-  const backend::Executable executable(session.plan, session.target, session.schedules());
+  data::Dataset data = session.dataset(name);
+  const std::vector<data::Dataset::Batch> batches = data.full_batches();
+  const backend::Executable executable = session.compile();
   const auto instance = session.instantiate(executable);
   const int entry = session.plan.entry_number(name);
 
@@ -43,10 +44,10 @@ void bench(const Options& options, Result& result) {
   std::size_t calls = 0;
   const auto measure = [&](double seconds, std::size_t fewest) {
     std::vector<double> samples;
-    for (double start = tuning::now(), end = start + seconds; samples.size() < fewest || start < end;) {
-      if (run_batch(*instance, entry, batches[calls++ % batches.size()], outputs.data()) < HALOGRAD_OK)
+    for (double start = now(), end = start + seconds; samples.size() < fewest || start < end;) {
+      if (trainer::run_batch(*instance, entry, batches[calls++ % batches.size()], outputs.data()) < HALOGRAD_OK)
         throw Error(fmt::format("{}: step {}: {}", session.data_name(), calls, instance->error()));
-      const double finish = tuning::now();
+      const double finish = now();
       samples.push_back(finish - std::exchange(start, finish));
     }
     return samples;
@@ -59,24 +60,33 @@ void bench(const Options& options, Result& result) {
   const auto kernels =
       std::count_if(actions.begin(), actions.end(), [](const backend::Action& action) { return action.kernel >= 0; });
   const std::int64_t arena = executable.program().arena_bytes;
-  const double step = tuning::median(samples);
-  const double slow = tuning::quantile(samples, 0.99);
+  const double step = median(samples);
+  const double slow = quantile(samples, 0.99);
   // Drift shows whether a step gets slower as training goes on, as it would if denormals were not flushed.
   const auto tenth = std::ssize(samples) / 10;
-  const double drift = tuning::median({samples.end() - tenth, samples.end()}) /
-                       tuning::median({samples.begin(), samples.begin() + tenth});
+  const double drift =
+      median({samples.end() - tenth, samples.end()}) / median({samples.begin(), samples.begin() + tenth});
   result.json = {{"step_us", step * 1e6},
                  {"p99_us", slow * 1e6},
                  {"arena_bytes", arena},
                  {"kernels", kernels},
                  {"steps", samples.size()},
                  {"drift", drift},
-                 {"threads", session.target.threads}};
+                 {"threads", session.machine.target.threads}};
   result.line("{}: {} a step (median of {}; 99% within {}; last tenth over first {:.2f})", session.plan.name,
               duration_text(step), samples.size(), duration_text(slow), drift);
-  result.line("{} kernels, arena {}, threads {}", kernels, size_text(static_cast<double>(arena)),
-              session.target.threads);
-  if (!options.against.empty()) compare(session, executable, name, data, result);
+  result.line("{} kernels, arena {}, threads {}", kernels, size_text(arena), session.machine.target.threads);
+  if (!options.against.empty()) compare(options, session, executable, name, data, result);
+}
+
+} // namespace
+
+void declare_bench(Flags& flags) {
+  BenchOptions& options = flags.runs(bench);
+  add_step_flags(flags, options);
+  add_running_flags(flags, options);
+  add_time(flags, options.seconds, "How long to measure [1s]");
+  flags.input("--against", options.against, "Also time the step in turns with another database's schedules");
 }
 
 } // namespace halograd::command

@@ -2,13 +2,16 @@
 
 #include <fmt/format.h>
 
-#include "apps/command/batches.h"
-#include "apps/command/console.h"
-#include "apps/command/session.h"
+#include "apps/command/commands.h"
+#include "apps/trainer/batches.h"
 #include "halograd/gradient_check.h"
 
 namespace halograd::command {
 namespace {
+
+struct CheckOptions : SessionOptions {
+  std::int64_t examples = 3;
+};
 
 constexpr double code_tolerance = 1e-2; // f32 against float64, where a ReLU may fall on either side
 constexpr double gradient_tolerance = 1e-3;
@@ -19,7 +22,7 @@ double length(const std::vector<double>& values) {
   return std::sqrt(total);
 }
 
-/// The distance between two tensors, as a share of `scale`.
+/// The distance between two tensors, relative to `scale`.
 double error_of(std::vector<double> got, const std::vector<double>& expected, double scale) {
   for (std::size_t i = 0; i < got.size(); ++i) {
     got[i] = got[i] == expected[i] || (std::isnan(got[i]) && std::isnan(expected[i])) ? 0 : got[i] - expected[i];
@@ -31,8 +34,7 @@ double error_of(std::vector<double> got, const std::vector<double>& expected, do
 class Checker {
 public:
   Checker(const Session& session, Result& result)
-      : session_(session), result_(result), executable_(session.plan, session.target, session.schedules()),
-        interpreter_(session.program) {
+      : session_(session), result_(result), executable_(session.compile()), interpreter_(session.program) {
     result.json = {{"compared", 0}, {"failures", nlohmann::json::array()}};
   }
 
@@ -68,14 +70,14 @@ public:
   }
 
   /// The first few examples; the interpreter is too slow for more.
-  Arrays inputs_for(const std::string& name) const {
+  Arrays inputs_for(const std::string& name, std::int64_t examples) const {
     const ir::EntryPoint& entry = session_.program.entry(name);
-    const tuning::Dataset data = session_.dataset(name);
-    const tuning::Dataset::Batch batch = data.slice(0);
+    const data::Dataset data = session_.dataset(name);
+    const data::Dataset::Batch batch = data.slice(0);
     Arrays inputs;
     for (std::size_t i = 0; i < entry.inputs.size(); ++i) {
       const ir::Node& input = *entry.inputs[i];
-      const std::int64_t bytes = live_bytes(entry, input, std::min(batch.examples, session_.options.examples));
+      const std::int64_t bytes = live_bytes(entry, input, std::min(batch.examples, examples));
       inputs[input.name] = Array::from_bytes(
           input.type, {static_cast<const std::byte*>(batch.inputs[i]), static_cast<std::size_t>(bytes)});
     }
@@ -101,7 +103,7 @@ private:
   Arrays run(runtime::Instance& instance, const std::string& name, const Arrays& inputs) const {
     const ir::EntryPoint& entry = session_.program.entry(name);
     std::vector<std::vector<std::byte>> bytes;
-    tuning::Dataset::Batch batch{{}, entry.batch};
+    data::Dataset::Batch batch{{}, entry.batch};
     for (const ir::NodePtr& input : entry.inputs) {
       batch.inputs.push_back(bytes.emplace_back(inputs.at(input->name).bytes()).data());
       if (entry.is_batched(*input)) batch.examples = std::ssize(bytes.back()) / live_bytes(entry, *input, 1);
@@ -109,7 +111,7 @@ private:
     std::vector<void*> addresses;
     for (const auto& output : entry.outputs)
       addresses.push_back(bytes.emplace_back(live_bytes(entry, *output.value, batch.examples)).data());
-    if (run_batch(instance, session_.plan.entry_number(name), batch, addresses.data()) < HALOGRAD_OK)
+    if (trainer::run_batch(instance, session_.plan.entry_number(name), batch, addresses.data()) < HALOGRAD_OK)
       throw Error(fmt::format("{}: {}: {}", session_.path, name, instance.error()));
     Arrays outputs;
     for (std::size_t i = 0; i < entry.outputs.size(); ++i) {
@@ -145,16 +147,14 @@ private:
 };
 
 bool uses_winograd(const Session& session) {
-  backend::Target direct = session.target;
+  backend::Target direct = session.machine.target;
   direct.winograd = backend::Winograd::Never;
   return !std::ranges::equal(session.plan.kernels, backend::make_plan(session.program, direct).kernels, {},
                              &backend::Kernel::text, &backend::Kernel::text);
 }
 
-} // namespace
-
-void check(const Options& options, Result& result) {
-  Session session(options, options.steps.front());
+void check(const CheckOptions& options, Result& result) {
+  Session session(options);
   std::vector<std::string> entries;
   for (const ir::EntryPoint& entry : std::span(session.program.entries).subspan(1)) entries.push_back(entry.name);
   if (!options.entry.empty()) entries = {session.pick_entry(options.entry)};
@@ -164,7 +164,7 @@ void check(const Options& options, Result& result) {
 
   Checker checker(session, result);
   for (const std::string& entry : entries) {
-    const Arrays inputs = checker.inputs_for(entry);
+    const Arrays inputs = checker.inputs_for(entry, options.examples);
     Arrays all_gradients;
     for (const ExposedLoss& loss : losses) {
       if (loss.entry != entry) continue;
@@ -183,6 +183,17 @@ void check(const Options& options, Result& result) {
   }
   result.line("{}: {} comparisons agree, in {} entry points and {} losses", session.path,
               result.json["compared"].get<int>(), entries.size(), losses.size());
+}
+
+} // namespace
+
+void declare_check(Flags& flags) {
+  CheckOptions& options = flags.runs(check);
+  add_step_flags(flags, options);
+  add_running_flags(flags, options);
+  flags.option("--examples", options.examples, "How many examples to use")
+      ->capture_default_str()
+      ->check(at_least<std::int64_t>(1));
 }
 
 } // namespace halograd::command

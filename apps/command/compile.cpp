@@ -1,12 +1,17 @@
 #include <sstream>
 
-#include "apps/command/chosen_schedules.h"
-#include "apps/command/console.h"
-#include "backends/library/library.h"
-#include "halograd/files.h"
+#include "apps/command/commands.h"
+#include "backends/export/library.h"
+#include "support/files.h"
 
 namespace halograd::command {
 namespace {
+
+struct CompileOptions : SessionOptions {
+  std::string output;
+  std::string name;
+  bool device_code = false;
+};
 
 void write_device_code(const backend::Variant& variant, const std::filesystem::path& folder,
                        backend::Library& library) {
@@ -19,74 +24,73 @@ void write_device_code(const backend::Variant& variant, const std::filesystem::p
   write("checks", compile_checks(variant.target));
 }
 
-/// Where the kernels' schedules come from.
-struct Counts {
-  std::int64_t kernels = 0;
-  std::int64_t tuned = 0;
-  std::int64_t predicted = 0;
-  std::int64_t from_file = 0;
-  std::int64_t mismatches = 0;
-
-  void add(const ChosenSchedules& chosen) {
-    kernels += std::ssize(chosen.schedules);
-    tuned += std::ranges::count(chosen.origins, ChosenSchedules::Origin::Tuned);
-    predicted += std::ranges::count(chosen.origins, ChosenSchedules::Origin::Predicted);
-    from_file += std::ranges::count(chosen.origins, ChosenSchedules::Origin::File);
-    mismatches += chosen.mismatches;
-  }
-};
-
-/// The system's headers include one another by such names, and would find ours first.
+/// A generated header with the name of a system header would be included in its place, even by other system headers.
 void warn_if_it_hides(const std::filesystem::path& header) {
   const std::filesystem::path hidden = "/usr/include" / header.filename();
   if (std::error_code error; std::filesystem::exists(hidden, error) && !std::filesystem::equivalent(header, hidden))
-    fmt::print(stderr, "warning: {} hides {} from an app; give the library another name\n", header.string(),
-               hidden.string());
+    warn("{} hides {} from an app; give the library another name", header.string(), hidden.string());
 }
 
-} // namespace
-
-void compile(const Options& options, Result& result) {
-  if (options.strict && options.schedules.empty()) throw Error("--strict needs a file name after --schedules");
+void compile(const CompileOptions& options, Result& result) {
+  if (options.strict && options.machine.schedules.empty()) throw Error("--strict needs a file name after --schedules");
   std::vector<backend::Variant> variants;
-  Counts counts;
-  Options own = options;
-  for (std::istringstream targets(options.target + ","); std::getline(targets, own.target, ',');) {
-    Session session(own, options.steps.front());
-    if (options.device_code && !session.target.gpu) throw Error("--ptx needs --target cuda or opencl");
-    if (options.target == "host" && options.hardware.empty() && !session.target.runs_here) {
-      complain_of_schedules(options,
-                            fmt::format("{} is for another machine: {}", options.schedules, session.target.obstacle));
+  std::map<Origin, std::int64_t> counts;
+  std::size_t kernels = 0;
+  std::int64_t mismatches = 0;
+  MachineOptions one = options.machine;
+  for (std::istringstream targets(options.machine.target + ","); std::getline(targets, one.target, ',');) {
+    Session session(options, options.step.paths.front(), resolve_machine(one));
+    if (options.device_code && !session.machine.target.gpu) throw Error("--ptx needs --target cuda or opencl");
+    if (options.machine.target == "host" && options.machine.hardware.empty() && !session.machine.target.runs_here) {
+      session.complain_of_schedules(
+          fmt::format("{} is for another machine: {}", options.machine.schedules, session.machine.target.obstacle));
     }
     session.make_plan();
-    const ChosenSchedules chosen = choose_schedules(session);
-    variants.push_back({session.plan, chosen.schedules, session.target});
-    counts.add(chosen);
+    const ChosenSchedules chosen = session.choose_schedules();
+    variants.push_back({session.plan, chosen.schedules, session.machine.target});
+    for (const Origin origin : chosen.origins) ++counts[origin];
+    kernels += chosen.schedules.size();
+    mismatches += chosen.mismatches;
   }
   backend::Library library =
       write_library(variants, options.output, options.name,
-                    options.single_threaded ? backend::Threading::None : backend::Threading::OneTbb);
+                    options.machine.single_threaded ? backend::Threading::None : backend::Threading::OneTbb);
   warn_if_it_hides(library.files[1]);
-  if (options.schedules.empty() && options.database != Options().database && !std::filesystem::exists(options.database))
-    fmt::print(stderr, "warning: there is no {}, so the kernels have their default schedules\n", options.database);
+  if (options.machine.schedules.empty() && options.machine.database != default_database &&
+      !std::filesystem::exists(options.machine.database))
+    warn("there is no {}, so the kernels have their default schedules", options.machine.database);
   if (options.device_code)
     write_device_code(variants.front(), std::filesystem::path(options.output) / "kernels", library);
   result.json = {{"files", library.files},
                  {"arena_bytes", library.arena_bytes},
                  {"memory_bytes", library.memory_bytes},
-                 {"kernels", counts.kernels},
-                 {"tuned", counts.tuned},
-                 {"predicted", counts.predicted},
-                 {"from_file", counts.from_file},
-                 {"mismatches", counts.mismatches}};
+                 {"kernels", kernels},
+                 {"tuned", counts[Origin::Tuned]},
+                 {"predicted", counts[Origin::Predicted]},
+                 {"from_file", counts[Origin::File]},
+                 {"mismatches", mismatches}};
   result.line("{} and {}: {} kernels, {} of them {}{}; arena {}, memory in all {}", library.files[0].string(),
-              library.files[1].filename().string(), counts.kernels, counts.tuned + counts.from_file,
-              options.schedules.empty() ? "tuned" : "from " + options.schedules,
-              counts.predicted > 0 ? fmt::format(" and {} chosen by the cost model", counts.predicted) : "",
-              size_text(static_cast<double>(library.arena_bytes)),
-              size_text(static_cast<double>(library.memory_bytes)));
+              library.files[1].filename().string(), kernels, counts[Origin::Tuned] + counts[Origin::File],
+              options.machine.schedules.empty() ? "tuned" : "from " + options.machine.schedules,
+              counts[Origin::Predicted] > 0 ? fmt::format(" and {} chosen by the cost model", counts[Origin::Predicted])
+                                            : "",
+              size_text(library.arena_bytes), size_text(library.memory_bytes));
   const backend::Target& target = variants.front().target;
   if (target.gpu && target.processor != backend::any_gpu) result.line("scheduled for {}", target.processor);
+}
+
+} // namespace
+
+void declare_compile(Flags& flags) {
+  CompileOptions& options = flags.runs(compile);
+  options.machine.is_for_shipping = true;
+  add_step_flags(flags, options);
+  flags.output("-o,--output", options.output, "The folder to write into")->required();
+  flags.text("--name", options.name, "The library's name [the step's]");
+  flags.flag("--ptx,--device-code", options.device_code, "Also write each kernel's PTX or OpenCL C, into kernels/");
+  flags.flag("--strict", options.strict, "Fail where the file of schedules would give a warning")->needs("--schedules");
+  add_single_threaded(flags, options.machine)->excludes("--threads");
+  add_ranks(flags, options.step);
 }
 
 } // namespace halograd::command

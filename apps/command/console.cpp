@@ -8,8 +8,7 @@
 #include <csignal>
 #include <thread>
 
-#include "autotuner/statistics.h"
-#include "backends/process.h"
+#include "support/process.h"
 
 namespace halograd::command {
 namespace {
@@ -27,7 +26,7 @@ void on_interrupt(int) {
 void end_when_told() {
   while (sem_wait(&must_end) != 0) {
   }
-  backend::abandon_process(1);
+  abandon_process(1);
 }
 
 } // namespace
@@ -41,20 +40,18 @@ std::string figure_text(double value, const char* unit) {
   return std::isfinite(value) ? fmt::format("{:.1f}{}", value, unit) : "-";
 }
 
-std::string size_text(double bytes) {
-  if (bytes < 1e3) return fmt::format("{:.0f} B", bytes);
-  return bytes < 1e6 ? fmt::format("{:.1f} kB", bytes / 1e3) : fmt::format("{:.1f} MB", bytes / 1e6);
+std::string size_text(std::int64_t bytes) {
+  if (bytes < 1000) return fmt::format("{} B", bytes);
+  return bytes < 1'000'000 ? fmt::format("{:.1f} kB", bytes / 1e3) : fmt::format("{:.1f} MB", bytes / 1e6);
 }
 
-ProgressLine::ProgressLine() : is_terminal_(isatty(STDERR_FILENO) != 0), due_(tuning::now() + (is_terminal_ ? 0 : 2)) {}
+ProgressLine::ProgressLine() : is_terminal_(isatty(STDERR_FILENO) != 0), due_(now() + (is_terminal_ ? 0 : 2)) {}
 
-bool ProgressLine::is_due() const { return tuning::now() >= due_; }
-
-void ProgressLine::show(const std::string& text) {
+void ProgressLine::replace(const std::string& text) {
   clear();
   std::fputs((is_terminal_ ? text : text + "\n").c_str(), stderr);
   is_shown_ = is_terminal_;
-  due_ = tuning::now() + (is_terminal_ ? 0.1 : 10);
+  due_ = now() + (is_terminal_ ? 0.1 : 10);
 }
 
 void ProgressLine::say(const std::string& text, std::FILE* to) {

@@ -24,12 +24,12 @@ inline std::vector<int> allowed_cores() {
 
 /// The threads of a rank that may run on the cores in `own`, when `users` counts the ranks that may run on each.
 /// The machine's `ranks` share the CPU quota too.
-inline int share_of_cores(const std::vector<int>& own, const std::vector<int>& users, std::optional<double> quota,
-                          int ranks) {
-  double share = 0;
-  for (std::size_t core = 0; core < own.size(); ++core) share += own[core] != 0 ? 1.0 / users[core] : 0;
-  if (quota) share = std::min(share, *quota / ranks);
-  return std::max(static_cast<int>(share + 1e-6), 1); // thirds may add up to just under a whole number
+inline int cores_of_rank(const std::vector<int>& own, const std::vector<int>& users, std::optional<double> quota,
+                         int ranks) {
+  double cores = 0;
+  for (std::size_t core = 0; core < own.size(); ++core) cores += own[core] != 0 ? 1.0 / users[core] : 0;
+  if (quota) cores = std::min(cores, *quota / ranks);
+  return std::max(static_cast<int>(cores + 1e-6), 1); // thirds may add up to just under a whole number
 }
 
 } // namespace halograd::command

@@ -1,12 +1,22 @@
-#include "apps/command/console.h"
+#include "apps/command/commands.h"
 #include "apps/command/profile.h"
-#include "autotuner/description.h"
-#include "autotuner/guide.h"
+#include "autotuner/search/guide.h"
+#include "autotuner/store/description.h"
 #include "backends/gpu/resources.h"
-#include "halograd/files.h"
+#include "support/files.h"
 
 namespace halograd::command {
 namespace {
+
+struct ExplainOptions : SessionOptions {
+  bool profile = false;
+  std::string trace;
+  std::string report;
+  std::optional<double> seconds;
+  std::string dump;
+  std::optional<int> kernel;
+  std::string cost_model;
+};
 
 /// For each kernel: its formulas and schedule, its Halide statements, and its assembly.
 void dump(const Session& session, const std::vector<backend::Schedule>& schedules,
@@ -14,11 +24,12 @@ void dump(const Session& session, const std::vector<backend::Schedule>& schedule
   make_folder(folder);
   for (std::size_t i = 0; i < schedules.size(); ++i) {
     const backend::Kernel& kernel = session.plan.kernels[i];
-    const auto lowered = lower(kernel, schedules[i], session.target);
+    const auto lowered = lower(kernel, schedules[i], session.machine.target);
     write_file(folder / fmt::format("kernel{}.txt", i), kernel.text() + to_string(schedules[i]) + "\n");
     write_file(folder / fmt::format("kernel{}.stmt", i), lowered->text());
-    lowered->write_assembly(folder /
-                            fmt::format("kernel{}{}", i, session.target.gpu ? object_extension(session.target) : ".s"));
+    lowered->write_assembly(
+        folder /
+        fmt::format("kernel{}{}", i, session.machine.target.gpu ? object_extension(session.machine.target) : ".s"));
   }
 }
 
@@ -34,19 +45,19 @@ struct Reading {
 };
 
 std::vector<Reading> read_kernels(const Session& session, const std::vector<backend::Schedule>& schedules,
-                                  const cost::Fields& hardware) {
-  cost::Model model = load_model(session.options);
+                                  const cost::Fields& hardware, const std::string& cost_model_path) {
+  cost::CostModel cost_model = load_cost_model(cost_model_path);
   std::vector<Reading> readings;
   for (std::size_t i = 0; i < schedules.size(); ++i) {
-    const tuning::Description description(session.plan.kernels[i], session.target, hardware);
+    const tuning::Description description(session.plan.kernels[i], session.machine.target, hardware);
     cost::Pool pool = description.pool();
     const cost::Trial& trial = pool.trials.emplace_back(description.trial({schedules[i]}));
     const auto text = [&](cost::Part part, const cost::Fields& fields) {
-      return tokens_text(model.vocabulary(), part, fields);
+      return tokens_text(cost_model.vocabulary(), part, fields);
     };
     readings.push_back({text(cost::Part::Hardware, pool.hardware), text(cost::Part::Task, pool.task),
                         text(cost::Part::Schedule, trial.schedule), text(cost::Part::Derived, trial.derived),
-                        tuning::knows(model, session.target) ? model.predict(pool).front() : NAN});
+                        tuning::knows(cost_model, session.machine.target) ? cost_model.predict(pool).front() : NAN});
   }
   return readings;
 }
@@ -55,25 +66,23 @@ std::string time_text(double seconds) { return std::isnan(seconds) ? "-" : durat
 
 constexpr std::string_view profile_columns = " {:>7} {:>6} {:>8}";
 
-/// Returns them as text too.
+/// Adds a kernel's profiled figures to its JSON, and returns them as the columns of its row.
 std::string add_figures(const Profile& profile, const Profile::Row& row, nlohmann::json& kernel) {
-  const double share = row.seconds / profile.seconds();
-  const double over = row.seconds / profile.roofline(row);
-  kernel.update({{"share", share},
+  const double fraction = row.seconds / profile.seconds();
+  const double over = row.seconds / profile.roofline_of(row);
+  kernel.update({{"share", fraction},
                  {"gflops", row.flops / row.seconds / 1e9},
                  {"gbps", row.bytes / row.seconds / 1e9},
-                 {"roofline_us", 1e6 * profile.roofline(row)},
+                 {"roofline_us", 1e6 * profile.roofline_of(row)},
                  {"over_roofline", over}});
-  return fmt::format(profile_columns, figure_text(row.bytes / row.seconds / 1e9), figure_text(100 * share, "%"),
+  return fmt::format(profile_columns, figure_text(row.bytes / row.seconds / 1e9), figure_text(100 * fraction, "%"),
                      figure_text(over, "x"));
 }
 
 void add_totals(const Profile& profile, Result& result) {
-  double flops = 0;
-  for (const Profile::Row& row : profile.rows) flops += row.flops;
   result.json.update({{"time_us", 1e6 * profile.seconds()},
                       {"roofline_us", 1e6 * profile.roofline()},
-                      {"gflops", flops / profile.seconds() / 1e9},
+                      {"gflops", profile.total(&Profile::Row::flops) / profile.seconds() / 1e9},
                       {"peak_gflops", profile.peak_flops / 1e9},
                       {"peak_gbps", profile.peak_bytes / 1e9}});
   result.line("time: {}, measured inside the step; {} the roofline at {} GFLOP/s and {} GB/s",
@@ -108,34 +117,34 @@ void add_launches(const backend::Code& code, const std::vector<backend::gpu::Res
 
 void add_memory(const halograd_program& program, int threads, Result& result) {
   const std::int64_t scratch = program.scratch_bytes * threads;
-  const auto size = [](std::int64_t bytes) { return size_text(static_cast<double>(bytes)); };
   result.json.update({{"weights_bytes", program.weights_bytes},
                       {"progress_bytes", program.progress_bytes},
                       {"arena_bytes", program.arena_bytes},
                       {"scratch_bytes", scratch}});
-  result.line("memory: weights {}, optimizer state and counters {}, arena {}, scratch {}", size(program.weights_bytes),
-              size(program.progress_bytes), size(program.arena_bytes), size(scratch));
+  result.line("memory: weights {}, optimizer state and counters {}, arena {}, scratch {}",
+              size_text(program.weights_bytes), size_text(program.progress_bytes), size_text(program.arena_bytes),
+              size_text(scratch));
 }
 
-} // namespace
-
-void explain(const Options& options, Result& result) {
-  Session session(options, options.steps.front());
+void explain(const ExplainOptions& options, Result& result) {
+  Session session(options);
   const std::string entry = session.pick_entry(ir::train_entry, ir::predict_entry);
   session.make_plan({entry});
   const backend::Plan& plan = session.plan;
-  const tuning::Database database(options.database, session.target, tuning::Database::Mode::Read);
-  const std::vector<backend::Schedule> schedules = session.schedules();
+  const tuning::Database database(options.machine.database, session.machine.target, tuning::Database::Mode::Read);
+  const std::vector<backend::Schedule> schedules = session.choose_schedules().schedules;
   const bool profiles = options.profile || !options.trace.empty() || !options.report.empty();
   for (const std::string& path : {options.trace, options.report}) {
     if (!path.empty()) check_writable(path);
   }
-  const Profile profile = profiles ? take_profile(session, schedules, entry, database) : Profile();
-  if (!options.output.empty()) dump(session, schedules, options.output);
+  const Profile profile =
+      profiles ? take_profile(session, schedules, entry, database, options.seconds.value_or(1)) : Profile();
+  if (!options.dump.empty()) dump(session, schedules, options.dump);
 
-  const std::vector<Reading> readings = read_kernels(session, schedules, session.hardware(database).fields);
+  const std::vector<Reading> readings =
+      read_kernels(session, schedules, session.machine.hardware(database).fields, options.cost_model);
 
-  const backend::Target& target = session.target;
+  const backend::Target& target = session.machine.target;
   std::vector<backend::Code> code;
   std::vector<std::vector<backend::gpu::Resources>> resources;
   if (target.gpu) {
@@ -175,18 +184,19 @@ void explain(const Options& options, Result& result) {
     const double weight = std::isnan(predicted) ? all_flops : predicted;
     if (options.kernel ? options.kernel == number : weight > heaviest)
       std::tie(shown, shown_seconds, heaviest) = std::tuple(number, seconds / turns, weight);
-    result.json["kernels"].push_back({{"kernel", number},
-                                      {"type", kernel.type()},
-                                      {"shape", kernel.shape_text()},
-                                      {"tensors", actions[i].label},
-                                      {"flops", all_flops},
-                                      {"chain", actions[i].chain >= 0 ? nlohmann::json(actions[i].chain) : nullptr},
-                                      {"slices", actions[i].slices},
-                                      {"schedule", schedule},
-                                      {"tuned", tuned.has_value()},
-                                      {"sentence", readings[number].sentence()},
-                                      {"predicted_us", predicted * 1e6},
-                                      {"time_us", seconds * 1e6}});
+    result.json["kernels"].push_back(
+        {{"kernel", number},
+         {"type", kernel.type()},
+         {"shape", kernel.shape_text()},
+         {"tensors", actions[i].label},
+         {"flops", all_flops},
+         {"chain", actions[i].fusion_group >= 0 ? nlohmann::json(actions[i].fusion_group) : nullptr},
+         {"slices", actions[i].slices},
+         {"schedule", schedule},
+         {"tuned", tuned.has_value()},
+         {"sentence", readings[number].sentence()},
+         {"predicted_us", predicted * 1e6},
+         {"time_us", seconds * 1e6}});
     const double flops = profiles ? profile.rows[i].flops : all_flops;
     result.line(row, number, kernel.type(), shape_text(kernel, actions[i]), time_text(predicted), time_text(seconds),
                 figure_text(flops / seconds / 1e9),
@@ -209,7 +219,24 @@ void explain(const Options& options, Result& result) {
   if (!options.report.empty())
     write_file(options.report, html_report(profile, title, plan, plan.entry_number(entry), schedules, code, database));
 
-  add_memory(backend::ProgramTable(plan, code, session.target).program(), session.target.threads, result);
+  add_memory(backend::ProgramTable(plan, code, session.machine.target).program(), session.machine.target.threads,
+             result);
+}
+
+} // namespace
+
+void declare_explain(Flags& flags) {
+  ExplainOptions& options = flags.runs(explain);
+  add_step_flags(flags, options);
+  add_running_flags(flags, options);
+  flags.flag("--profile", options.profile, "Measure each kernel inside real steps");
+  flags.output("--trace", options.trace, "Profile, and write a Chrome trace", "--trace");
+  flags.output("--report", options.report, "Profile, and write a page of HTML", "--report");
+  add_time(flags, options.seconds, "How long to profile [1s]");
+  flags.output("--dump", options.dump, "A folder for each kernel's formulas, Halide statements and assembly");
+  flags.option("--kernel", options.kernel, "The kernel whose sentence to show [the slowest]")->check(at_least(0));
+  add_cost_model(flags, options.cost_model);
+  add_ranks(flags, options.step);
 }
 
 } // namespace halograd::command

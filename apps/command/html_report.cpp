@@ -2,8 +2,8 @@
 
 #include "apps/command/console.h"
 #include "apps/command/profile.h"
+#include "backends/link/program_table.h"
 #include "backends/plan/uses.h"
-#include "backends/program_table.h"
 
 namespace halograd::command {
 namespace {
@@ -95,12 +95,12 @@ std::string arena_chart(const Profile& profile, const backend::EntryPlan& plan,
     const std::string origin = is_given ? escaped(plan.storage[i].node->name) : maker.type + " " + maker.shape;
     content += box(x[first], height - (static_cast<double>(arena.offsets[i]) + bytes) * scale, x[last + 1] - x[first],
                    bytes * scale, colour_of(is_given ? "" : maker.type),
-                   fmt::format("<title>{}, from {}</title>", size_text(bytes), origin));
+                   fmt::format("<title>{}, from {}</title>", size_text(blocks[i].bytes), origin));
   }
   return fmt::format(
       "<h2>Arena</h2><p>Offsets from 0 to {} upwards, over the same time. A block has the colour of what "
       "makes it.</p>{}",
-      size_text(static_cast<double>(arena.bytes)), svg(page_width, height, content));
+      size_text(arena.bytes), svg(page_width, height, content));
 }
 
 /// The actions in a row, with an arc from each tensor's writer to its readers.
@@ -162,7 +162,7 @@ std::vector<Total> totals_of(const Profile& profile) {
   totals.reserve(sums.size());
   for (const auto& [key, total] : sums) totals.push_back(total);
   std::ranges::stable_sort(totals, std::greater(), [&](const Total& total) {
-    return total.row.seconds - (std::isfinite(profile.roofline(total.row)) ? profile.roofline(total.row) : 0);
+    return total.row.seconds - (std::isfinite(profile.roofline_of(total.row)) ? profile.roofline_of(total.row) : 0);
   });
   return totals;
 }
@@ -175,7 +175,7 @@ std::string table(const Profile& profile, const std::vector<Total>& totals,
       "<th>Time<th>Share<th>GFLOP/s<th>GB/s<th>Over roofline<th class=text>Limit\n";
   const double whole = profile.seconds();
   for (const auto& [row, runs] : totals) {
-    const double over = row.seconds / profile.roofline(row);
+    const double over = row.seconds / profile.roofline_of(row);
     text += fmt::format("<tr title=\"{}\"><td>{}<td class=text>{}<td class=text>{}<td "
                         "class=text>{}<td>{}<td>{}<td>{}<td>{}<td>{}<td>{}<td class=text>{}\n",
                         row.kernel >= 0 ? escaped(to_string(schedules[row.kernel])) : "",

@@ -7,9 +7,10 @@
 #include <fmt/core.h>
 
 #include "apps/command/core_share.h"
-#include "backends/process.h"
-#include "backends/runtime/cpu_quota.h"
+#include "apps/trainer/ranks.h"
+#include "backends/runtime/host/team.h"
 #include "halograd/error.h"
+#include "support/process.h"
 
 namespace halograd::command {
 namespace {
@@ -28,7 +29,7 @@ bool is_launched() {
 Job::Job(bool alone) {
   if (alone || !is_launched()) return;
   // MPI's own modules need its symbols. It is never unloaded.
-  void* const module = dlopen((backend::installation() / "lib/libhalograd_mpi.so").c_str(), RTLD_NOW | RTLD_GLOBAL);
+  void* const module = dlopen((installation() / "lib/libhalograd_mpi.so").c_str(), RTLD_NOW | RTLD_GLOBAL);
   if (module == nullptr)
     throw Error(fmt::format("this is a rank of an MPI job, but halograd has no MPI: {}", dlerror()));
   ranks_ = reinterpret_cast<const halograd_ranks* (*)()>(dlsym(module, "halograd_join_job"))();
@@ -41,28 +42,8 @@ Job::Job(bool alone) {
   const int neighbours = reinterpret_cast<int (*)(int*, int)>(dlsym(module, "halograd_sum_on_machine"))(
       users.data(), static_cast<int>(users.size()));
   // Ranks must have the same plan, and the plan depends on the threads.
-  threads_ = static_cast<int>(std::ranges::min(from_all(share_of_cores(own, users, runtime::cpu_quota(), neighbours))));
-}
-
-std::vector<std::int64_t> Job::from_all(std::int64_t value) const {
-  std::vector<std::int64_t> all(count(), value);
-  const std::vector<int> sizes(all.size(), sizeof value);
-  std::vector<int> offsets;
-  for (int rank = 0; rank < count(); ++rank) offsets.push_back(rank * sizes.front());
-  if (ranks_ != nullptr && ranks_->gather(ranks_->context, &value, all.data(), sizes.data(), offsets.data()) != 0)
-    throw Error("an exchange with the other ranks failed");
-  return all;
-}
-
-bool Job::any(bool holds) const { return ranks_ == nullptr ? holds : std::ranges::max(from_all(holds ? 1 : 0)) > 0; }
-
-void Job::require_same(std::string_view what, std::int64_t value) const {
-  const std::vector<std::int64_t> all = from_all(value);
-  const auto other = std::ranges::find_if(all, [&](std::int64_t one) { return one != all.front(); });
-  if (other != all.end()) {
-    throw Error(fmt::format("{} is {} for rank 0, and {} for rank {}; all ranks need the same files and flags", what,
-                            all.front(), *other, other - all.begin()));
-  }
+  threads_ = static_cast<int>(
+      std::ranges::min(trainer::Ranks(ranks_).all_gather(cores_of_rank(own, users, runtime::cpu_quota(), neighbours))));
 }
 
 void Job::finish() const {

@@ -1,17 +1,29 @@
 #pragma once
 
-// Which machine a command works for. docs/commands.md has the rules.
-
-#include "apps/command/commands.h"
-#include "autotuner/schedule_file.h"
+#include "apps/command/options.h"
+#include "autotuner/measure/runner_pool.h"
+#include "autotuner/store/database.h"
+#include "autotuner/store/schedule_file.h"
 
 namespace halograd::command {
 
-/// The machine that --hardware or the file of schedules describes, or for a GPU that is not here the database.
-std::optional<tuning::Hardware> described_machine(const Options& options,
-                                                  const std::optional<tuning::ScheduleFile>& file);
+/// The machine that a command works for.
+struct Machine {
+  backend::Target target;
+  int threads; ///< to run on. A rank keeps to its part of the cores, whatever its schedules were made for
+  std::optional<cost::Fields> description; ///< if a file, a runner or the database gave the target
+  std::string obstacle;                    ///< why this process cannot measure for it, if it cannot
+  std::optional<tuning::ScheduleFile> schedule_file;
+  std::shared_ptr<tuning::RunnerPool> runners; ///< null without --runner
 
-/// By --target and --threads, where nothing describes the machine.
-backend::Target named_target(const Options& options);
+  /// Its tokens, without any probe: the description, or else the database's, or else what can be read off.
+  tuning::Hardware hardware(const tuning::Database& database) const;
+  /// Fails unless timings taken here would be the target's. `advice` ends the message.
+  void check_can_measure(std::string_view advice = {}) const;
+};
+
+/// Takes the machine from the first of these that gives one: --runner, --hardware, --schedules, the database's last GPU
+/// if there is none here, and --target with --threads. It starts the runners.
+Machine resolve_machine(const MachineOptions& options);
 
 } // namespace halograd::command

@@ -1,17 +1,20 @@
 #include <cstring>
 
-#include "apps/command/batches.h"
-#include "apps/command/console.h"
-#include "apps/command/session.h"
-#include "autotuner/data/data_file.h"
-#include "backends/runtime/safetensors.h"
-#include "halograd/files.h"
+#include "apps/command/commands.h"
+#include "apps/data/data_file.h"
+#include "apps/trainer/batches.h"
+#include "backends/runtime/checkpoint/safetensors.h"
+#include "support/files.h"
 
 namespace halograd::command {
 namespace {
 
+struct PredictOptions : SessionOptions {
+  std::string output;
+};
+
 /// Fails if the outputs would come from parameters as they are before any training. Values that the step or the model
-/// spells out are taken for trained ones.
+/// file spells out are taken for trained ones.
 void require_trained_weights(const Session& session, const std::string& entry, const std::set<std::string>& loaded) {
   const ir::Program& program = session.program;
   std::set<const ir::Variable*> random;
@@ -42,26 +45,24 @@ void refuse_checkpoint(const std::string& output) try {
 } catch (const RuntimeError&) { // it is not even safetensors
 }
 
-} // namespace
-
-void predict(const Options& options, Result& result) {
-  Session session(options, options.steps.front(), Purpose::Predicting);
+void predict(const PredictOptions& options, Result& result) {
+  Session session(options, Purpose::Predicting);
   const std::string name = session.pick_entry(ir::predict_entry);
   session.make_plan({name});
-  const tuning::Dataset data = session.dataset(name);
+  const data::Dataset data = session.dataset(name);
   check_writable(options.output);
   refuse_checkpoint(options.output);
   const bool is_npy = options.output.ends_with(".npy");
   if ((is_npy && session.program.entry(name).outputs.size() != 1) || options.output.ends_with(".npz") ||
       options.output.ends_with(".csv"))
     throw Error(fmt::format("{}: predict writes safetensors, .raw, or for a single output .npy", options.output));
-  const backend::Executable executable(session.plan, session.target, session.schedules());
+  const backend::Executable executable = session.compile();
   std::set<std::string> loaded;
   const auto instance = session.instantiate(executable, &loaded);
   require_trained_weights(session, name, loaded);
   const int number = session.plan.entry_number(name);
   const halograd_entry& entry = executable.program().entries[number];
-  Batches runner(*instance, number, data, session.data_name());
+  trainer::Batches runner(*instance, number, data, session.data_name());
   const std::int64_t batches = runner.count();
 
   // An output with a batch axis gets a row for each example. Any other gets a new axis, with a row for each batch.
@@ -99,6 +100,16 @@ void predict(const Options& options, Result& result) {
   }
   result.json = {{"examples", data.examples()}};
   result.line("{}: the outputs for {} examples", options.output, data.examples());
+}
+
+} // namespace
+
+void declare_predict(Flags& flags) {
+  PredictOptions& options = flags.runs(predict);
+  add_step_flags(flags, options);
+  add_running_flags(flags, options);
+  require_data(flags, options.data);
+  flags.output("-o,--output", options.output, "The file to write: safetensors, .npy or .raw")->required();
 }
 
 } // namespace halograd::command

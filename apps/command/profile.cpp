@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "autotuner/probes.h"
+#include "autotuner/hardware/hardware.h"
 
 namespace halograd::command {
 namespace {
@@ -40,8 +40,8 @@ double bytes_of(Kernel kernel, const backend::EntryPlan& plan, const Action& act
 
 void find_limits(Profile& profile, const Session& session, const halograd_program& program,
                  const tuning::Database& database) {
-  if (session.target.gpu) {
-    const cost::Fields stated = session.hardware(database).fields;
+  if (session.machine.target.gpu) {
+    const cost::Fields stated = session.machine.hardware(database).fields;
     const auto rate = [&](const char* name) {
       const double value = cost::number_in(stated, name).value_or(0);
       return value > 0 ? 1e9 * value : NAN;
@@ -51,10 +51,10 @@ void find_limits(Profile& profile, const Session& session, const halograd_progra
     return;
   }
   constexpr int long_enough = 3072; // rows, so that starting the threads does not count
-  profile.peak_flops = tuning::probe_flops(session.target, long_enough);
+  profile.peak_flops = tuning::probe_flops(session.machine.target, long_enough);
   // The cache that serves a step depends on how much memory it goes through.
   const auto used = static_cast<double>(program.weights_bytes + program.progress_bytes + program.arena_bytes);
-  profile.peak_bytes = tuning::probe_bandwidth(session.target, std::clamp(used, 0x1p19, 0x1p27));
+  profile.peak_bytes = tuning::probe_bandwidth(session.machine.target, std::clamp(used, 0x1p19, 0x1p27));
   // A kernel that did better has shown that the machine can. Small ones, and those with a guard, may not do all the
   // operations that they count.
   for (const Profile::Row& row : profile.rows) {
@@ -66,28 +66,16 @@ void find_limits(Profile& profile, const Session& session, const halograd_progra
 } // namespace
 
 std::string shape_text(const Kernel& kernel, const Action& action) {
-  return (action.chain >= 0 ? std::to_string(action.slices) + " of " : "") + kernel.shape_text();
-}
-
-double Profile::seconds() const {
-  double total = 0;
-  for (const Row& row : rows) total += row.seconds;
-  return total;
-}
-
-double Profile::roofline() const {
-  double total = 0;
-  for (const Row& row : rows) total += roofline(row);
-  return total;
+  return (action.fusion_group >= 0 ? std::to_string(action.slices) + " of " : "") + kernel.shape_text();
 }
 
 Profile take_profile(const Session& session, const std::vector<backend::Schedule>& schedules, const std::string& entry,
-                     const tuning::Database& database) {
-  session.check_can_measure();
-  tuning::Dataset data = session.dataset(entry);
-  const backend::Executable executable(session.plan, session.target, schedules);
+                     const tuning::Database& database, double budget) {
+  session.machine.check_can_measure();
+  data::Dataset data = session.dataset(entry);
+  const backend::Executable executable(session.plan, session.machine.target, schedules);
   tuning::StepTimer timer = session.timer(executable, entry, data);
-  const std::vector<double> seconds = timer.profile(executable, session.options.seconds.value_or(1));
+  const std::vector<double> seconds = timer.profile(executable, budget);
   const backend::EntryPlan& plan = session.plan.entries[session.plan.entry_number(entry)];
   Profile profile;
   for (const Action& action : plan.actions) {
@@ -129,7 +117,7 @@ std::string chrome_trace(const Profile& profile, const std::string& title) {
                         {"tensors", row.tensors},
                         {"gflops", row.flops / row.seconds / 1e9},
                         {"gbps", row.bytes / row.seconds / 1e9},
-                        {"over_roofline", row.seconds / profile.roofline(row)}}}});
+                        {"over_roofline", row.seconds / profile.roofline_of(row)}}}});
     start += 1e6 * row.seconds;
   }
   return json{{"traceEvents", events}}.dump(-1, ' ', false, json::error_handler_t::replace) + "\n";

@@ -2,6 +2,8 @@
 
 // Where a step's time goes, and how far each kernel is from the machine's limits.
 
+#include <numeric>
+
 #include "apps/command/session.h"
 
 namespace halograd::command {
@@ -22,16 +24,20 @@ struct Profile {
   double peak_flops = NAN; ///< a second. Both are NaN if a device does not state them
   double peak_bytes = NAN;
 
-  double seconds() const;
+  /// The sum of a figure over the rows.
+  double total(const std::function<double(const Row&)>& figure) const {
+    return std::transform_reduce(rows.begin(), rows.end(), 0.0, std::plus(), figure);
+  }
+  double seconds() const { return total(&Row::seconds); }
   /// The least time that either limit allows.
-  double roofline(const Row& row) const { return std::max(row.flops / peak_flops, row.bytes / peak_bytes); }
-  double roofline() const;
+  double roofline_of(const Row& row) const { return std::max(row.flops / peak_flops, row.bytes / peak_bytes); }
+  double roofline() const { return total(std::bind_front(&Profile::roofline_of, this)); }
   bool is_bound_by_memory(const Row& row) const { return row.bytes / peak_bytes > row.flops / peak_flops; }
 };
 
-/// Times each action inside real steps, and probes the machine's limits.
+/// Times each action inside real steps for `budget` seconds, and probes the machine's limits.
 Profile take_profile(const Session& session, const std::vector<backend::Schedule>& schedules, const std::string& entry,
-                     const tuning::Database& database);
+                     const tuning::Database& database, double budget);
 
 /// For Perfetto and chrome://tracing: the actions' median times, end to end.
 std::string chrome_trace(const Profile& profile, const std::string& title);

@@ -1,38 +1,53 @@
-#include "apps/command/chosen_schedules.h"
-#include "apps/command/console.h"
-#include "backends/cache.h"
-#include "backends/process.h"
-#include "halograd/files.h"
+#include "apps/command/commands.h"
+#include "backends/link/cache.h"
+#include "support/files.h"
+#include "support/process.h"
 
 namespace halograd::command {
+namespace {
 
-void schedules(const Options& options, Result& result) {
+struct SchedulesOptions : SessionOptions {
+  std::string output;
+};
+
+void schedules(const SchedulesOptions& options, Result& result) {
   check_writable(options.output);
-  Session session(options, options.steps.front());
+  Session session(options);
   session.make_plan();
   // A parallel build may add several machines to one file at once.
-  const backend::FileLock lock(backend::cache_folder() / "schedules.lock");
+  const FileLock lock(backend::cache_folder() / "schedules.lock");
   tuning::ScheduleFile file;
   if (std::filesystem::is_regular_file(options.output) && !std::filesystem::is_empty(options.output))
     file = tuning::ScheduleFile(options.output);
-  file.revive(session.plan, session.target);
-  if (!std::filesystem::exists(options.database))
-    fmt::print(stderr, "warning: there is no {}; --db names the database that 'tune' wrote\n", options.database);
-  const tuning::Database database(options.database, session.target, tuning::Database::Mode::Read);
-  // The file may be all that is left of a tuning, as in a fresh clone.
-  const ChosenSchedules chosen = choose_schedules(session, file);
+  file.revive(session.plan, session.machine.target);
+  if (!std::filesystem::exists(options.machine.database))
+    warn("there is no {}; --db names the database that 'tune' wrote", options.machine.database);
+  const tuning::Database database(options.machine.database, session.machine.target, tuning::Database::Mode::Read);
+  // Without a database, as in a fresh clone, the file's own schedules stay.
+  const ChosenSchedules chosen = session.choose_schedules(file);
   std::vector<bool> measured;
-  for (const ChosenSchedules::Origin origin : chosen.origins)
-    measured.push_back(origin == ChosenSchedules::Origin::Tuned);
-  const std::vector<std::string> fates = file.set(session.hardware(database), session.plan, chosen.schedules, measured);
+  for (const Origin origin : chosen.origins) measured.push_back(origin == Origin::Tuned);
+  const std::vector<std::string> warnings =
+      file.set(session.machine.hardware(database), session.plan, chosen.schedules, measured);
   write_file(options.output, file.text());
-  for (const std::string& fate : fates) fmt::print(stderr, "warning: {}\n", fate);
-  const auto tuned = std::ranges::count(chosen.origins, ChosenSchedules::Origin::Tuned);
-  const auto kept = std::ranges::count(chosen.origins, ChosenSchedules::Origin::File);
+  for (const std::string& warning : warnings) warn("{}", warning);
+  const auto tuned = std::ranges::count(chosen.origins, Origin::Tuned);
+  const auto kept = std::ranges::count(chosen.origins, Origin::File);
   result.json = {{"kernels", chosen.schedules.size()}, {"tuned", tuned}, {"kept", kept}};
   result.line("{}: {} kernels for {} with {} threads, {} of them tuned{}", options.output, chosen.schedules.size(),
-              session.target.halide, session.target.threads, tuned,
+              session.machine.target.halide, session.machine.target.threads, tuned,
               kept > 0 ? fmt::format(" and {} kept as the file had them", kept) : "");
+}
+
+} // namespace
+
+void declare_schedules(Flags& flags) {
+  SchedulesOptions& options = flags.runs(schedules);
+  options.machine.is_for_shipping = true;
+  add_step_flags(flags, options, DatabaseUse::Read);
+  flags.output("-o,--output", options.output, "The file to write; other machines' schedules in it stay")->required();
+  add_single_threaded(flags, options.machine)->excludes("--threads");
+  add_ranks(flags, options.step);
 }
 
 } // namespace halograd::command

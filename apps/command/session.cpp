@@ -2,14 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "apps/command/batches.h"
-#include "apps/command/chosen_schedules.h"
-#include "apps/command/machine.h"
-#include "backends/memory_limit.h"
-#include "backends/plan/shard.h"
-#include "backends/process.h"
-#include "backends/runtime/checkpoint.h"
-#include "backends/runtime/team.h"
+#include "apps/trainer/batches.h"
+#include "backends/link/compile.h"
+#include "backends/plan/plan.h"
+#include "support/process.h"
 
 namespace halograd::command {
 namespace {
@@ -34,16 +30,10 @@ bool belongs_to_run(const ir::Program& program, const halograd_tensor_info& tens
 
 } // namespace
 
-Session::Session(const Options& options, const std::string& path, Purpose purpose,
-                 const std::optional<tuning::Hardware>& machine)
-    : options(options), path(path), purpose(purpose),
-      schedule_file(options.schedules.empty() ? std::nullopt : std::optional(tuning::ScheduleFile(options.schedules))),
-      described(machine ? machine : described_machine(options, schedule_file)),
-      target(described ? described->target : named_target(options)), source(load_source(options, path, purpose)),
-      program(program_of(source.made.step, options.ranks, path)) {
-  if (options.winograd != "auto")
-    target.winograd = options.winograd == "never" ? backend::Winograd::Never : backend::Winograd::Always;
-}
+Session::Session(const SessionOptions& options, const std::string& path, Machine machine, Purpose purpose)
+    : options(options), path(path), purpose(purpose), machine(std::move(machine)),
+      source(load_source(options.step, path, purpose, options.weights)),
+      program(program_of(source.made.step, options.step.ranks, path)) {}
 
 std::string Session::pick_entry(std::string_view preferred, std::string_view fallback) const {
   const bool has_preferred =
@@ -61,51 +51,32 @@ std::string Session::pick_entry(std::string_view preferred, std::string_view fal
 
 void Session::make_plan(const std::vector<std::string>& entries) {
   const std::optional<std::int64_t> limit = memory_limit();
-  plan = limit ? backend::plan_within(program, target, *limit)
-               : backend::make_plan(program, target, schedule_file ? std::vector<std::string>() : entries);
+  plan =
+      limit ? backend::plan_within(program, machine.target, *limit)
+            : backend::make_plan(program, machine.target, machine.schedule_file ? std::vector<std::string>() : entries);
 }
 
 std::optional<std::int64_t> Session::memory_limit() const {
-  if (!options.max_memory) return std::nullopt;
-  return std::llround(std::min(*options.max_memory, 0x1p62));
+  if (!options.step.max_memory) return std::nullopt;
+  return std::llround(std::min(*options.step.max_memory, 0x1p62));
 }
-
-int Session::threads() const {
-  if (options.threads > 0) return target.threads;
-  return std::min(target.threads, runtime::usable_threads(options.share_of_cores));
-}
-
-tuning::Hardware Session::hardware(const tuning::Database& database) const {
-  if (described) return *described;
-  return {target, database.machine().value_or(tuning::describe_hardware(target))};
-}
-
-void Session::check_can_measure(std::string_view advice) const {
-  if (tuning::can_measure(target)) return;
-  throw Error(fmt::format("{}, so nothing can be measured for it here{}",
-                          options.hardware.empty() || target.at_hand
-                              ? target.obstacle
-                              : fmt::format("{} describes another machine", options.hardware),
-                          advice));
-}
-
-std::vector<backend::Schedule> Session::schedules() const { return choose_schedules(*this).schedules; }
 
 std::unique_ptr<runtime::Instance> Session::instantiate(const backend::Executable& executable,
                                                         std::set<std::string>* loaded_names) const {
   auto instance = std::make_unique<runtime::Instance>(
-      executable.program(), halograd_options{.threads = threads(), .seed = options.seed, .ranks = ranks},
+      executable.program(), halograd_options{.threads = machine.threads, .seed = options.seed, .ranks = ranks},
       runtime::Setup{.stands_in = true});
-  if (!options.weights.empty()) {
+  if (!options.weights.path.empty()) {
     const auto wanted = [&](const halograd_tensor_info& tensor) {
-      return options.goes_on || purpose == Purpose::Predicting || !belongs_to_run(program, tensor);
+      return options.weights.has_state || purpose == Purpose::Predicting || !belongs_to_run(program, tensor);
     };
-    const runtime::Loaded loaded = load_checkpoint(
-        *instance, options.weights, options.partial ? runtime::Match::Partial : checkpoint_match(), wanted);
-    if (!loaded.report.empty()) fmt::print(stderr, "{}: loaded in part: {}\n", options.weights, loaded.report);
+    const runtime::Loaded loaded =
+        load_checkpoint(*instance, options.weights.path,
+                        options.weights.partial ? runtime::Match::Partial : checkpoint_match(), wanted);
+    if (!loaded.report.empty()) fmt::print(stderr, "{}: loaded in part: {}\n", options.weights.path, loaded.report);
     if (loaded_names != nullptr) *loaded_names = loaded.names;
   }
-  if (options.learning_rate) set_chosen_rate(*instance);
+  if (options.step.settings.learning_rate) set_chosen_rate(*instance);
   return instance;
 }
 
@@ -116,28 +87,27 @@ void Session::set_chosen_rate(runtime::Instance& instance) const {
 }
 
 tuning::StepTimer Session::timer(const backend::Executable& executable, std::string_view entry,
-                                 tuning::Dataset& data) const {
+                                 data::Dataset& data) const {
   const int number = plan.entry_number(entry);
-  const std::vector<tuning::Dataset::Batch> batches = data.full_batches();
+  const std::vector<data::Dataset::Batch> batches = data.full_batches();
   const auto instance = instantiate(executable);
-  if (options.has_data() && run_batch(*instance, number, batches.front(), nullptr) < HALOGRAD_OK)
+  if (options.data.is_given() && trainer::run_batch(*instance, number, batches.front(), nullptr) < HALOGRAD_OK)
     throw Error(fmt::format("{}: {}", data_name(), instance->error()));
-  return {*instance, number, target.threads, batches};
+  return {*instance, number, machine.target.threads, batches};
 }
 
-cost::Model load_model(const Options& options, int threads) {
-  return cost::Model::load(options.model.empty() ? backend::installation() / "share/halograd/cost.model"
-                                                 : std::filesystem::path(options.model),
-                           threads);
+cost::CostModel load_cost_model(const std::string& path, int threads) {
+  return cost::CostModel::load(
+      path.empty() ? installation() / "share/halograd/cost.model" : std::filesystem::path(path), threads);
 }
 
-void warn_of_unknown_decisions(const cost::Model& model, std::set<std::string> names) {
-  std::erase_if(
-      names, [&](const std::string& name) { return model.vocabulary().find(cost::Part::Schedule, name) != nullptr; });
+void warn_of_unknown_decisions(const cost::CostModel& cost_model, std::set<std::string> names) {
+  std::erase_if(names, [&](const std::string& name) {
+    return cost_model.vocabulary().find(cost::Part::Schedule, name) != nullptr;
+  });
   if (names.empty()) return;
-  fmt::print(stderr,
-             "warning: the model ignores decisions that it was never trained on: {}. 'model train --from' adds them\n",
-             fmt::join(names, ", "));
+  warn("the model ignores decisions that it was never trained on: {}. 'model train --from' adds them",
+       fmt::join(names, ", "));
 }
 
 } // namespace halograd::command

@@ -1,27 +1,33 @@
-#include "apps/command/chosen_schedules.h"
-#include "apps/command/console.h"
-#include "autotuner/bench.h"
-#include "autotuner/description.h"
-#include "autotuner/guide.h"
-#include "autotuner/statistics.h"
-#include "autotuner/trial_folder.h"
-#include "autotuner/tuner.h"
+#include "apps/command/commands.h"
+#include "autotuner/measure/bench.h"
+#include "autotuner/search/guide.h"
+#include "autotuner/search/tuner.h"
+#include "autotuner/store/description.h"
+#include "autotuner/trials/trial_folder.h"
+#include "support/statistics.h"
 
 namespace halograd::command {
 namespace {
 
-using tuning::now;
+struct TuneOptions : SessionOptions {
+  std::optional<double> seconds;
+  std::optional<int> trials;
+  std::string guide = "model";
+  std::string cost_model;
+  std::string export_trials;
+  std::string import_trials;
+};
 
 constexpr double default_seconds = 60;
 
 /// For a machine that is not at hand: the sums of the kernels' predicted times.
 tuning::TuneReport predicted_report(const Session& session, int entry, tuning::Guide& guide) {
-  const std::vector<backend::Schedule> schedules = session.schedules();
+  const std::vector<backend::Schedule> schedules = session.choose_schedules().schedules;
   tuning::TuneReport report;
   for (const backend::Action& action : session.plan.entries[entry].actions) {
     if (action.kernel < 0) continue;
     const backend::Kernel& kernel = session.plan.kernels[action.kernel];
-    report.default_step_seconds += guide.predict(kernel, default_schedule(kernel, session.target));
+    report.default_step_seconds += guide.predict(kernel, default_schedule(kernel, session.machine.target));
     report.step_seconds += guide.predict(kernel, schedules[action.kernel]);
   }
   return report;
@@ -29,61 +35,61 @@ tuning::TuneReport predicted_report(const Session& session, int entry, tuning::G
 
 std::set<std::string> decisions_of(const Session& session) {
   std::set<std::string> names;
-  for (const backend::Schedule& schedule : default_schedules(session.plan, session.target)) {
+  for (const backend::Schedule& schedule : default_schedules(session.plan, session.machine.target)) {
     for (const cost::Field& field : tuning::to_fields(schedule)) names.insert(field.name);
   }
   return names;
 }
 
-tuning::TuneReport tune_step(Session& session, cost::Model* model, tuning::RunnerPool* runners, double deadline) {
-  const Options& options = session.options;
+tuning::TuneReport tune_step(const TuneOptions& options, Session& session, cost::CostModel* cost_model,
+                             double deadline) {
+  const Machine& machine = session.machine;
+  tuning::RunnerPool* const runners = machine.runners.get();
   const std::string entry = session.pick_entry(ir::train_entry, ir::predict_entry);
   session.make_plan({entry});
-  tuning::Dataset data = session.dataset(entry);
+  data::Dataset data = session.dataset(entry);
   if (runners != nullptr) runners->stop_waiting_when([deadline] { return interrupted() || now() > deadline; });
-  backend::Target filed = session.target;
-  filed.at_hand |= runners != nullptr; // they are that machine
-  tuning::Database database(options.database, filed, tuning::Database::Mode::Write);
+  backend::Target filed = machine.target;
+  filed.at_hand |= runners != nullptr; // runners measure on the target machine itself
+  tuning::Database database(options.machine.database, filed, tuning::Database::Mode::Write);
   const int number = session.plan.entry_number(entry);
-  if (options.trials != 0 && tuning::can_measure(session.target)) tuning::ensure_machine(database, session.target);
-  if (session.described && !session.target.at_hand && !database.machine())
-    database.describe_machine(session.described->fields); // so that another file cannot pass for it
-  if (model != nullptr && !options.model.empty() && !session.target.gpu)
-    warn_of_unknown_decisions(*model, decisions_of(session));
+  if (options.trials != 0 && tuning::can_measure(machine.target)) tuning::ensure_machine(database, machine.target);
+  if (machine.description && !machine.target.at_hand && !database.machine())
+    database.describe_machine(*machine.description); // so that a different machine of the same name is filed apart
+  if (cost_model != nullptr && !options.cost_model.empty() && !machine.target.gpu)
+    warn_of_unknown_decisions(*cost_model, decisions_of(session));
   std::optional<tuning::Guide> guide;
-  if (model != nullptr) guide.emplace(*model, session.hardware(database), options.seed);
+  if (cost_model != nullptr) guide.emplace(*cost_model, machine.hardware(database), options.seed);
   if (guide && options.trials == 0) {
     const int left = tuning::choose_unmeasured(session.plan, number, *guide, database,
                                                [&] { return interrupted() || now() > deadline; });
-    if (left > 0) fmt::print(stderr, "warning: {}: stopped before choosing for {} kernels\n", session.path, left);
-    if (!tuning::knows(*model, session.target))
-      fmt::print(stderr,
-                 "warning: the cost model has no records from such a GPU, so it replaces no schedule unmeasured\n");
-    if (!tuning::can_measure(session.target) && runners == nullptr)
-      return tuning::knows(*model, session.target) ? predicted_report(session, number, *guide)
-                                                   : tuning::TuneReport{0, 0, NAN, NAN};
+    if (left > 0) warn("{}: stopped before choosing for {} kernels", session.path, left);
+    if (!tuning::knows(*cost_model, machine.target))
+      warn("the cost model has no records from such a GPU, so it replaces no schedule unmeasured");
+    if (!tuning::can_measure(machine.target) && runners == nullptr)
+      return tuning::knows(*cost_model, machine.target) ? predicted_report(session, number, *guide)
+                                                        : tuning::TuneReport{0, 0, NAN, NAN};
   }
-  report_unused_choices(session, database);
+  session.report_unused_choices(database);
   if (options.trials != 0) database.note_tuning(session.plan.name, number, tuning::kernels_of(session.plan, number));
   // For runners, the step runs here only to give its kernels' operands.
-  const backend::Target here = runners != nullptr ? backend::make_target() : session.target;
+  const backend::Target here = runners != nullptr ? backend::make_target() : machine.target;
   const backend::Executable defaults(session.plan, here, default_schedules(session.plan, here));
   tuning::StepTimer timer = session.timer(defaults, entry, data);
   const std::vector<backend::Schedule> incumbents = database.schedules(session.plan);
   const std::unique_ptr<tuning::Bench> bench =
-      runners != nullptr ? tuning::remote_bench(defaults, number, session.target, timer, incumbents, *runners)
-                         : tuning::step_bench(defaults, number, session.target, timer, incumbents);
+      runners != nullptr ? tuning::remote_bench(defaults, number, machine.target, timer, incumbents, *runners)
+                         : tuning::step_bench(defaults, number, machine.target, timer, incumbents);
 
   ProgressLine line;
   const double start = now();
   const auto show = [&](const tuning::TuneReport& report) {
-    if (!line.is_due()) return;
-    const double by_trials = report.share_done > 0 ? (now() - start) * (1 / report.share_done - 1) : INFINITY;
-    line.show(fmt::format("{}: {:.0f} s left, {} measured, best step {} (default {})", session.plan.name,
-                          std::max(std::min(deadline - now(), by_trials), 0.0), report.measured,
-                          duration_text(report.step_seconds), duration_text(report.default_step_seconds)));
+    const double by_trials = report.fraction_done > 0 ? (now() - start) * (1 / report.fraction_done - 1) : INFINITY;
+    line.show("{}: {:.0f} s left, {} measured, best step {} (default {})", session.plan.name,
+              std::max(std::min(deadline - now(), by_trials), 0.0), report.measured, duration_text(report.step_seconds),
+              duration_text(report.default_step_seconds));
   };
-  return tuning::tune(session.plan, number, session.target, *bench, database,
+  return tuning::tune(session.plan, number, machine.target, *bench, database,
                       {.deadline = deadline,
                        .trials = options.trials,
                        .seed = options.seed,
@@ -92,27 +98,25 @@ tuning::TuneReport tune_step(Session& session, cost::Model* model, tuning::Runne
                        .guide = guide ? &*guide : nullptr});
 }
 
-void export_trials(std::vector<Session>& sessions, cost::Model* model, Result& result) {
+void export_trials(const TuneOptions& options, std::vector<Session>& sessions, cost::CostModel* cost_model,
+                   Result& result) {
   constexpr int default_trials = 16;
-  const Options& options = sessions.front().options;
-  const backend::Target& target = sessions.front().target;
+  const backend::Target& target = sessions.front().machine.target;
   if (!target.gpu) throw Error("--export-trials is for a GPU; give --target cuda or opencl");
-  const tuning::Database database(options.database, target, tuning::Database::Mode::Read);
+  const tuning::Database database(options.machine.database, target, tuning::Database::Mode::Read);
   std::optional<tuning::Guide> guide;
-  if (model != nullptr) guide.emplace(*model, sessions.front().hardware(database), options.seed);
+  if (cost_model != nullptr) guide.emplace(*cost_model, sessions.front().machine.hardware(database), options.seed);
   ProgressLine line;
   tuning::TrialExport folder(options.export_trials, target, database,
                              {.steps = sessions.size(),
                               .trials = options.trials.value_or(default_trials),
                               .seed = options.seed,
                               .guide = guide ? &*guide : nullptr,
-                              .progress = [&](int candidates) {
-                                if (line.is_due()) line.show(fmt::format("{} candidates compiled", candidates));
-                              }});
+                              .progress = [&](int candidates) { line.show("{} candidates compiled", candidates); }});
   for (Session& session : sessions) {
     const std::string entry = session.pick_entry(ir::train_entry, ir::predict_entry);
     session.make_plan({entry});
-    tuning::Dataset data = session.dataset(entry);
+    data::Dataset data = session.dataset(entry);
     folder.add_step(session.program, session.plan, entry, data.full_batches());
   }
   const tuning::ExportReport report = folder.finish();
@@ -124,13 +128,13 @@ void export_trials(std::vector<Session>& sessions, cost::Model* model, Result& r
                  {"left_out", report.left_out},
                  {"bytes", report.bytes}};
   result.line("{}: {} candidates for {} kernels, {}", options.export_trials, report.candidates, report.kernels,
-              size_text(static_cast<double>(report.bytes)));
+              size_text(report.bytes));
   result.line(
       "On the GPU machine, start its 'run'. Then bring it back, and give it to 'halograd tune --import-trials'.");
 }
 
-void import_trials(const Options& options, Result& result) {
-  const tuning::ImportedTrials report = tuning::import_trials(options.import_trials, options.database);
+void import_trials(const TuneOptions& options, Result& result) {
+  const tuning::ImportedTrials report = tuning::import_trials(options.import_trials, options.machine.database);
   result.json = {{"measured", report.measured},
                  {"rejected", report.rejected},
                  {"default_step_us", report.default_seconds * 1e6},
@@ -140,41 +144,36 @@ void import_trials(const Options& options, Result& result) {
   result.line("{} schedules measured on {}, {} rejected", report.measured, report.processor, report.rejected);
   result.line("{} kernels, timed alone, add up to {}, from {} by default", report.kernels,
               duration_text(report.seconds), duration_text(report.default_seconds));
-  result.line("The results are in {}", options.database);
+  result.line("The results are in {}", options.machine.database);
 }
 
-} // namespace
-
-void tune(const Options& options, Result& result) {
+void tune(const TuneOptions& options, Result& result) {
   if (!options.import_trials.empty()) return import_trials(options, result);
   const double deadline = now() + options.seconds.value_or(options.trials ? INFINITY : default_seconds);
-  std::optional<tuning::RunnerPool> runners;
-  std::optional<tuning::Hardware> machine;
-  if (!options.runners.empty())
-    machine = tuning::as_filed_in(options.database,
-                                  runners.emplace(options.runners, options.target).hardware(options.threads));
+  const Machine machine = resolve_machine(options.machine);
+  const bool has_runners = machine.runners != nullptr;
   std::vector<Session> sessions;
-  sessions.reserve(options.steps.size());
-  for (const std::string& path : options.steps) sessions.emplace_back(options, path, Purpose::Either, machine);
-  if (options.export_trials.empty() && !runners && (options.trials != 0 || options.guide != "model")) {
-    sessions.front().check_can_measure(
-        sessions.front().target.gpu
-            ? "; --export-trials takes the measuring to a GPU machine"
-            : "; tune there, reach it with --runner, or let the cost model choose with --trials 0");
+  sessions.reserve(options.step.paths.size());
+  for (const std::string& path : options.step.paths) sessions.emplace_back(options, path, machine);
+  if (options.export_trials.empty() && !has_runners && (options.trials != 0 || options.guide != "model")) {
+    machine.check_can_measure(
+        machine.target.gpu ? "; --export-trials takes the measuring to a GPU machine"
+                           : "; tune there, reach it with --runner, or let the cost model choose with --trials 0");
   }
-  if (const backend::Target& target = sessions.front().target; !target.gpu && options.threads > target.threads) {
-    fmt::print(stderr, "warning: the machine has {0} cores, so the results are for {0} threads, and not {1}\n",
-               target.threads, options.threads);
+  if (const backend::Target& target = machine.target; !target.gpu && options.machine.threads > target.threads) {
+    warn("the machine has {0} cores, so the results are for {0} threads, and not {1}", target.threads,
+         options.machine.threads);
   }
-  std::optional<cost::Model> model;
-  if (options.guide == "model") model = load_model(options);
-  if (!options.export_trials.empty()) return export_trials(sessions, model ? &*model : nullptr, result);
-  const bool predicted = !runners && !tuning::can_measure(sessions.front().target);
+  std::optional<cost::CostModel> cost_model;
+  if (options.guide == "model") cost_model = load_cost_model(options.cost_model);
+  if (!options.export_trials.empty())
+    return export_trials(options, sessions, cost_model ? &*cost_model : nullptr, result);
+  const bool predicted = !has_runners && !tuning::can_measure(machine.target);
   defer_interrupts();
 
   tuning::TuneReport total;
   for (std::size_t i = 0; i < sessions.size() && !interrupted(); ++i) {
-    const tuning::TuneReport report = tune_step(sessions[i], model ? &*model : nullptr, runners ? &*runners : nullptr,
+    const tuning::TuneReport report = tune_step(options, sessions[i], cost_model ? &*cost_model : nullptr,
                                                 now() + (deadline - now()) / static_cast<double>(sessions.size() - i));
     total = {total.measured + report.measured, total.rejected + report.rejected,
              total.default_step_seconds + report.default_step_seconds, total.step_seconds + report.step_seconds};
@@ -183,9 +182,10 @@ void tune(const Options& options, Result& result) {
                 predicted ? "predicted " : "", duration_text(report.step_seconds),
                 duration_text(report.default_step_seconds), report.measured, report.rejected);
   }
-  result.line("{} are in {}", interrupted() ? "Interrupted; the results so far" : "The results", options.database);
-  if (runners) result.line("Those times are sums of kernels that ran alone");
-  if (machine && !machine->target.at_hand)
+  result.line("{} are in {}", interrupted() ? "Interrupted; the results so far" : "The results",
+              options.machine.database);
+  if (has_runners) result.line("Those times are sums of kernels that ran alone");
+  if (has_runners && !machine.target.at_hand)
     result.line("To use them, give --hardware the file that 'halograd hardware' writes with the same --runner");
   result.json = {{"measured", total.measured},
                  {"rejected", total.rejected},
@@ -193,6 +193,34 @@ void tune(const Options& options, Result& result) {
                  {"step_us", total.step_seconds * 1e6},
                  {"predicted", predicted},
                  {"interrupted", interrupted()}};
+}
+
+} // namespace
+
+void declare_tune(Flags& flags) {
+  TuneOptions& options = flags.runs(tune);
+  flags.after_parsing([&options] {
+    if (options.step.paths.empty() && options.import_trials.empty()) throw CLI::RequiredError("step");
+  });
+  add_step_flags(flags, options, DatabaseUse::Write);
+  add_running_flags(flags, options);
+  add_time(flags, options.seconds, "Wall time for the whole command, such as 90s or 5m [60s without --trials]");
+  flags.option("--trials", options.trials, "Measurements for each kernel, counting those in the database")
+      ->check(at_least(0));
+  flags.text("--guide", options.guide, "What proposes schedules; none is evolution on measurements alone")
+      ->capture_default_str()
+      ->check(CLI::IsMember({"model", "none"}));
+  add_cost_model(flags, options.cost_model);
+  add_single_threaded(flags, options.machine)->excludes("--threads");
+  flags
+      .output("--export-trials", options.export_trials,
+              "Write candidates into a folder that measures them on a GPU machine [16 trials]", "--export-trials")
+      ->excludes("--weights", "--checkpoint", "--time");
+  flags.input("--import-trials", options.import_trials, "Take the results back from that folder")
+      ->excludes("--export-trials", "step", "--target", "--hardware", "--trials", "--time");
+  add_runners(flags, options.machine, "Measure through this shell command, such as 'ssh board'. May be repeated")
+      ->excludes("--export-trials", "--import-trials", "--hardware");
+  add_ranks(flags, options.step);
 }
 
 } // namespace halograd::command

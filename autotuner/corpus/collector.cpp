@@ -3,12 +3,10 @@
 #include <map>
 #include <set>
 
-#include "autotuner/candidates.h"
-#include "autotuner/corpus/survey.h"
-#include "autotuner/hardware.h"
-#include "backends/process.h"
-#include "costmodel/splits.h"
-#include "halograd/digest.h"
+#include "autotuner/measure/candidates.h"
+#include "costmodel/evaluation/evaluation.h"
+#include "support/digest.h"
+#include "support/process.h"
 
 namespace halograd::tuning {
 namespace {
@@ -42,15 +40,15 @@ bool is_wanted(const Kernel& kernel, Family family) {
 /// A step that runs, to take kernels' operands from.
 struct RunningStep {
   RunningStep(const ir::Program& program, const backend::Plan& plan, const Target& target)
-      : data(Dataset::invent(program.entry(ir::train_entry), 1, 0)),
-        defaults(plan, target, default_schedules(plan, target)), start(defaults.program(), {.threads = target.threads}),
-        timer(start, plan.entry_number(ir::train_entry), target.threads, data.full_batches()) {}
+      : batch(program.entry(ir::train_entry), 0), defaults(plan, target, default_schedules(plan, target)),
+        start(defaults.program(), {.threads = target.threads}),
+        timer(start, plan.entry_number(ir::train_entry), target.threads, {batch}) {}
 
-  Dataset data;
+  RandomBatch batch;
   backend::Executable defaults;
   runtime::Instance start;
   StepTimer timer;
-  backend::TemporaryFolder folder;
+  TemporaryFolder folder;
 };
 
 class Collector {
@@ -131,7 +129,7 @@ std::vector<Target> target_configurations(int threads) {
 CollectReport collect(const std::filesystem::path& database, const std::vector<Target>& targets,
                       const CollectOptions& options) {
   Collector collector(database, options);
-  // The first target, which is what users tune for, has two turns. Turns shift so that they meet every design.
+  // Designs are spread over the targets in turn. The first target, which users tune for, gets twice as many.
   for (std::uint64_t number = 0; !collector.is_done(); ++number) {
     const std::size_t turn = (number + number / 24) % (targets.size() + 1);
     collector.add_model(number, targets[turn % targets.size()]);

@@ -1,13 +1,12 @@
-#include "autotuner/corpus/family.h"
-
 #include <algorithm>
 #include <cmath>
 #include <random>
 
 #include <fmt/core.h>
 
-#include "halograd/digest.h"
+#include "autotuner/corpus/collector.h"
 #include "halograd/dsl.h"
+#include "support/digest.h"
 
 namespace halograd::tuning {
 namespace {
@@ -167,7 +166,7 @@ private:
 
   std::int64_t size(double low, double high) { return near(between(large_ ? std::sqrt(low * high) : low, high)); }
 
-  /// Examples enough to give the heaviest layer between `least` and `most` operations.
+  /// A batch size that gives the heaviest layer between `least` and `most` operations.
   std::int64_t batch(double flops_each, double least, double most, double largest) {
     return near(std::clamp(between(large_ ? most / 3 : least, most) / flops_each, 2.0, large_ ? 4 * largest : largest));
   }

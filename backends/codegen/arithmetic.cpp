@@ -13,7 +13,7 @@ namespace {
 using hl::Call;
 using ir::Op;
 
-/// A name need only differ from the enclosing ones, and must not vary between runs.
+/// A let's name need only differ from the names of enclosing lets, and must not vary between runs.
 thread_local int depth = 0;
 
 /// Names a value, so that using it twice does not compute it twice.
@@ -59,7 +59,7 @@ HExpr call(const char* name, const std::vector<HExpr>& args) {
   return Call::make(args[0].type(), name, args, Call::PureExtern);
 }
 
-/// NaN passes through.
+/// A NaN argument gives NaN.
 HExpr clamp(const HExpr& x, double low, double high) {
   return let(x, [&](const HExpr& a) {
     return let(choose(less(a, like(a, low)), like(a, low), a),
@@ -79,7 +79,7 @@ HExpr polynomial(const HExpr& x, const std::vector<double>& coefficients) {
   return result;
 }
 
-// The coefficients below are minimax fits of relative error. test/backends/maths_test.cpp checks the bounds.
+// The coefficients below are minimax fits of relative error. test/backends/codegen/maths_test.cpp checks the bounds.
 
 /// factor * (exp(r) - 1 - r) / r^2 for |r| up to ln(2) / 2.
 HExpr exp_tail(const HExpr& r, double factor) {
@@ -94,7 +94,7 @@ constexpr double ln2_low = std::numbers::ln2 - ln2_high;
 
 /// 2^(n - 1) * 2 exp(r). At the limits, the first factor is 0 or the product overflows, as it should.
 HExpr exponential(const HExpr& argument) {
-  constexpr double rounder = 0x1.8p23; // adding it leaves the nearest integer in the low bits
+  constexpr double rounder = 0x1.8p23; // adding this constant leaves the nearest integer in the low bits
   return let(clamp(argument, -87.5, 89), [&](const HExpr& x) {
     return let(multiply_add(x, like(x, std::numbers::log2e), like(x, rounder)), [&](const HExpr& shifted) {
       return let(sub(shifted, like(x, rounder)), [&](const HExpr& n) {
@@ -183,7 +183,7 @@ HExpr real_operation(Op op, const HExpr& a, const HExpr& b) {
   case Op::Min: return extreme(less(a, b), a, b);
   case Op::Max: return extreme(less(b, a), a, b);
   case Op::Less: return less(a, b);
-  case Op::LessEqual: return less(a, b) || equal(a, b); // Halide's own is true for NaN; LLVM makes these two one
+  case Op::LessEqual: return less(a, b) || equal(a, b); // Halide's <= is true for NaN; LLVM merges these two
   case Op::Equal: return equal(a, b);
   default: throw InternalError(fmt::format("{} of f32", ir::info(op).name));
   }
@@ -273,7 +273,7 @@ HExpr fold_lanes(Op op, DType type, const HExpr& vector) {
   const auto combine = [&](const HExpr& x, const HExpr& y) {
     return let(x, [&](const HExpr& a) { return let(y, [&](const HExpr& b) { return operation(op, type, {a, b}); }); });
   };
-  // With AVX-512, LLVM 21 can abort on a sum of lanes that it knows to be below 256, so it is not to know.
+  // With AVX-512, LLVM 21 can abort on a sum of lanes that it knows to be below 256, so the range is hidden.
   const bool counts = op == Op::Add && type != f32 && type != boolean;
   return let(counts ? hidden(vector) : vector, [&](const HExpr& v) {
     const auto part = [&](int first, int count) { return hl::Shuffle::make_slice(v, first, 1, count); };

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backends/codegen/arithmetic.h"
+#include "backends/kernel/contraction.h"
 
 namespace halograd::backend {
 
@@ -12,9 +13,9 @@ using ir::Op;
 Point Point::seen_by(AxisSet axes) const {
   Point seen = *this;
   for (int axis = 0; axis < std::ssize(offsets); ++axis) {
-    if ((axes & only(axis)) == 0) seen.offsets[axis] = 0;
+    if (!has_axis(axes, axis)) seen.offsets[axis] = 0;
   }
-  if ((axes & only(vector_axis)) == 0 || lanes == 1) std::tie(seen.vector_axis, seen.lanes) = std::pair(-1, 1);
+  if (!has_axis(axes, vector_axis) || lanes == 1) std::tie(seen.vector_axis, seen.lanes) = std::pair(-1, 1);
   return seen;
 }
 
@@ -98,16 +99,11 @@ HExpr Emitter::combined(int reduction, const HExpr& a, const HExpr& b) {
 HExpr Emitter::folded(int reduction, const Point& point, const HExpr& running, bool if_finite) {
   const Kernel::Reduction& r = kernel_.reductions[reduction];
   const Kernel::Value& term = kernel_.values[r.value];
-  if (r.reducer != ir::Reducer::Sum || term.type != f32 || term.op != Op::Mul)
+  if (term.type != f32 || summed_factors(r.reducer, term).empty())
     return combined(reduction, operand({.op = combiner(r.reducer)}, r.value, point), running);
   const HExpr a = operand(term, term.args[0], point);
   const HExpr b = operand(term, term.args[1], point);
   return term.no_nan && !if_finite ? multiply_add_no_nan(a, b, running) : multiply_add(a, b, running);
-}
-
-HExpr Emitter::read(const Kernel::Value& value, const Point& point) {
-  const Kernel::Access& access = kernel_.accesses[value.access];
-  return load(value.type, buffer_name(access.buffer), index(access, point));
 }
 
 int Emitter::fusable_product(const Kernel::Value& value) const {
@@ -132,7 +128,10 @@ HExpr Emitter::compute(const Kernel::Value& value, const Point& point) {
     const HExpr at = position_[value.axis] + int32(point.offsets[value.axis]);
     return ramp(hl::is_const(position_[value.axis]) ? hl::simplify(at) : at, point.lanes);
   }
-  if (value.op == Op::Read) return read(value, point);
+  if (value.op == Op::Read) {
+    const Kernel::Access& access = kernel_.accesses[value.access];
+    return load(value.type, buffer_name(access.buffer), index(access, point));
+  }
   // Where a tile spans a whole axis, what depends on that alone is known now, and only one branch needs code.
   if (value.op == Op::Select && std::has_single_bit(kernel_.values[value.args[0]].axes)) {
     if (const HExpr condition = this->value(value.args[0], point); hl::is_const(condition))

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "backends/codegen/halide_ir.h"
-#include "backends/kernel.h"
+#include "backends/kernel/kernel.h"
 
 namespace halograd::backend {
 
@@ -16,11 +16,9 @@ struct Point {
   int vector_axis = -1;
   int lanes = 1;
 
-  /// What matters of this point to a value that varies with `axes`.
+  /// This point with the axes outside `axes` zeroed, so that points where a value is equal compare equal.
   Point seen_by(AxisSet axes) const;
-  bool operator<(const Point& other) const {
-    return std::tie(offsets, vector_axis, lanes) < std::tie(other.offsets, other.vector_axis, other.lanes);
-  }
+  auto operator<=>(const Point&) const = default;
 };
 
 /// Gives out names that are the same in every run, so that equal kernels have equal text. The underscore keeps
@@ -72,7 +70,6 @@ private:
   HExpr compute(const Kernel::Value& value, const Point& point);
   /// An argument of `user`, hidden from the optimiser where its belief in finite values could change the result.
   HExpr operand(const Kernel::Value& user, int id, const Point& point);
-  HExpr read(const Kernel::Value& value, const Point& point);
   /// Which argument of an addition or subtraction is a product that may fuse with it, or -1.
   int fusable_product(const Kernel::Value& value) const;
 

@@ -25,6 +25,8 @@ inline Halide::Type halide_type(DType type, int lanes = 1) {
 
 inline HExpr int32(std::int64_t value) { return hl::make_const(Halide::Int(32), value); }
 inline HExpr int64(std::int64_t value) { return hl::make_const(Halide::Int(64), value); }
+inline HExpr int32_variable(const std::string& name) { return hl::Variable::make(Halide::Int(32), name); }
+inline HExpr as_int(const HExpr& x) { return Halide::cast<std::int32_t>(x); }
 inline HExpr wide(const HExpr& x) { return Halide::cast(Halide::Int(64, x.type().lanes()), x); }
 inline HExpr spread(const HExpr& x, int lanes) { return x.type().lanes() == lanes ? x : hl::Broadcast::make(x, lanes); }
 /// `first`, `first + stride`, ... as a vector; a scalar for one lane.
@@ -44,6 +46,26 @@ inline Stmt store(const std::string& buffer, const HExpr& index, const HExpr& va
   const int lanes = index.type().lanes();
   const HExpr stored = value.type().is_bool() ? Halide::cast(Halide::UInt(8, value.type().lanes()), value) : value;
   return hl::Store::make(buffer, spread(stored, lanes), index, {}, hl::const_true(lanes), {});
+}
+
+/// Scalars in a buffer, in a GPU's shared memory, or in registers.
+struct Array {
+  std::string name;
+  DType type;
+  HExpr start; ///< where the array starts, if it is a part of its buffer
+
+  HExpr place(const HExpr& at) const { return start.defined() ? start + at : at; }
+  HExpr operator[](const HExpr& at) const { return load(type, name, place(at)); }
+  Stmt set(const HExpr& at, const HExpr& value) const { return store(name, place(at), converted(value)); }
+  Stmt add(const HExpr& at, const HExpr& value) const { return set(at, (*this)[at] + converted(value)); }
+  HExpr converted(const HExpr& value) const { return Halide::cast(halide_type(type), value); }
+};
+
+/// Allocates `elements` for the duration of `body`. Halide reuses a freed allocation only for the same `lanes`.
+inline Stmt allocate(const std::string& name, DType type, std::int64_t elements, const Stmt& body, int lanes = 1,
+                     Halide::MemoryType where = Halide::MemoryType::Stack) {
+  return hl::Allocate::make(name, halide_type(type == boolean ? u8 : type, lanes), where, {int32(elements)},
+                            hl::const_true(), hl::Block::make(body, hl::Free::make(name)));
 }
 
 inline Stmt nothing() { return hl::Evaluate::make(0); }

@@ -22,7 +22,7 @@ public:
       return *known == 1 ? with(begin, body) : nothing();
     const std::string name = names_.fresh("i");
     return hl::For::make(name, begin, extent, hl::ForType::Serial, Halide::Partition::Never, Halide::DeviceAPI::None,
-                         body(hl::Variable::make(Halide::Int(32), name)));
+                         body(int32_variable(name)));
   }
 
   /// Covers an interval with as many of the first step as fit, then of the second, and so on down to 1.

@@ -1,7 +1,5 @@
 // The loops around register tiles: tasks, chunks and tiles.
 
-#include "backends/cpu/lower.h"
-
 #include <numeric>
 #include <sstream>
 
@@ -11,19 +9,17 @@
 #include "backends/cpu/space.h"
 #include "backends/cpu/tile.h"
 #include "backends/cpu/unique.h"
-#include "halograd/digest.h"
 #include "halograd/error.h"
+#include "support/digest.h"
 
 namespace halograd::backend::cpu {
 namespace {
-
-HExpr argument(const char* name) { return hl::Variable::make(Halide::Int(32), name); }
 
 /// The start of part `part` when `total` is cut into `parts` nearly equal ones.
 HExpr boundary(const HExpr& total, const HExpr& part, std::int64_t parts) {
   const auto known = hl::as_const_int(hl::simplify(total));
   if (known && *known % parts == 0) return part * int32(*known / parts);
-  return Halide::cast<std::int32_t>(wide(total) * wide(part) / int64(parts));
+  return as_int(wide(total) * wide(part) / int64(parts));
 }
 
 std::int64_t part_count(const Tiling& tiling) {
@@ -31,7 +27,7 @@ std::int64_t part_count(const Tiling& tiling) {
 }
 
 HExpr live_extent(const Kernel& kernel, int axis) {
-  return kernel.axes[axis].count >= 0 ? argument(live_name(axis).c_str()) : int32(kernel.axes[axis].extent);
+  return kernel.axes[axis].count >= 0 ? int32_variable(live_name(axis)) : int32(kernel.axes[axis].extent);
 }
 
 /// Names the counts and buffers that `body` uses: the kernel's own, and `further` ones.
@@ -41,10 +37,9 @@ Stmt with_arguments(const Kernel& kernel, std::size_t further, Stmt body) {
     if (a.count >= 0)
       body = hl::LetStmt::make(live_name(axis), load(i32, buffer_name(a.count), 0) * int32(a.scale), body);
   }
-  for (int i = 0; i < static_cast<int>(kernel.buffers.size() + further); ++i) {
+  for (int i = 0; i < static_cast<int>(kernel.buffers.size() + further); ++i)
     body = hl::LetStmt::make(buffer_name(i), Halide::reinterpret(Halide::Handle(), load(i64, "buffers", i)), body);
-  }
-  return hl::LetStmt::make(opaque_zero, Halide::reinterpret<std::uint32_t>(argument("begin") >> 31), body);
+  return hl::LetStmt::make(opaque_zero, Halide::reinterpret<std::uint32_t>(int32_variable("begin") >> 31), body);
 }
 
 class StageBuilder {
@@ -54,7 +49,7 @@ public:
 
   /// The first stage has a task for each split and part. The second, for a split reduction, one for each part.
   Stmt stage(bool second) {
-    const Stmt body = loops_.over({argument("begin"), argument("end")}, [&](const HExpr& task) {
+    const Stmt body = loops_.over({int32_variable("begin"), int32_variable("end")}, [&](const HExpr& task) {
       Place place{Position(kernel_.rank()), std::vector<std::int64_t>(kernel_.spatial),
                   std::vector<Interval>(kernel_.rank())};
       place.split = tiling_.split > 1 ? task / int32(part_count(tiling_)) : 0;
@@ -69,13 +64,12 @@ public:
 
 private:
   std::vector<int> spatial_order(bool panel_first) const {
-    std::vector<int> order(kernel_.spatial);
-    std::iota(order.begin(), order.end(), 0);
-    if (panel_first) std::stable_partition(order.begin(), order.end(), [&](int axis) { return in_panel(axis); });
+    std::vector<int> order = iota_vector(0, kernel_.spatial);
+    if (panel_first) std::ranges::stable_partition(order, [&](int axis) { return in_panel(axis); });
     return order;
   }
 
-  bool in_panel(int axis) const { return (kernel_.values[tiling_.panel].axes & only(axis)) != 0; }
+  bool in_panel(int axis) const { return has_axis(kernel_.values[tiling_.panel].axes, axis); }
 
   /// Works out this task's range of tiles on each spatial axis. A counted axis stops at its last live tile.
   Stmt with_part(const HExpr& task, const std::function<Stmt()>& body) {
@@ -208,7 +202,7 @@ public:
     const double outputs = kernel.points(kernel.spatial_axes());
     for (std::size_t i = 0; i < stages.size(); ++i) {
       const auto tasks = static_cast<std::int32_t>(part_count(tiling) * (i == 0 ? tiling.split : 1));
-      const bool parallel = tiling.parallel && tasks > 1 && (i == 0 || outputs * tiling.split > 20e3);
+      const bool parallel = tiling.parallel && tasks > 1 && (i == 0 || outputs * tiling.split > machine::worth_threads);
       code_.stages.push_back({fmt::format("halograd_kernel_{}_{}", code_.digest, i), tasks, parallel});
       module_.append(hl::LoweredFunc(code_.stages.back().symbol, stage_arguments(), stages[i],
                                      Halide::LinkageType::External, Halide::NameMangling::C));

@@ -1,5 +1,7 @@
 #include "backends/cpu/prefetch.h"
 
+#include <bit>
+#include <cmath>
 #include <set>
 
 namespace halograd::backend::cpu {
@@ -22,8 +24,7 @@ void ask_for_lines(const Kernel& kernel, const Kernel::Access& access, const std
                    Emitter& emitter, std::int64_t ahead) {
   const DType type = kernel.buffers[access.buffer].type;
   const HExpr buffer = hl::Variable::make(Halide::Handle(), buffer_name(access.buffer));
-  AxisSet by_id = 0;
-  for (const auto& term : access.indirect) by_id |= kernel.values[term.value].axes;
+  const AxisSet by_id = kernel.indirect_axes(access);
   std::set<std::pair<Point, std::int64_t>> asked;
   for (const Point& point : points) {
     const Point first_lane{point.offsets};
@@ -43,13 +44,28 @@ Stmt prefetch(const Kernel& kernel, const std::vector<Lookahead>& lookups, std::
     for (const Point& point : points)
       last = std::min(last, kernel.axes[lookup.axis].extent - 1 - point.offsets[lookup.axis]);
     Position ahead = position;
-    ahead[lookup.axis] =
-        Halide::cast<std::int32_t>(Halide::min(wide(position[lookup.axis]) + int64(distance), int64(last)));
+    ahead[lookup.axis] = as_int(Halide::min(wide(position[lookup.axis]) + int64(distance), int64(last)));
     Emitter emitter(kernel, ahead, names);
     ask_for_lines(kernel, kernel.accesses[lookup.access], points, emitter);
     statements.push_back(emitter.finish());
   }
   return sequence(statements);
+}
+
+std::vector<Lookahead> lookaheads(const Kernel& kernel, const Tiling& tiling) {
+  std::vector<Lookahead> found;
+  for (const int number : kernel.lookups()) {
+    const Kernel::Access& access = kernel.accesses[number];
+    const AxisSet by_id = kernel.indirect_axes(access);
+    if (by_id == 0 || has_axis(by_id, tiling.vector_axis)) continue;
+    // A reduction, such as a bag, is too short to look ahead within.
+    const AxisSet spatial = by_id & kernel.spatial_axes();
+    const int axis = static_cast<int>(std::bit_width(spatial != 0 ? spatial : by_id)) - 1;
+    const double row_bytes = kernel.points(kernel.axes_of(access) & ~by_id) *
+                             static_cast<double>(size_of(kernel.buffers[access.buffer].type));
+    found.push_back({number, axis, std::ceil(row_bytes / 64) * kernel.points(by_id & ~(only(axis + 1) - 1))});
+  }
+  return found;
 }
 
 } // namespace halograd::backend::cpu

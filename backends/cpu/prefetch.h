@@ -1,15 +1,25 @@
 #pragma once
 
 #include "backends/codegen/emitter.h"
-#include "backends/cpu/lookahead.h"
+#include "backends/cpu/tiling.h"
 
 namespace halograd::backend::cpu {
 
-/// Asks once for each cache line that these points start in, or for the one `ahead` elements further.
+/// A lookup whose rows can be prefetched.
+struct Lookahead {
+  int access;
+  int axis;     ///< along which later ids lie
+  double lines; ///< cache lines that one step along it takes
+};
+
+/// Those of a kernel's lookups that have one row for all lanes of a vector.
+std::vector<Lookahead> lookaheads(const Kernel& kernel, const Tiling& tiling);
+
+/// Prefetches, once, each cache line that these points start in, or the one `ahead` elements further.
 void ask_for_lines(const Kernel& kernel, const Kernel::Access& access, const std::vector<Point>& points,
                    Emitter& emitter, std::int64_t ahead = 0);
 
-/// Asks for the lines that `lookups` will take at these points `distance` steps after `position`.
+/// Prefetches the lines that `lookups` will take at these points `distance` steps after `position`.
 Stmt prefetch(const Kernel& kernel, const std::vector<Lookahead>& lookups, std::int64_t distance,
               const Position& position, const std::vector<Point>& points, Names& names);
 

@@ -2,20 +2,18 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include <fmt/core.h>
 
-#include "backends/cpu/estimate.h"
-#include "backends/cpu/lookahead.h"
-#include "backends/cpu/tiling_traits.h"
-#include "backends/cpu/unique_plan.h"
+#include "backends/cpu/prefetch.h"
+#include "backends/cpu/unique.h"
 
 namespace halograd::backend::cpu {
 namespace {
 
 using Values = std::vector<std::int64_t>;
 
-constexpr double worth_threads = 20e3;        // cycles; below this, moving data between cores costs more
 constexpr double worth_threads_bytes = 300e3; // that a kernel reads
 constexpr double long_reduction = 2048;       // points
 constexpr double largest_scratch = 64 << 20;  // bytes of one packed panel, or of partial results
@@ -33,12 +31,63 @@ Values ladder(std::int64_t limit) {
   return values;
 }
 
+/// The distinct elements that a value takes.
+double elements_of(const Kernel& kernel, int id) {
+  const Kernel::Value& value = kernel.values[id];
+  const double points = kernel.points(value.axes);
+  if (value.access < 0) return points;
+  return std::min(points, static_cast<double>(kernel.buffers[kernel.accesses[value.access].buffer].elements));
+}
+
+/// `Tiling::parts` that give at least `tasks` tasks whose operands fit the cache, for the least extra traffic.
+Values cache_parts(const Kernel& kernel, const Target& target, const Tiling& tiling, std::int64_t tasks) {
+  struct Operand {
+    double bytes;
+    AxisSet axes;
+  };
+  std::vector<Operand> operands;
+  const double chunk_fraction = tiling.chunk_points(kernel) / kernel.points(kernel.reduced_axes());
+  for (const int id : kernel.inner_values()) {
+    if (kernel.values[id].access >= 0)
+      operands.push_back({4 * elements_of(kernel, id) * chunk_fraction, kernel.values[id].axes});
+  }
+  Values parts(kernel.spatial, 1);
+  const auto product = [&](AxisSet set) { return distinct_in_tile(parts, set); };
+  // What a task reads more than once, and what all tasks read together.
+  const auto reused = [&] {
+    double bytes = 0;
+    for (const Operand& o : operands) bytes += (~o.axes & kernel.spatial_axes()) != 0 ? o.bytes / product(o.axes) : 0;
+    return bytes;
+  };
+  const auto traffic = [&] {
+    double bytes = 4 * kernel.points(kernel.spatial_axes()) * static_cast<double>(kernel.stores.size());
+    for (const Operand& o : operands)
+      bytes += o.bytes * product(~o.axes) * (tiling.pack && o.axes == kernel.values[tiling.panel].axes ? 4 : 1);
+    return bytes;
+  };
+  while (product(kernel.spatial_axes()) < static_cast<double>(tasks) ||
+         reused() > 0.6 * static_cast<double>(target.l2_bytes)) {
+    Values best;
+    double least = INFINITY;
+    for (int axis = 0; axis < kernel.spatial; ++axis) {
+      const std::int64_t before = parts[axis];
+      parts[axis] = std::min(2 * before, tiling.tile_count(kernel, axis));
+      // Cutting an outer axis keeps each thread's memory in one piece, so an inner one must be clearly better.
+      if (parts[axis] > before && traffic() < least / 1.25) std::tie(best, least) = std::pair(parts, traffic());
+      parts[axis] = before;
+    }
+    if (best.empty()) break;
+    parts = best;
+  }
+  return parts;
+}
+
 } // namespace
 
 class Space::Decider {
 public:
   Decider(Space& space, const Chooser& choose)
-      : space_(space), kernel_(space.kernel_), target_(space.target_), choose_(choose), cycles_(space.cycles_) {}
+      : space_(space), kernel_(space.kernel_), target_(space.target_), choose_(choose) {}
 
   Tiling run() {
     choose_vector();
@@ -56,21 +105,24 @@ public:
   }
 
 private:
-  std::int64_t ask(const std::string& name, Values values, std::int64_t preferred) {
+  /// Offers the plausible `values` and `preferred`. All of `legal` and all from 1 to `legal_up_to` are accepted.
+  std::int64_t ask(const std::string& name, Values values, std::int64_t preferred, Values legal,
+                   std::int64_t legal_up_to = 0) {
     values.push_back(preferred);
-    std::sort(values.begin(), values.end());
+    std::ranges::sort(values);
     values.erase(std::unique(values.begin(), values.end()), values.end());
-    return choose_({name, std::move(values), preferred});
+    return choose_({name, std::move(values), preferred, std::move(legal), legal_up_to});
   }
 
-  bool ask_flag(const std::string& name, bool allowed, bool preferred) {
-    return ask(name, allowed ? Values{0, 1} : Values{0}, allowed && preferred ? 1 : 0) != 0;
+  bool ask_flag(const std::string& name, bool legal, bool preferred, bool plausible = true) {
+    const auto flags = [](bool both) { return both ? Values{0, 1} : Values{0}; };
+    return ask(name, flags(legal && plausible), legal && plausible && preferred ? 1 : 0, flags(legal)) != 0;
   }
 
   double tiles(AxisSet axes) const {
     double count = 1;
     for (int axis = 0; axis < kernel_.spatial; ++axis)
-      count *= (axes & only(axis)) != 0 ? static_cast<double>(t_.tile_count(kernel_, axis)) : 1;
+      count *= has_axis(axes, axis) ? static_cast<double>(t_.tile_count(kernel_, axis)) : 1;
     return count;
   }
 
@@ -84,31 +136,32 @@ private:
     if (t_.vector_axis < 0) return;
     const std::int64_t extent = kernel_.axes[t_.vector_axis].extent;
     const std::int64_t widest = std::min<std::int64_t>(target_.lanes, extent);
-    // On a short axis, half a vector may waste less.
-    const bool offer_half = target_.lanes >= 8 && extent < 4 * std::int64_t{target_.lanes} &&
-                            extent > target_.lanes / 2 && extent % target_.lanes != 0;
-    t_.lanes = static_cast<int>(ask("lanes", offer_half ? Values{target_.lanes / 2} : Values{}, widest));
+    const std::int64_t half = target_.lanes / 2;
+    const Values legal = half >= 4 && extent > half ? Values{half, widest} : Values{widest};
+    const bool half_may_waste_less = extent < 4 * std::int64_t{target_.lanes} && extent % target_.lanes != 0;
+    t_.lanes = static_cast<int>(ask("lanes", half_may_waste_less ? legal : Values{}, widest, legal));
   }
 
   void choose_tile() {
+    t_.tile.assign(kernel_.spatial, 1);
     std::vector<std::vector<int>>& all = space_.tiles_[{t_.vector_axis, t_.lanes}];
-    if (all.empty()) all = register_tiles(kernel_, target_, t_);
+    if (all.empty()) all = space_.model_.ranked_tiles(t_);
     std::vector<const std::vector<int>*> candidates;
     for (const std::vector<int>& tile : all) candidates.push_back(&tile);
-    for (int axis = kernel_.spatial - 1; axis >= 0; --axis) {
+    std::int64_t room = most_tile_points(kernel_, target_.registers);
+    for (int axis = kernel_.spatial - 1; axis >= 0; room /= t_.tile[axis--]) {
       Values values;
       for (const std::vector<int>* tile : candidates) values.push_back((*tile)[axis]);
-      const std::int64_t chosen = ask(fmt::format("tile{}", axis), values, values.front());
-      std::erase_if(candidates, [&](const std::vector<int>* tile) { return (*tile)[axis] != chosen; });
+      t_.tile[axis] = static_cast<int>(ask(fmt::format("tile{}", axis), values, values.empty() ? 1 : values.front(), {},
+                                           std::min(room, t_.vectors_along(kernel_, axis))));
+      std::erase_if(candidates, [&](const std::vector<int>* tile) { return (*tile)[axis] != t_.tile[axis]; });
     }
-    t_.tile = *candidates.front();
   }
 
   void choose_unroll() {
     const bool along_vector = t_.vector_axis >= kernel_.spatial;
     const std::int64_t steps = kernel_.axes.back().extent / (along_vector ? t_.lanes : 1);
-    std::int64_t points = 1;
-    for (const int extent : t_.tile) points *= extent;
+    const auto points = static_cast<std::int64_t>(distinct_in_tile(t_.tile, kernel_.spatial_axes()));
     const std::int64_t accumulators = points * std::ssize(kernel_.reductions);
     Values values{1};
     for (const std::int64_t factor : {2, 3, 4}) {
@@ -122,27 +175,31 @@ private:
         : steps % 2 == 0 ? 2
         : steps == 3     ? 3
                          : 1;
-    if (std::count(values.begin(), values.end(), preferred) == 0) preferred = 1;
-    t_.unroll = static_cast<int>(ask("unroll", values, preferred));
+    if (std::ranges::count(values, preferred) == 0) preferred = 1;
+    t_.unroll = static_cast<int>(ask("unroll", values, preferred, {1}, std::min<std::int64_t>(steps, 4)));
   }
 
   void choose_chunk() {
     Values axes{-1};
+    Values legal{-1};
     int preferred = -1;
     const double reduced = kernel_.points(kernel_.reduced_axes());
     const bool is_long = strides_through_rows() ? reduced > 2 * chunk_target() : reduced >= long_reduction;
     const auto inside = [&](int axis) { return kernel_.points(kernel_.reduced_axes() & ~(only(axis + 1) - 1)); };
     for (int axis = kernel_.spatial; axis < kernel_.rank() && partial_bytes() <= largest_scratch; ++axis) {
-      if (kernel_.axes[axis].extent > 1 && inside(axis - 1) >= 16) axes.push_back(axis);
+      if (kernel_.axes[axis].extent == 1) continue;
+      legal.push_back(axis);
+      if (inside(axis - 1) >= 16) axes.push_back(axis);
       if (is_long && preferred < 0 && inside(axis) <= chunk_target() && inside(axis - 1) > chunk_target())
         preferred = axis;
     }
-    t_.chunk_axis = static_cast<int>(ask("chunk_axis", axes, preferred));
+    t_.chunk_axis = static_cast<int>(ask("chunk_axis", axes, preferred, legal));
     if (t_.chunk_axis < 0) return;
-    Values sizes = ladder(kernel_.axes[t_.chunk_axis].extent - 1);
+    const std::int64_t extent = kernel_.axes[t_.chunk_axis].extent;
+    Values sizes = ladder(extent - 1);
     std::erase_if(sizes, [&](std::int64_t size) { return static_cast<double>(size) * inside(t_.chunk_axis) < 8; });
     const auto wanted = static_cast<std::int64_t>(chunk_target() / inside(t_.chunk_axis));
-    t_.chunk = ask("chunk", sizes, std::clamp<std::int64_t>(wanted, 1, kernel_.axes[t_.chunk_axis].extent));
+    t_.chunk = ask("chunk", sizes, std::clamp<std::int64_t>(wanted, 1, extent), {}, extent);
   }
 
   /// Whether each step of a contraction takes its broadcast factor from another cache line, as a weight gradient
@@ -152,10 +209,10 @@ private:
   }
 
   double chunk_target() const {
-    return preferred_chunk * (t_.vector_axis >= kernel_.spatial ? 4 : strides_through_rows() ? 0.5 : 1);
+    return machine::preferred_chunk * (t_.vector_axis >= kernel_.spatial ? 4 : strides_through_rows() ? 0.5 : 1);
   }
 
-  // Nothing that orders a sum looks at the number of threads, so that results do not depend on it.
+  // No decision that orders a sum looks at the number of threads, so that results do not depend on it.
   void choose_split() {
     const std::int64_t extent = kernel_.axes[kernel_.spatial].extent;
     Values values = ladder(kernel_.serial ? 1 : std::min<std::int64_t>(extent, 64));
@@ -165,8 +222,8 @@ private:
     const bool few_outputs = tiles(kernel_.spatial_axes()) < 8 ||
                              (reduced >= long_reduction && kernel_.points(kernel_.spatial_axes()) <= 16 * reduced);
     const std::int64_t wanted = is_worth_threads() && few_outputs && reduced >= 256 ? 8 : 1;
-    t_.split =
-        static_cast<int>(ask("split", values, *std::prev(std::upper_bound(values.begin(), values.end(), wanted))));
+    t_.split = static_cast<int>(
+        ask("split", values, *std::prev(std::upper_bound(values.begin(), values.end(), wanted)), values));
   }
 
   void choose_panel() {
@@ -201,7 +258,7 @@ private:
     // Threads divide a scatter's columns, and with short rows they would fight over neighbouring cache lines.
     const bool collides = kernel_.scatters && 4 * kernel_.points(kernel_.spatial_axes()) < shortest_shared_row;
     t_.parallel =
-        ask_flag("parallel", target_.threads > 1 && divisible && !kernel_.serial, is_worth_threads() && !collides);
+        ask_flag("parallel", divisible && !kernel_.serial, is_worth_threads() && !collides, target_.threads > 1);
     const std::int64_t per_thread = t_.pack ? 2 : 8;
     const Values preferred =
         cache_parts(kernel_, target_, t_, t_.parallel ? ir::ceil_div(per_thread * target_.threads, t_.split) : 1);
@@ -212,21 +269,16 @@ private:
       values.push_back(limit);
       const bool matters = t_.parallel || !kernel_.reductions.empty();
       t_.parts.push_back(
-          ask(fmt::format("parts{}", axis), matters ? values : Values{1}, std::min(preferred[axis], limit)));
+          ask(fmt::format("parts{}", axis), matters ? values : Values{1}, std::min(preferred[axis], limit), {}, limit));
       room /= t_.parts.back();
     }
-    const bool several = std::count_if(t_.parts.begin(), t_.parts.end(), [](std::int64_t n) { return n > 1; }) > 1;
+    const bool several = std::ranges::count_if(t_.parts, [](std::int64_t n) { return n > 1; }) > 1;
     if (t_.panel >= 0) t_.tasks_panel_major = ask_flag("tasks_panel_major", several, t_.parallel && panel_is_largest());
   }
 
-  /// Threads should then share the others and divide the panels, so that no core's cache needs all of those.
-  bool panel_is_largest() const { return elements_of(t_.panel) > elements_of(broadcast_factor(kernel_, t_)); }
-
-  double elements_of(int id) const {
-    const Kernel::Value& value = kernel_.values[id];
-    const double points = kernel_.points(value.axes);
-    if (value.access < 0) return points;
-    return std::min(points, static_cast<double>(kernel_.buffers[kernel_.accesses[value.access].buffer].elements));
+  /// If the panel's factor is the larger one, threads should divide it, so that no core's cache needs all of it.
+  bool panel_is_largest() const {
+    return elements_of(kernel_, t_.panel) > elements_of(kernel_, broadcast_factor(kernel_, t_));
   }
 
   /// The processor's own prefetcher follows neither a tile's scattered rows nor steps from page to page.
@@ -235,14 +287,14 @@ private:
     const int other = broadcast_factor(kernel_, t_);
     t_.fetch_results = ask_flag("fetch_results", !t_.has_partials(),
                                 (kernel_.serial || is_far(kernel_.points(kernel_.spatial_axes()))));
-    t_.fetch_rows =
-        ask_flag("fetch_rows", strides_through_rows() && kernel_.values[other].access >= 0, is_far(elements_of(other)));
+    t_.fetch_rows = ask_flag("fetch_rows", strides_through_rows() && kernel_.values[other].access >= 0,
+                             is_far(elements_of(kernel_, other)));
   }
 
-  /// Data that the last kernel left in other cores' caches is better worked on there.
+  /// Large inputs count too: the previous kernel left them spread over all cores' caches.
   bool is_worth_threads() const {
     const double written = 4 * kernel_.points(kernel_.spatial_axes()) * static_cast<double>(kernel_.stores.size());
-    return cycles_ > worth_threads || bytes_moved(kernel_) - written > worth_threads_bytes;
+    return space_.cycles_ > machine::worth_threads || bytes_moved(kernel_) - written > worth_threads_bytes;
   }
 
   void choose_prefetch() {
@@ -250,7 +302,8 @@ private:
     for (const Lookahead& lookup : lookaheads(kernel_, t_)) lines += lookup.lines;
     if (lines == 0) return;
     const auto steps = static_cast<std::uint64_t>(std::max(lines_in_flight / lines, 1.0));
-    t_.prefetch = ask("prefetch", {0, 1, 2, 4, 8, 16, 32}, static_cast<std::int64_t>(std::bit_floor(steps)));
+    const Values distances = {0, 1, 2, 4, 8, 16, 32};
+    t_.prefetch = ask("prefetch", distances, static_cast<std::int64_t>(std::bit_floor(steps)), distances);
   }
 
   Space& space_;
@@ -258,23 +311,23 @@ private:
   const Target& target_;
   const Chooser& choose_;
   Tiling t_;
-  double cycles_;
 };
 
-Space::Space(const Kernel& kernel, const Target& target) : kernel_(kernel), target_(target) {
-  std::vector<std::pair<double, int>> options;
+Space::Space(const Kernel& kernel, const Target& target) : kernel_(kernel), target_(target), model_(kernel, target) {
   for (int axis = 0; axis < kernel.rank(); ++axis) {
-    const bool allowed = axis < kernel.spatial || (axis == kernel.rank() - 1 && !kernel.scatters);
-    // The last vector of a patch could reach past the count, into rows that are not its own.
-    if (allowed && !(kernel.patches && axis < kernel.spatial && kernel.axes[axis].count >= 0))
-      options.emplace_back(cycles_with_vector_axis(kernel, target, axis), -axis);
+    // The last vector of an assigning scatter could reach past the count, into rows that it must not write.
+    const bool is_legal = axis < kernel.spatial ? !kernel.is_assigning_scatter || kernel.axes[axis].count < 0
+                                                : axis == kernel.rank() - 1 && !kernel.scatters;
+    if (is_legal) vector_.legal.push_back(axis);
   }
-  if (options.empty()) options.emplace_back(cycles_with_vector_axis(kernel, target, -1), 1);
-  const auto best = *std::min_element(options.begin(), options.end());
-  cycles_ = best.first;
-  vector_ = {"vector", {}, -best.second};
-  for (const auto& [cycles, negated] : options) {
-    if (cycles <= 4 * cycles_) vector_.values.push_back(-negated);
+  if (vector_.legal.empty()) vector_.legal = {-1};
+  std::vector<double> cycles;
+  for (const std::int64_t axis : vector_.legal)
+    cycles.push_back(model_.cycles_with_vector_axis(static_cast<int>(axis)));
+  cycles_ = std::ranges::min(cycles);
+  for (std::size_t i = 0; i < cycles.size(); ++i) {
+    if (cycles[i] <= 4 * cycles_) vector_.values.push_back(vector_.legal[i]);
+    if (cycles[i] == cycles_) vector_.preferred = vector_.legal[i]; // the innermost axis wins a tie
   }
 }
 
@@ -286,7 +339,5 @@ double Space::cycles() const {
   constexpr double for_each_key = 15;
   return kernel_.unique ? for_each_key * kernel_.points(kernel_.all_axes()) : cycles_;
 }
-
-Traits Space::traits(const Schedule& schedule) { return tiling_traits(kernel_, target_, tiling_of(schedule)); }
 
 } // namespace halograd::backend::cpu

@@ -1,28 +1,18 @@
 #include "backends/cpu/tile.h"
 
 #include <bit>
-#include <numeric>
 #include <set>
 #include <utility>
 
 #include "backends/codegen/arithmetic.h"
 
 namespace halograd::backend::cpu {
-namespace {
-
-std::vector<int> reduced_axes(const Kernel& kernel) {
-  std::vector<int> axes(kernel.rank() - kernel.spatial);
-  std::iota(axes.begin(), axes.end(), kernel.spatial);
-  return axes;
-}
-
-} // namespace
 
 std::vector<Point> TileCode::points(const Place& place, AxisSet axes) const {
   std::vector<Point> result{{std::vector<std::int64_t>(kernel_.rank())}};
   std::vector<int> order;
   for (int axis = 0; axis < kernel_.spatial; ++axis) {
-    if ((axes & only(axis)) != 0) order.push_back(axis);
+    if (has_axis(axes, axis)) order.push_back(axis);
   }
   // The factor with fewer values in a tile varies fastest, so that it is the one that stays in registers.
   if (const std::vector<int> factors = kernel_.factors(); !factors.empty()) {
@@ -30,7 +20,7 @@ std::vector<Point> TileCode::points(const Place& place, AxisSet axes) const {
     const AxisSet second = kernel_.values[factors[1]].axes;
     const AxisSet streamed =
         distinct_in_tile(tiling_.tile, first) > distinct_in_tile(tiling_.tile, second) ? first : second;
-    std::stable_partition(order.begin(), order.end(), [&](int axis) { return (streamed & only(axis)) != 0; });
+    std::ranges::stable_partition(order, [&](int axis) { return has_axis(streamed, axis); });
   }
   for (const int axis : order) {
     std::vector<Point> longer;
@@ -63,7 +53,7 @@ Stmt TileCode::reduction_loops(const Place& place, const std::vector<int>& order
       [&](const Position& position, std::size_t depth, bool untested, int step) {
         // The guard is tested as soon as the loops have fixed all that it depends on.
         if (untested && std::none_of(order.begin() + static_cast<std::ptrdiff_t>(depth), order.end(),
-                                     [&](int axis) { return (kernel_.values[guard].axes & only(axis)) != 0; })) {
+                                     [&](int axis) { return has_axis(kernel_.values[guard].axes, axis); })) {
           Emitter emitter(kernel_, position, names_);
           const HExpr holds = emitter.value(guard, {std::vector<std::int64_t>(kernel_.rank())});
           emitter.add(hl::IfThenElse::make(holds, nest(position, depth, false, step)));
@@ -97,11 +87,7 @@ Stmt TileCode::with_accumulators(const std::vector<Point>& tile, int copies,
   Stmt result = sequence({reset(accumulators), body(accumulators)});
   // Small allocations with constant indices become registers. Halide uses a freed one again for the same type, so the
   // type has the lanes: a short vector in a long one's place would be blended into it at every step.
-  for (const Accumulator& a : all) {
-    result =
-        hl::Allocate::make(a.name, halide_type(a.type == boolean ? u8 : a.type, a.lanes), Halide::MemoryType::Stack,
-                           {a.lanes}, hl::const_true(), hl::Block::make(result, hl::Free::make(a.name)));
-  }
+  for (const Accumulator& a : all) result = allocate(a.name, a.type, a.lanes, result, a.lanes);
   return result;
 }
 
@@ -171,11 +157,10 @@ Stmt TileCode::look_ahead(bool inner, const Position& position, const std::vecto
 
 HExpr TileCode::may_store(const Place& place, const Point& point) const {
   HExpr live = hl::const_true();
-  for (int axis = 0; kernel_.patches && axis < kernel_.spatial; ++axis) {
+  for (int axis = 0; kernel_.is_assigning_scatter && axis < kernel_.spatial; ++axis) {
     // A tile's first point is always live.
     if (kernel_.axes[axis].count < 0 || point.offsets[axis] == 0) continue;
-    live = live &&
-           place.position[axis] + int32(point.offsets[axis]) < hl::Variable::make(Halide::Int(32), live_name(axis));
+    live = live && place.position[axis] + int32(point.offsets[axis]) < int32_variable(live_name(axis));
   }
   return live;
 }
@@ -188,10 +173,10 @@ HExpr TileCode::total(Emitter& emitter, int reduction, const std::vector<Accumul
   return emitter.combined(reduction, fold_lanes(op, type_of(reduction), vectors), copies.back().get());
 }
 
-Stmt TileCode::mend(const Place& place, const Accumulators& sums) {
+Stmt TileCode::resum_if_not_finite(const Place& place, const Accumulators& sums) {
   const Kernel::Reduction& reduction = kernel_.reductions[0];
   if (!kernel_.values[reduction.value].no_nan) return nothing();
-  // A bad second factor spoils every sum that it takes part in, so one of those is enough to look at.
+  // A non-finite second factor makes every sum that uses it non-finite, so checking one of those sums is enough.
   const AxisSet varying =
       kernel_.values[kernel_.factors()[1]].axes | (reduction.guard >= 0 ? kernel_.values[reduction.guard].axes : 0);
   const std::vector<Point> tile = points(place, kernel_.spatial_axes());
@@ -200,9 +185,9 @@ Stmt TileCode::mend(const Place& place, const Accumulators& sums) {
     if (tile[p].seen_by(varying).offsets != tile[p].offsets) continue;
     for (const Accumulator& copy : sums[0][p]) samples.push_back(copy.get());
   }
-  // The second sums must stay in memory, since in registers they would crowd out the first. So their address seems
-  // to move with the loop.
-  const std::string name = names_.fresh("mended");
+  // The recomputed sums must stay in memory, since in registers they would crowd out the first ones. So their address
+  // is made to look to LLVM as if it moved with the loop.
+  const std::string name = names_.fresh("exact_sums");
   const HExpr zero = Halide::reinterpret<std::int32_t>(hl::Variable::make(Halide::UInt(32), opaque_zero));
   int size = 0;
   const auto in_memory = [&](const HExpr& start) {
@@ -217,17 +202,14 @@ Stmt TileCode::mend(const Place& place, const Accumulators& sums) {
   const Accumulators careful = in_memory(0);
   std::vector<Stmt> steps = {
       reset(careful),
-      reduction_loops(place, reduced_axes(kernel_), {lanes, 1}, uniform_guard(), [&](const Position& at, int step) {
+      reduction_loops(place, reduced_axes(), {lanes, 1}, uniform_guard(), [&](const Position& at, int step) {
         return accumulate(place, at, step, in_memory(zero & at.back()), false);
       })};
   for (std::size_t p = 0; p < tile.size(); ++p) {
     for (std::size_t copy = 0; copy < sums[0][p].size(); ++copy)
       steps.push_back(sums[0][p][copy].set(careful[0][p][copy].get()));
   }
-  const Stmt again = sequence({sequence(steps), hl::Free::make(name)});
-  return hl::IfThenElse::make(
-      may_be_non_finite(samples),
-      hl::Allocate::make(name, halide_type(f32), Halide::MemoryType::Stack, {size}, hl::const_true(), again));
+  return hl::IfThenElse::make(may_be_non_finite(samples), allocate(name, f32, size, sequence(steps)));
 }
 
 Stmt TileCode::compute(const Place& place) {
@@ -235,14 +217,15 @@ Stmt TileCode::compute(const Place& place) {
   const bool along_vector = tiling_.vector_axis >= kernel_.spatial;
   const int lanes = along_vector ? tiling_.lanes : 1;
   // Testing each factor for zero would halve a contraction's speed.
-  const bool hopes = !kernel_.factors().empty();
+  const bool assumes_finite = !kernel_.factors().empty();
   return with_accumulators(
       points(place, kernel_.spatial_axes()), along_vector ? tiling_.unroll : 0, [&](const Accumulators& sums) {
-        const Stmt loops = reduction_loops(
-            place, reduced_axes(kernel_), {lanes * tiling_.unroll, lanes, 1}, uniform_guard(),
-            [&](const Position& position, int step) { return accumulate(place, position, step, sums, hopes); });
+        const Stmt loops = reduction_loops(place, reduced_axes(), {lanes * tiling_.unroll, lanes, 1}, uniform_guard(),
+                                           [&](const Position& position, int step) {
+                                             return accumulate(place, position, step, sums, assumes_finite);
+                                           });
         const Results results = [&](Emitter& emitter, int r, std::size_t p) { return total(emitter, r, sums[r][p]); };
-        return sequence({fetch_results(place), loops, hopes ? mend(place, sums) : nothing(),
+        return sequence({fetch_results(place), loops, assumes_finite ? resum_if_not_finite(place, sums) : nothing(),
                          tiling_.has_partials() ? update_partials(place, results) : make_stores(place, results)});
       });
 }
@@ -256,7 +239,7 @@ Stmt TileCode::fetch_results(const Place& place) {
   std::set<int> buffers;
   for (const int number : accesses) {
     if (number < 0) continue;
-    // What many tiles read is at hand anyway, and an id may depend on the reduction.
+    // What many tiles read is in cache anyway, and an id may depend on the reduction.
     const Kernel::Access& access = kernel_.accesses[number];
     if (kernel_.axes_of(access) == kernel_.spatial_axes() && access.indirect.empty() &&
         buffers.insert(access.buffer).second)
@@ -292,9 +275,8 @@ Stmt TileCode::make_stores(const Place& place, const Results& results) {
 }
 
 HExpr TileCode::partial_index(const Place& place, const HExpr& split, const Point& point) const {
-  std::vector<int> order(kernel_.spatial);
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_partition(order.begin(), order.end(), [&](int axis) { return axis != tiling_.vector_axis; });
+  std::vector<int> order = iota_vector(0, kernel_.spatial);
+  std::ranges::stable_partition(order, [&](int axis) { return axis != tiling_.vector_axis; });
   HExpr start = wide(split);
   std::int64_t offset = 0;
   for (const int axis : order) {
@@ -325,7 +307,7 @@ Stmt TileCode::update_partials(const Place& place, const Results& results) {
 Stmt TileCode::finish(const Place& place) {
   const std::vector<Point> tile = points(place, kernel_.spatial_axes());
   return with_accumulators(tile, 0, [&](const Accumulators& sums) {
-    const Stmt gather = loops_.over({0, tiling_.split}, [&](const HExpr& split) {
+    const Stmt add_partials = loops_.over({0, tiling_.split}, [&](const HExpr& split) {
       Emitter emitter(kernel_, place.position, names_);
       for (int r = 0; r < std::ssize(sums); ++r) {
         for (std::size_t p = 0; p < tile.size(); ++p) {
@@ -335,7 +317,8 @@ Stmt TileCode::finish(const Place& place) {
       }
       return emitter.finish();
     });
-    return sequence({gather, make_stores(place, [&](Emitter&, int r, std::size_t p) { return sums[r][p][0].get(); })});
+    return sequence(
+        {add_partials, make_stores(place, [&](Emitter&, int r, std::size_t p) { return sums[r][p][0].get(); })});
   });
 }
 
@@ -343,7 +326,7 @@ Stmt TileCode::scatter(const Place& place) {
   const Kernel::Store& target = kernel_.stores[0];
   const Kernel::Access& access = kernel_.accesses[target.access];
   const DType type = kernel_.values[target.value].type;
-  return reduction_loops(place, reduced_axes(kernel_), {1}, -1, [&](const Position& position, int) {
+  return reduction_loops(place, reduced_axes(), {1}, -1, [&](const Position& position, int) {
     Emitter emitter(kernel_, position, names_);
     const std::vector<Point> tile = points(place, kernel_.spatial_axes());
     emitter.add(look_ahead(true, position, tile));
@@ -361,14 +344,13 @@ HExpr TileCode::panel_index(const Place& place, const Position& position, const 
   const AxisSet axes = kernel_.values[tiling_.panel].axes;
   HExpr step = int64(0);
   std::int64_t offset = 0;
-  for (const int axis : reduced_axes(kernel_)) {
-    if ((axes & only(axis)) == 0) continue;
+  for (const int axis : reduced_axes()) {
+    if (!has_axis(axes, axis)) continue;
     step = step * int64(tiling_.chunk_extent(kernel_, axis)) + wide(position[axis]) - wide(place.ranges[axis].begin);
     offset = offset * tiling_.chunk_extent(kernel_, axis) + point.offsets[axis];
   }
   for (int axis = 0; axis < kernel_.spatial; ++axis) {
-    if ((axes & only(axis)) != 0 && axis != tiling_.vector_axis)
-      offset = offset * tiling_.tile[axis] + point.offsets[axis];
+    if (has_axis(axes, axis) && axis != tiling_.vector_axis) offset = offset * tiling_.tile[axis] + point.offsets[axis];
   }
   offset = offset * tiling_.tile_extent(tiling_.vector_axis) + point.offsets[tiling_.vector_axis];
   return ramp(step * int64(tiling_.panel_width(kernel_)) + int64(offset), point.lanes);
@@ -376,35 +358,35 @@ HExpr TileCode::panel_index(const Place& place, const Position& position, const 
 
 Stmt TileCode::pack(const Place& place) {
   const Kernel::Value& panel = kernel_.values[tiling_.panel];
-  std::vector<int> order = reduced_axes(kernel_);
-  std::erase_if(order, [&](int axis) { return (panel.axes & only(axis)) == 0; });
+  std::vector<int> order = reduced_axes();
+  std::erase_if(order, [&](int axis) { return !has_axis(panel.axes, axis); });
   const int across = transposable_axis(kernel_, tiling_.panel);
   const bool transposes = across >= 0 && std::has_single_bit(static_cast<unsigned>(tiling_.lanes));
-  if (transposes) std::stable_partition(order.begin(), order.end(), [&](int axis) { return axis != across; });
+  if (transposes) std::ranges::stable_partition(order, [&](int axis) { return axis != across; });
 
-  return reduction_loops(place, order, {transposes ? tiling_.lanes : 1, 1}, -1,
-                         [&](const Position& position, int step) {
-                           Emitter emitter(kernel_, position, names_);
-                           for (Point point : points(place, panel.axes)) {
-                             std::vector<HExpr> vectors;
-                             for (int i = 0; i < step; ++i) {
-                               Point source = point;
-                               if (step > 1 && point.lanes == step) {
-                                 source = {point.offsets, across, step};
-                                 source.offsets[tiling_.vector_axis] += i;
-                               } else {
-                                 source.offsets[order.back()] = i;
-                               }
-                               vectors.push_back(emitter.vector(tiling_.panel, source));
-                             }
-                             if (step > 1 && point.lanes == step) transpose(vectors, emitter);
-                             for (const HExpr& vector : vectors) {
-                               emitter.add(store(scratch_name, panel_index(place, position, point), vector));
-                               ++point.offsets[order.back()];
-                             }
-                           }
-                           return emitter.finish();
-                         });
+  const StepBody copy = [&](const Position& position, int step) {
+    Emitter emitter(kernel_, position, names_);
+    for (Point point : points(place, panel.axes)) {
+      std::vector<HExpr> vectors;
+      for (int i = 0; i < step; ++i) {
+        Point source = point;
+        if (step > 1 && point.lanes == step) {
+          source = {point.offsets, across, step};
+          source.offsets[tiling_.vector_axis] += i;
+        } else {
+          source.offsets[order.back()] = i;
+        }
+        vectors.push_back(emitter.vector(tiling_.panel, source));
+      }
+      if (step > 1 && point.lanes == step) transpose(vectors, emitter);
+      for (const HExpr& vector : vectors) {
+        emitter.add(store(scratch_name, panel_index(place, position, point), vector));
+        ++point.offsets[order.back()];
+      }
+    }
+    return emitter.finish();
+  };
+  return reduction_loops(place, order, {transposes ? tiling_.lanes : 1, 1}, -1, copy);
 }
 
 } // namespace halograd::backend::cpu

@@ -55,8 +55,8 @@ private:
   Stmt accumulate(const Place& place, const Position& position, int step, const Accumulators& accumulators,
                   bool if_finite);
   Stmt reset(const Accumulators& accumulators) const;
-  /// Sums a tile again, with care for zeros, if the quick way has met NaN or infinity.
-  Stmt mend(const Place& place, const Accumulators& accumulators);
+  /// Sums a tile again, treating 0 * NaN as 0, if plain multiply-adds gave NaN or infinity.
+  Stmt resum_if_not_finite(const Place& place, const Accumulators& accumulators);
   HExpr folded(Emitter& emitter, int reduction, const Point& point, const HExpr& running, bool if_finite);
   HExpr total(Emitter& emitter, int reduction, const std::vector<Accumulator>& copies) const;
   Stmt fetch_results(const Place& place);
@@ -71,6 +71,7 @@ private:
   HExpr panel_index(const Place& place, const Position& position, const Point& point) const;
   /// The guard of the kernel's one reduction, if it is the same over a tile and so can be a branch.
   int uniform_guard() const;
+  std::vector<int> reduced_axes() const { return iota_vector(kernel_.spatial, kernel_.rank()); }
   DType type_of(int reduction) const { return kernel_.values[kernel_.reductions[reduction].value].type; }
   std::string partials_name(int reduction) const {
     return buffer_name(static_cast<int>(kernel_.buffers.size()) + reduction);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/kernel.h"
+#include "backends/kernel/traits.h"
 
 namespace halograd::backend::cpu {
 
@@ -19,7 +19,7 @@ struct Tiling {
   /// The reduction goes `chunk` steps of this axis at a time through all tiles, which keeps operands in cache.
   int chunk_axis = -1;
   std::int64_t chunk = 0;
-  int split = 1; ///< tasks that share the outermost reduced axis; a second stage adds their results up
+  int split = 1; ///< tasks that divide the outermost reduced axis; a second stage adds their results up
   /// The factor of a contraction that runs along the vector axis, if the other one does not. Tiles that
   /// differ only in the other factor share a panel of it.
   int panel = -1;
@@ -28,15 +28,19 @@ struct Tiling {
   bool parallel = false;
   std::vector<std::int64_t> parts; ///< for each spatial axis
   bool tasks_panel_major = false;  ///< threads divide the panels among them, and not the outermost axis
-  std::int64_t prefetch = 0;       ///< how many steps ahead the rows of large tables are asked for
-  bool fetch_results = false;      ///< a tile asks for the lines of its epilogue before its reduction
-  bool fetch_rows = false;         ///< each step asks for the broadcast factor's line that a later tile takes
-  // A unique has no tiles, and only these two.
+  std::int64_t prefetch = 0;       ///< how many steps ahead the rows of large tables are prefetched
+  bool fetch_results = false;      ///< a tile prefetches the lines of its epilogue before its reduction
+  bool fetch_rows = false;         ///< each step prefetches the broadcast factor's line that a later tile takes
+  // A unique kernel has no tiles, and only these two decisions.
   bool bitmap = false; ///< it marks each key's bit and counts bits, and does not sort
   int digit_bits = 0;  ///< of each pass of its radix sort
 
   /// The elements of an axis that a full tile covers.
   std::int64_t tile_extent(int axis) const { return std::int64_t{tile[axis]} * (axis == vector_axis ? lanes : 1); }
+  /// The vectors that cover the vector axis, or the points of another axis.
+  std::int64_t vectors_along(const Kernel& kernel, int axis) const {
+    return ir::ceil_div(kernel.axes[axis].extent, axis == vector_axis ? lanes : 1);
+  }
   std::int64_t tile_count(const Kernel& kernel, int axis) const {
     return ir::ceil_div(kernel.axes[axis].extent, tile_extent(axis));
   }
@@ -54,20 +58,41 @@ struct Tiling {
   std::int64_t panel_width(const Kernel& kernel) const {
     std::int64_t width = 1;
     for (int axis = 0; axis < kernel.spatial; ++axis)
-      width *= (kernel.values[panel].axes & only(axis)) != 0 ? tile_extent(axis) : 1;
+      width *= has_axis(kernel.values[panel].axes, axis) ? tile_extent(axis) : 1;
     return width;
   }
   /// Whether running results go through memory.
   bool has_partials() const { return split > 1 || chunk_axis >= 0; }
 };
 
-/// The distinct values that something which varies with `set` takes over a tile.
-double distinct_in_tile(const std::vector<int>& tile, AxisSet set);
+/// The most vectors in a legal tile. A reduction's accumulators must fit the registers. A map's limit is a 6 x 6
+/// transform.
+inline constexpr int most_points_in_map_tile = 36;
+inline int most_tile_points(const Kernel& kernel, int registers) {
+  const auto reductions = static_cast<int>(kernel.reductions.size());
+  return reductions == 0 ? most_points_in_map_tile : std::max((registers - 1) / reductions, 1);
+}
+
+/// How many distinct values something that varies along the axes in `set` takes over a tile.
+template <class Extent> double distinct_in_tile(const std::vector<Extent>& tile, AxisSet set) {
+  double count = 1;
+  for (int axis = 0; axis < std::ssize(tile); ++axis)
+    count *= has_axis(set, axis) ? static_cast<double>(tile[axis]) : 1;
+  return count;
+}
+
 /// The value for `Tiling::panel` under this vector axis, or -1.
-int panel_factor(const Kernel& kernel, int vector_axis);
-/// The factor that is not the panel. There must be one.
-int broadcast_factor(const Kernel& kernel, const Tiling& tiling);
-/// A reduced axis along which all reads of `value` are contiguous, so that packing can transpose whole vectors.
-int transposable_axis(const Kernel& kernel, int value);
+inline int panel_factor(const Kernel& kernel, int vector_axis) {
+  const std::vector<int> factors = kernel.factors();
+  if (factors.empty() || vector_axis < 0 || vector_axis >= kernel.spatial) return -1;
+  const bool first = has_axis(kernel.values[factors[0]].axes, vector_axis);
+  return first == has_axis(kernel.values[factors[1]].axes, vector_axis) ? -1 : factors[first ? 0 : 1];
+}
+
+/// The factor that is not the panel. The tiling must have a panel.
+inline int broadcast_factor(const Kernel& kernel, const Tiling& tiling) {
+  const std::vector<int> factors = kernel.factors();
+  return factors[factors[0] == tiling.panel ? 1 : 0];
+}
 
 } // namespace halograd::backend::cpu

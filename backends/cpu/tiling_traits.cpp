@@ -1,39 +1,29 @@
-#include "backends/cpu/tiling_traits.h"
+// The cycle model applied to a complete tiling: its loops, caches and threads.
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
-#include "backends/cpu/lookahead.h"
+#include "backends/cpu/cycle_model.h"
+#include "backends/cpu/prefetch.h"
 #include "backends/cpu/traffic.h"
-#include "backends/cpu/unique_plan.h"
+#include "backends/cpu/unique.h"
 
 namespace halograd::backend::cpu {
 namespace {
 
-constexpr double page_bytes = 4096;
-
-/// Instructions of straight-line code.
-struct Work {
-  double loads = 0;
-  double gathers = 0; ///< lanes that are loaded or stored one at a time
-  double operations = 0;
-  double integers = 0; ///< index arithmetic that is the same for all lanes
-
-  double size() const { return loads + 2 * gathers + operations + integers; }
-  double cycles() const { return std::max({loads / 2 + gathers, operations / 2, size() / 4}); }
-};
+using machine::page_bytes;
 
 class Describer {
 public:
-  Describer(const Kernel& kernel, const Target& target, const Tiling& tiling)
-      : kernel_(kernel), target_(target), t_(tiling), along_(tiling.vector_axis >= kernel.spatial),
+  Describer(const CycleModel& model, const Kernel& kernel, const Target& target, const Tiling& tiling)
+      : model_(model), kernel_(kernel), target_(target), t_(tiling), along_(tiling.vector_axis >= kernel.spatial),
         steps_(kernel.points(kernel.all_axes()) / target.lanes) {
-    // Ragged tiles count as fractions of a full one.
+    std::vector<double> mean_tile; // ragged tiles count as fractions of a full one
     for (int axis = 0; axis < kernel.spatial; ++axis) {
       const auto count = static_cast<double>(t_.tile_count(kernel, axis));
       tiles_ *= count;
-      mean_tile_.push_back(std::ceil(extent(axis) / (axis == t_.vector_axis ? t_.lanes : 1)) / count);
+      mean_tile.push_back(static_cast<double>(t_.vectors_along(kernel, axis)) / count);
       tasks_ *= static_cast<double>(t_.parts[axis]);
     }
     for (int axis = kernel.spatial; axis < kernel.rank(); ++axis) {
@@ -41,6 +31,7 @@ public:
       chunks_ *= splits * std::ceil(extent(axis) / splits / static_cast<double>(t_.chunk_extent(kernel, axis)));
     }
     tasks_ *= t_.split;
+    work_ = model.tile_work(tiling, mean_tile);
   }
 
   Traits run() {
@@ -55,64 +46,21 @@ public:
 private:
   void add(const char* name, double value) { traits_.push_back({name, value}); }
   double extent(int axis) const { return kernel_.points(only(axis)); }
-  bool in_lanes(AxisSet axes) const { return (axes & only(t_.vector_axis)) != 0; }
-
-  double distinct(AxisSet axes) const {
-    double count = 1;
-    for (int axis = 0; axis < kernel_.spatial; ++axis) count *= (axes & only(axis)) != 0 ? mean_tile_[axis] : 1;
-    return count;
-  }
-
-  void count_access(Work& work, const Kernel::Access& access, double times, bool vector) const {
-    const bool scattered =
-        vector && in_lanes(kernel_.axes_of(access)) && !kernel_.is_contiguous(access, t_.vector_axis);
-    (scattered ? work.gathers : work.loads) += times * (scattered ? t_.lanes : 1);
-  }
-
-  /// For one tile. In the reduction, what does not change with it is computed before the loops.
-  Work count(const std::vector<int>& ids, bool inner) const {
-    Work work;
-    const bool vector = inner || !along_;
-    for (const int id : ids) {
-      const Kernel::Value& value = kernel_.values[id];
-      if (inner && kernel_.rank() > kernel_.spatial && (value.axes & kernel_.reduced_axes()) == 0) continue;
-      const double times = distinct(value.axes);
-      if (inner && t_.pack && id == t_.panel)
-        work.loads += times;
-      else if (value.access >= 0)
-        count_access(work, kernel_.accesses[value.access], times, vector);
-      else
-        (value.type == f32 || in_lanes(value.axes) ? work.operations : work.integers) +=
-            times * ir::info(value.op).cost;
-    }
-    for (const Kernel::Store& store : kernel_.stores) {
-      if (inner == kernel_.scatters) count_access(work, kernel_.accesses[store.access], 2 * points(), vector);
-    }
-    return work;
-  }
-
-  double points() const { return distinct(kernel_.spatial_axes()); }
-  double accumulators() const { return points() * static_cast<double>(kernel_.reductions.size()); }
 
   /// 0 without a guard, 1 if it is a branch, and 2 if it is a blend at every point.
   double guard_kind() const {
     if (kernel_.reductions.empty() || kernel_.reductions[0].guard < 0) return 0;
     const AxisSet axes = kernel_.values[kernel_.reductions[0].guard].axes;
     const bool unrolled = t_.unroll > 1 && (axes & only(kernel_.rank() - 1)) != 0;
-    return in_lanes(axes) || unrolled || distinct_in_tile(t_.tile, axes) > 1 ? 2 : 1;
+    return has_axis(axes, t_.vector_axis) || unrolled || distinct_in_tile(t_.tile, axes) > 1 ? 2 : 1;
   }
 
   void describe_tile() {
-    inner_ = count(kernel_.inner_values(), true);
-    outer_ = count(kernel_.outer_values(), false);
-    const std::vector<int> factors = kernel_.factors();
-    inner_.operations += (factors.empty() ? accumulators() : 0) + (guard_kind() == 2 ? 2 * points() : 0);
+    inner_ = kernel_.scatters ? work_.step + work_.stores : work_.step;
+    outer_ = kernel_.scatters ? work_.epilogue : work_.epilogue + work_.stores;
+    inner_.operations += work_.additions + (guard_kind() == 2 ? 2 * work_.points : 0);
     const double full = distinct_in_tile(t_.tile, kernel_.spatial_axes());
-    double live = full * static_cast<double>(kernel_.reductions.size()) * (along_ ? t_.unroll : 1) + 1;
-    if (!factors.empty()) {
-      live += std::min(distinct_in_tile(t_.tile, kernel_.values[factors[0]].axes),
-                       distinct_in_tile(t_.tile, kernel_.values[factors[1]].axes));
-    }
+    const double live = model_.live_registers({t_.tile.begin(), t_.tile.end()}, along_ ? t_.unroll : 1);
     spills_ = std::max(live - target_.registers, 0.0);
     double variants = 1;
     double whole = 1;
@@ -134,14 +82,14 @@ private:
     add("tile.rows", full / vectors);
     add("tile.axes", tiled_axes);
     add("tile.live", live / target_.registers);
-    add("tile.chains", accumulators() * (along_ ? t_.unroll : 1));
+    add("tile.chains", work_.accumulators * (along_ ? t_.unroll : 1));
     add("tile.ragged", 1 - whole);
     add("tile.guard", guard_kind());
-    add("tile.loop_code", inner_.size() * t_.unroll);
-    add("tile.code", (inner_.size() * t_.unroll + outer_.size()) * variants);
-    add("tile.loads", inner_.loads / points());
-    add("tile.gathers", inner_.gathers / points());
-    add("tile.integers", inner_.integers / points());
+    add("tile.loop_code", inner_.size(t_.lanes) * t_.unroll);
+    add("tile.code", (inner_.size(t_.lanes) * t_.unroll + outer_.size(t_.lanes)) * variants);
+    add("tile.loads", inner_.loads / work_.points);
+    add("tile.gathers", inner_.gathers * t_.lanes / work_.points);
+    add("tile.integers", inner_.integers / work_.points);
   }
 
   void describe_loops() {
@@ -156,12 +104,12 @@ private:
     const double singles = length - vectors * lanes;
     const double trips = std::floor(vectors / t_.unroll) + std::fmod(vectors, t_.unroll) + singles;
     const double entries = tiles_ * reduced / length;
-    const double latency = kernel_.reductions.empty() ? 0 : 4.0 / (along_ ? t_.unroll : 1);
-    const double step = std::max(inner_.cycles() + spills_, latency);
+    const double latency = kernel_.reductions.empty() ? 0 : machine::multiply_add_latency / (along_ ? t_.unroll : 1);
+    const double step = std::max(inner_.overlapped_cycles(t_.lanes) + spills_, latency);
     const double inner = entries * ((vectors + singles) * step + 0.25 * trips + (reduces ? 2 : 0));
-    const double outer = tiles_ * (outer_.cycles() + 0.5);
-    const double partials = t_.has_partials() ? tiles_ * (chunks_ + t_.split) * (accumulators() + 2) : 0;
-    const double folds = along_ ? tiles_ * chunks_ * accumulators() * (5 + t_.unroll) : 0;
+    const double outer = tiles_ * (outer_.overlapped_cycles(t_.lanes) + 0.5);
+    const double partials = t_.has_partials() ? tiles_ * (chunks_ + t_.split) * (work_.accumulators + 2) : 0;
+    const double folds = along_ ? tiles_ * chunks_ * work_.accumulators * (5 + t_.unroll) : 0;
     double packing = 0;
     if (t_.pack) {
       const Kernel::Value& panel = kernel_.values[t_.panel];
@@ -169,19 +117,19 @@ private:
           panel.access >= 0 && kernel_.is_contiguous(kernel_.accesses[panel.access], t_.vector_axis);
       packing = kernel_.points(panel.axes) / t_.lanes *
                 (contiguous                                  ? 1
-                 : transposable_axis(kernel_, t_.panel) >= 0 ? 3
+                 : transposable_axis(kernel_, t_.panel) >= 0 ? machine::transposed_copy
                                                              : t_.lanes);
       for (int axis = 0; axis < kernel_.spatial; ++axis)
-        packing *= (panel.axes & only(axis)) == 0 ? static_cast<double>(t_.parts[axis]) : 1;
+        packing *= !has_axis(panel.axes, axis) ? static_cast<double>(t_.parts[axis]) : 1;
     }
     cycles_ = inner + outer + partials + folds + packing + tasks_ * (5 + 3 * kernel_.spatial);
     add("loop.trips", trips);
     add("loop.leftover", (std::fmod(vectors, t_.unroll) + singles) / (vectors + singles));
     add("loop.chunk", reduced / chunks_);
-    add("loop.step", step / points());
+    add("loop.step", step / work_.points);
     add("loop.inner", inner / steps_);
     add("loop.outer", outer / cycles_);
-    add("loop.scattered", tiles_ * outer_.gathers / cycles_);
+    add("loop.scattered", tiles_ * outer_.gathers * t_.lanes / cycles_);
     add("loop.partials", partials / cycles_);
     add("loop.folds", folds / cycles_);
     add("loop.packing", packing / cycles_);
@@ -235,7 +183,7 @@ private:
     double ahead = 0;
     for (const Lookahead& lookup : lookaheads(kernel_, t_)) ahead += lookup.lines * static_cast<double>(t_.prefetch);
     // Even without prefetching, a core has several misses on their way at once.
-    const double waiting = lines * std::max(300 / (8 + ahead), 12.0);
+    const double waiting = lines * std::max(machine::memory_latency / (8 + ahead), 12.0);
     memory_cycles_ += waiting;
     add("rows.ahead", ahead);
     add("rows.tile_bytes", tile_bytes);
@@ -256,26 +204,25 @@ private:
     for (int axis = kernel_.spatial - 1; axis >= 0; --axis) {
       if (t_.parts[axis] == 1) continue;
       task = std::min(task, run_of(axis, static_cast<double>(t_.parts[axis])));
-      if (t_.parallel && t_.split == 1 && (first & only(axis)) != 0) thread = run_of(axis, target_.threads);
+      if (t_.parallel && t_.split == 1 && has_axis(first, axis)) thread = run_of(axis, target_.threads);
     }
     return {task, thread};
   }
 
   void describe_tasks() {
-    double largest = 1.0 / t_.split;
-    if (t_.split > 1) largest = std::ceil(extent(kernel_.spatial) / t_.split) / extent(kernel_.spatial);
+    double largest = t_.split > 1 ? std::ceil(extent(kernel_.spatial) / t_.split) / extent(kernel_.spatial) : 1;
     for (int axis = 0; axis < kernel_.spatial; ++axis) {
       const auto most = ir::ceil_div(t_.tile_count(kernel_, axis), t_.parts[axis]) * t_.tile_extent(axis);
       largest *= std::min(static_cast<double>(most) / extent(axis), 1.0);
     }
     const double threads = t_.parallel ? std::min<double>(target_.threads, tasks_) : 1;
-    const double share = std::max(largest, std::ceil(tasks_ / threads) / tasks_);
+    const double busiest = std::max(largest, std::ceil(tasks_ / threads) / tasks_);
     const double serial = cycles_ + memory_cycles_;
-    const double waiting = threads > 1 ? 1500 : 20;
+    const double waiting = threads > 1 ? machine::barrier : 20;
     const auto [task_run, thread_run] = written_runs();
     add("tasks.count", tasks_);
     add("tasks.threads", threads);
-    add("tasks.share", share);
+    add("tasks.share", busiest);
     add("tasks.largest", largest);
     add("tasks.uneven", largest * tasks_);
     add("tasks.cycles", cycles_ / tasks_);
@@ -284,19 +231,20 @@ private:
     add("tasks.run", task_run);
     add("tasks.thread_run", thread_run);
     add("tasks.serial", serial);
-    add("tasks.waiting", waiting / (serial * share + waiting));
-    add(estimate_trait, (serial * share + waiting) / steps_);
+    add("tasks.waiting", waiting / (serial * busiest + waiting));
+    add(estimate_trait, (serial * busiest + waiting) / steps_);
   }
 
+  const CycleModel& model_;
   const Kernel& kernel_;
   const Target& target_;
   const Tiling& t_;
   bool along_; ///< whether vectors run along the reduction
   double steps_;
-  std::vector<double> mean_tile_;
   double tiles_ = 1;
   double chunks_ = 1;
   double tasks_ = 1;
+  TileWork work_;
   Work inner_;
   Work outer_;
   double spills_ = 0;
@@ -307,8 +255,8 @@ private:
 
 } // namespace
 
-Traits tiling_traits(const Kernel& kernel, const Target& target, const Tiling& tiling) {
-  return kernel.unique ? unique_traits(kernel, target, tiling) : Describer(kernel, target, tiling).run();
+Traits CycleModel::traits(const Tiling& tiling) const {
+  return kernel_.unique ? unique_traits(kernel_, target_, tiling) : Describer(*this, kernel_, target_, tiling).run();
 }
 
 } // namespace halograd::backend::cpu

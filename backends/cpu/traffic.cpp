@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "backends/kernel_traits.h"
+#include "backends/kernel/traits.h"
 
 namespace halograd::backend::cpu {
 
@@ -29,7 +29,7 @@ Traffic::Traffic(const Kernel& kernel, const Tiling& tiling) : kernel_(kernel) {
     const AxisSet last = panel_major ? kernel.values[tiling.panel].axes : 0;
     for (const AxisSet axes : {~last, last}) {
       for (int axis = kernel.spatial - 1; axis >= 0; --axis) {
-        if ((axes & only(axis)) != 0) add_loop(axis, covered(axis));
+        if (has_axis(axes, axis)) add_loop(axis, covered(axis));
       }
     }
   };
@@ -49,7 +49,7 @@ void Traffic::add_operand(const Kernel::Access& access, bool dense) {
   for (int axis = 0; axis < kernel_.rank(); ++axis) {
     if (lengths[axis] > 0) operand.steps.emplace_back(static_cast<double>(lengths[axis]) * operand.element_bytes, axis);
   }
-  std::sort(operand.steps.begin(), operand.steps.end());
+  std::ranges::sort(operand.steps);
   operands_.push_back(std::move(operand));
 }
 

@@ -1,27 +1,12 @@
 #include "backends/cpu/unique.h"
 
-#include "backends/cpu/unique_plan.h"
 #include "halograd/ir/node.h"
 
 namespace halograd::backend::cpu {
 namespace {
 
-HExpr as_int(const HExpr& x) { return Halide::cast<std::int32_t>(x); }
 HExpr as_bits(const HExpr& x) { return Halide::reinterpret<std::uint64_t>(wide(x)); }
 HExpr bits_of(std::uint64_t value) { return hl::make_const(Halide::UInt(64), value); }
-
-struct Array {
-  std::string name;
-  DType type;
-
-  HExpr operator[](const HExpr& at) const { return load(type, name, at); }
-  Stmt set(const HExpr& at, const HExpr& value) const {
-    return store(name, at, Halide::cast(halide_type(type), value));
-  }
-  Stmt add(const HExpr& at, const HExpr& value) const {
-    return set(at, (*this)[at] + Halide::cast(halide_type(type), value));
-  }
-};
 
 class UniqueBuilder {
 public:
@@ -49,13 +34,12 @@ private:
   /// An i32 that starts at 0, and becomes a register.
   Stmt with_counter(const std::function<Stmt(const Array&)>& body) {
     const Array counter{names_.fresh("counter"), i32};
-    return hl::Allocate::make(counter.name, Halide::Int(32), Halide::MemoryType::Stack, {1}, hl::const_true(),
-                              sequence({counter.set(0, 0), body(counter), hl::Free::make(counter.name)}));
+    return allocate(counter.name, i32, 1, sequence({counter.set(0, 0), body(counter)}));
   }
 
   Stmt below(const HExpr& end, const Body& body) { return loops_.over({0, end}, body); }
 
-  /// `body` gets each position, its key less the lowest of the range, and whether it takes part.
+  /// Calls `body` with each position, its key minus the range's lowest, and whether the guard holds there.
   Stmt each_key(const std::function<Stmt(const HExpr&, const HExpr&, const HExpr&)>& body) {
     return below(live_, [&](const HExpr& i) {
       Emitter emitter(kernel_, {i}, names_);
@@ -70,7 +54,7 @@ private:
     return result_.set(place + int32(parts_.values), Halide::reinterpret<std::int64_t>(key + bits_of(keys_.range.low)));
   }
 
-  /// A key's place is the number of bits set before its own.
+  /// A key's rank among the distinct keys is the number of bits set before its own.
   Stmt by_bitmap(const Array& count) {
     const Array words = work(i64, keys_.words);
     const Array before = work(i32, keys_.words);

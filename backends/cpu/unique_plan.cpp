@@ -1,13 +1,13 @@
-#include "backends/cpu/unique_plan.h"
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
+#include "backends/cpu/unique.h"
+
 namespace halograd::backend::cpu {
 namespace {
 
-/// A bitmap is offered only while its length is in proportion to the keys, and so never to a table.
+/// A bitmap is offered only while its length is in proportion to the number of keys, whatever the size of their table.
 constexpr std::int64_t most_words_for_a_key = 8;
 
 double bitmap_cycles(const Keys& keys) { return 12.0 * keys.count + 2.0 * keys.words; }
@@ -36,11 +36,12 @@ Tiling choose_unique(const Kernel& kernel, const Chooser& choose) {
     if (saves_a_pass && (1 << bits) <= 16 * keys.count) digits.values.push_back(bits);
   }
   const auto cycles = [&](std::int64_t bits) { return sorting_cycles(keys, static_cast<int>(bits)); };
+  digits.legal = digits.values;
   digits.preferred = std::ranges::min(digits.values, {}, cycles);
 
-  Choice bitmap{"bitmap", {0}, 0};
+  Choice bitmap{"bitmap", {0}, 0, {0}};
   if (keys.words <= most_words_for_a_key * keys.count)
-    bitmap = {"bitmap", {0, 1}, bitmap_cycles(keys) < cycles(digits.preferred) ? 1 : 0};
+    bitmap = {"bitmap", {0, 1}, bitmap_cycles(keys) < cycles(digits.preferred) ? 1 : 0, {0, 1}};
   Tiling tiling{.bitmap = choose(bitmap) != 0};
   if (!tiling.bitmap) tiling.digit_bits = static_cast<int>(choose(digits));
   return tiling;

@@ -43,9 +43,8 @@ Stmt Watch::around(const Stmt& stage) {
     const std::string name = result_name(lanes);
     const HExpr any_bits = operation(Op::BitCast, f32, {fold_lanes(Op::Or, u32, result_of(lanes))});
     whole = sequence({store(name, ramp(0, lanes), hl::make_zero(halide_type(u32))), whole,
-                      hl::AssertStmt::make(operation(Op::IsFinite, boolean, {any_bits}), 1), hl::Free::make(name)});
-    whole =
-        hl::Allocate::make(name, halide_type(u32, lanes), Halide::MemoryType::Stack, {lanes}, hl::const_true(), whole);
+                      hl::AssertStmt::make(operation(Op::IsFinite, boolean, {any_bits}), 1)});
+    whole = allocate(name, u32, lanes, whole, lanes);
   }
   return whole;
 }

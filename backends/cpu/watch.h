@@ -14,7 +14,7 @@ HExpr may_be_non_finite(const std::vector<HExpr>& vectors);
 class Watch {
 public:
   Stmt note(const HExpr& value);
-  /// The whole stage, once all its tiles are made.
+  /// Wraps the whole stage, once all its tiles are emitted, in the code that sets up and tests those bits.
   Stmt around(const Stmt& stage);
 
 private:

@@ -1,31 +1,31 @@
 #include "backends/gpu/block.h"
 
 #include "backends/codegen/arithmetic.h"
-#include "backends/runtime/device.h"
+#include "backends/runtime/device/device.h"
 
 namespace halograd::backend::gpu {
 namespace {
 
 const hl::ModulusRemainder aligned_vector(vector_lanes, 0);
 
-HExpr variable(const std::string& name) { return hl::Variable::make(Halide::Int(32), name); }
 std::string thread_name() { return "own" + hl::gpu_thread_name(0); }
 std::string block_name() { return "own" + hl::gpu_block_name(0); }
 HExpr like(const HExpr& x, std::int64_t value) { return hl::make_const(x.type(), value); }
 
 } // namespace
 
-std::vector<HExpr> Array::get_vector(Emitter& code, const HExpr& at) const {
-  const HExpr vector = code.bind(hl::Load::make(halide_type(type, vector_lanes), name, ramp(place(at), vector_lanes),
-                                                {}, {}, hl::const_true(vector_lanes), aligned_vector));
+std::vector<HExpr> get_vector(const Array& array, Emitter& code, const HExpr& at) {
+  const HExpr vector =
+      code.bind(hl::Load::make(halide_type(array.type, vector_lanes), array.name, ramp(array.place(at), vector_lanes),
+                               {}, {}, hl::const_true(vector_lanes), aligned_vector));
   std::vector<HExpr> values(vector_lanes);
   for (int lane = 0; lane < vector_lanes; ++lane)
     values[lane] = code.bind(hl::Shuffle::make_extract_element(vector, lane));
   return values;
 }
 
-Stmt Array::set_vector(const HExpr& at, const std::vector<HExpr>& values) const {
-  return hl::Store::make(name, hl::Shuffle::make_concat(values), ramp(place(at), vector_lanes), {},
+Stmt set_vector(const Array& array, const HExpr& at, const std::vector<HExpr>& values) {
+  return hl::Store::make(array.name, hl::Shuffle::make_concat(values), ramp(array.place(at), vector_lanes), {},
                          hl::const_true(vector_lanes), aligned_vector);
 }
 
@@ -55,8 +55,8 @@ Stmt barrier() {
 Block::Block(const Kernel& kernel, std::int64_t blocks, int threads)
     : kernel_(kernel), blocks_(blocks), threads_(threads) {}
 
-HExpr Block::thread() const { return threads_ == 1 ? int32(0) : variable(thread_name()); }
-HExpr Block::number() const { return blocks_ == 1 ? int32(0) : variable(block_name()); }
+HExpr Block::thread() const { return threads_ == 1 ? int32(0) : int32_variable(thread_name()); }
+HExpr Block::number() const { return blocks_ == 1 ? int32(0) : int32_variable(block_name()); }
 HExpr Block::running() { return hl::Variable::make(Halide::Bool(), "running"); }
 
 Emitter Block::code(Position position, Emitter::Source source) {
@@ -66,7 +66,7 @@ Emitter Block::code(Position position, Emitter::Source source) {
 }
 
 Array Block::shared(DType type, std::int64_t elements) {
-  const HExpr start = (variable(shared_start_name) + int32(shared_bytes_ / 16)) * int32(16 / size_of(type));
+  const HExpr start = (int32_variable(shared_start_name) + int32(shared_bytes_ / 16)) * int32(16 / size_of(type));
   shared_bytes_ += ir::ceil_div(elements * size_of(type), 16) * 16;
   return {shared_name, type, start};
 }
@@ -75,41 +75,38 @@ Array Block::registers(DType type, int elements) {
   return registers_.emplace_back(Array{names_.fresh("own"), type}, elements).first;
 }
 
-HExpr Block::counter(const Bundle& bundle, const HExpr& x) {
-  return Halide::cast(Halide::Int(bundle.points > (1 << 29) ? 64 : 32), x);
+HExpr Block::counter(const FusedAxes& fused, const HExpr& x) {
+  return Halide::cast(Halide::Int(fused.points > (1 << 29) ? 64 : 32), x);
 }
 
-HExpr Block::locate(Emitter& code, const Bundle& bundle, const HExpr& point, std::int64_t bound, int lanes,
+HExpr Block::locate(Emitter& code, const FusedAxes& fused, const HExpr& point, std::int64_t bound, int lanes,
                     Position& position) const {
-  HExpr rest = code.bind(hl::simplify(counter(bundle, point)));
+  HExpr rest = code.bind(hl::simplify(counter(fused, point)));
   HExpr live = hl::const_true();
-  if (bound > bundle.points) {
-    live = rest < like(rest, bundle.points);
-    rest = code.bind(hl::simplify(Halide::min(rest, like(rest, bundle.points - lanes))));
+  if (bound > fused.points) {
+    live = rest < like(rest, fused.points);
+    rest = code.bind(hl::simplify(Halide::min(rest, like(rest, fused.points - lanes))));
   }
-  for (auto axis = bundle.axes.rbegin(); axis != bundle.axes.rend(); ++axis) {
+  for (auto axis = fused.axes.rbegin(); axis != fused.axes.rend(); ++axis) {
     const Kernel::Axis& a = kernel_.axes[*axis];
-    const bool is_outermost = *axis == bundle.axes.front();
-    position[*axis] = code.bind(Halide::cast<std::int32_t>(is_outermost ? rest : remainder(rest, a.extent)));
+    const bool is_outermost = *axis == fused.axes.front();
+    position[*axis] = code.bind(as_int(is_outermost ? rest : remainder(rest, a.extent)));
     if (!is_outermost) rest = code.bind(quotient(rest, a.extent));
-    if (a.count >= 0) live = both(live, position[*axis] < variable(live_name(*axis)));
+    if (a.count >= 0) live = both(live, position[*axis] < int32_variable(live_name(*axis)));
   }
   return code.bind(live);
 }
 
-HExpr Block::live_end(const Bundle& bundle) const {
-  HExpr all = counter(bundle, int64(bundle.points));
-  if (bundle.axes.empty() || kernel_.axes[bundle.axes.front()].count < 0) return all;
-  return counter(bundle, variable(live_name(bundle.axes.front()))) *
-         like(all, bundle.points / kernel_.axes[bundle.axes.front()].extent);
+HExpr Block::live_end(const FusedAxes& fused) const {
+  HExpr all = counter(fused, int64(fused.points));
+  if (fused.axes.empty() || kernel_.axes[fused.axes.front()].count < 0) return all;
+  return counter(fused, int32_variable(live_name(fused.axes.front()))) *
+         like(all, fused.points / kernel_.axes[fused.axes.front()].extent);
 }
 
 Stage Block::finish(Stmt body) const {
-  const auto allocate = [&](const std::string& name, DType type, Halide::MemoryType where, std::int64_t size) {
-    body = hl::Allocate::make(name, halide_type(type == boolean ? u8 : type), where, {int32(size)}, hl::const_true(),
-                              hl::Block::make(body, hl::Free::make(name)));
-  };
-  for (const auto& [array, size] : registers_) allocate(array.name, array.type, Halide::MemoryType::Register, size);
+  for (const auto& [array, size] : registers_)
+    body = allocate(array.name, array.type, size, body, 1, Halide::MemoryType::Register);
   for (int axis = 0; axis < kernel_.rank(); ++axis) {
     const Kernel::Axis& a = kernel_.axes[axis];
     if (a.count < 0) continue;
@@ -118,45 +115,45 @@ Stage Block::finish(Stmt body) const {
     body = hl::LetStmt::make(live_name(axis), count * int32(a.scale), body);
   }
   body = hl::LetStmt::make("running", load(i32, status_name, int32(runtime::stopped_word)) == 0, body);
-  body = hl::LetStmt::make(opaque_zero, Halide::reinterpret<std::uint32_t>(variable(number_name) >> 31), body);
+  body = hl::LetStmt::make(opaque_zero, Halide::reinterpret<std::uint32_t>(int32_variable(number_name) >> 31), body);
   const auto loop = [&](const std::string& name, std::int64_t extent, hl::ForType type) {
     body = hl::For::make(name, 0, int32(extent), type, Halide::Partition::Never, Halide::DeviceAPI::None, body);
   };
   loop(thread_name(), threads_, hl::ForType::GPUThread);
-  if (shared_bytes_ > 0) allocate(shared_name, u8, Halide::MemoryType::GPUShared, shared_bytes_);
+  if (shared_bytes_ > 0) body = allocate(shared_name, u8, shared_bytes_, body, 1, Halide::MemoryType::GPUShared);
   loop(block_name(), blocks_, hl::ForType::GPUBlock);
   return {body, blocks_, threads_, shared_bytes_, kernel_.buffers, !kernel_.watched_values().empty()};
 }
 
-Site::Site(Block& block, const Position& position, int axis, int lanes, Results results)
+Evaluator::Evaluator(Block& block, const Position& position, int axis, int lanes, Results results)
     : code(block.code(position, [this](int id, const Point& at) { return supply(id, at); })), kernel_(block.kernel()),
       axis_(axis), lanes_(lanes), results_(std::move(results)) {}
 
-Point Site::point(int lane) const {
+Point Evaluator::point(int lane) const {
   Point at{std::vector<std::int64_t>(kernel_.rank())};
   if (lane > 0) at.offsets[axis_] = lane;
   return at;
 }
 
-bool Site::is_vector(const Kernel::Access& access) const {
+bool Evaluator::is_vector(const Kernel::Access& access) const {
   return lanes_ == vector_lanes && is_vector_access(kernel_, access, axis_);
 }
 
-Array Site::array_of(const Kernel::Access& access) const {
+Array Evaluator::array_of(const Kernel::Access& access) const {
   return {buffer_name(access.buffer), kernel_.buffers[access.buffer].type};
 }
 
-HExpr Site::supply(int id, const Point& at) {
+HExpr Evaluator::supply(int id, const Point& at) {
   const Kernel::Value& wanted = kernel_.values[id];
   const int lane = lanes_ > 1 ? static_cast<int>(at.offsets[axis_]) : 0;
   if (wanted.reduction >= 0) return results_(wanted.reduction, lane);
   if (wanted.access < 0 || !is_vector(kernel_.accesses[wanted.access])) return {};
   const Kernel::Access& access = kernel_.accesses[wanted.access];
-  if (!vectors_.contains(id)) vectors_.emplace(id, array_of(access).get_vector(code, code.index(access, point(0))));
+  if (!vectors_.contains(id)) vectors_.emplace(id, get_vector(array_of(access), code, code.index(access, point(0))));
   return vectors_.at(id)[lane];
 }
 
-void Site::make_stores(const HExpr& shift) {
+void Evaluator::make_stores(const HExpr& shift) {
   // All loads come before the first store, which may overwrite what they read.
   std::vector<Stmt> stores;
   for (const Kernel::Store& s : kernel_.stores) {
@@ -164,18 +161,18 @@ void Site::make_stores(const HExpr& shift) {
     const auto index = [&](int lane) { return code.index(access, point(lane)) + shift; };
     std::vector<HExpr> values(lanes_);
     for (int lane = 0; lane < lanes_; ++lane) values[lane] = value(s.value, lane);
-    if (is_vector(access)) stores.push_back(array_of(access).set_vector(index(0), values));
+    if (is_vector(access)) stores.push_back(set_vector(array_of(access), index(0), values));
     for (int lane = 0; lane < lanes_ && !is_vector(access); ++lane)
       stores.push_back(array_of(access).set(index(lane), values[lane]));
   }
-  HExpr spoiled;
+  HExpr non_finite;
   for (const int id : kernel_.watched_values()) {
     for (int lane = 0; lane < lanes_; ++lane) {
       const HExpr own = !operation(ir::Op::IsFinite, boolean, {value(id, lane)});
-      spoiled = spoiled.defined() ? spoiled || own : own;
+      non_finite = non_finite.defined() ? non_finite || own : own;
     }
   }
-  if (spoiled.defined()) stores.push_back(when(spoiled, store(status_name, int32(runtime::spoiled_word), 1)));
+  if (non_finite.defined()) stores.push_back(when(non_finite, store(status_name, int32(runtime::non_finite_word), 1)));
   code.add(sequence(stores));
 }
 

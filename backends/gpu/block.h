@@ -3,7 +3,7 @@
 // The tools for building the code that each thread of a block runs.
 
 #include "backends/codegen/loops.h"
-#include "backends/gpu/anatomy.h"
+#include "backends/gpu/analysis.h"
 
 namespace halograd::backend::gpu {
 
@@ -22,29 +22,17 @@ struct Stage {
   std::int64_t shared_bytes;
   std::vector<Kernel::Buffer> buffers;
   bool writes_status = false;
-  int registers = 0; ///< estimated
+  int registers = 0; ///< an estimate, for each thread
 };
 
-/// Elements in a buffer, in shared memory, or in a thread's registers.
-struct Array {
-  std::string name;
-  DType type;
-  HExpr start; ///< of one in shared memory
+/// These move `vector_lanes` elements at once. `at` is a multiple of that.
+std::vector<HExpr> get_vector(const Array& array, Emitter& code, const HExpr& at);
+Stmt set_vector(const Array& array, const HExpr& at, const std::vector<HExpr>& values);
 
-  HExpr operator[](const HExpr& at) const { return load(type, name, place(at)); }
-  Stmt set(const HExpr& at, const HExpr& value) const { return store(name, place(at), value); }
-  /// These move `vector_lanes` elements at once. `at` is a multiple of that.
-  std::vector<HExpr> get_vector(Emitter& code, const HExpr& at) const;
-  Stmt set_vector(const HExpr& at, const std::vector<HExpr>& values) const;
-
-private:
-  HExpr place(const HExpr& at) const { return start.defined() ? start + at : at; }
-};
-
-/// Of values that are not negative, which spares the corrections that signed ones need.
+/// Division of non-negative values, which needs no correction for signs.
 HExpr quotient(const HExpr& x, std::int64_t divisor);
 HExpr remainder(const HExpr& x, std::int64_t divisor);
-/// `a && b`, without what is known to hold.
+/// `a && b`, leaving out an operand that is known to be true.
 HExpr both(const HExpr& a, const HExpr& b);
 /// Runs `body` if the condition holds.
 Stmt when(const HExpr& condition, const Stmt& body);
@@ -62,20 +50,20 @@ public:
   /// False once a check has failed. From then on nothing may be stored.
   static HExpr running();
 
-  /// Straight-line code, which evaluates the kernel's values at `position`.
+  /// An emitter of straight-line code that evaluates the kernel's values at `position`.
   Emitter code(Position position = {}, Emitter::Source source = {});
   Array shared(DType type, std::int64_t elements);
-  /// Only constant positions keep it in registers.
+  /// A thread's private array. It stays in registers only if all its indices are constants.
   Array registers(DType type, int elements);
 
-  /// `x` in a type that can number the bundle's points.
-  static HExpr counter(const Bundle& bundle, const HExpr& x);
-  /// Sets the bundle's axes to its point number `point`, which is below `bound` and a multiple of `lanes`. Returns
-  /// whether that point is live. If not, the position is still within the bundle's capacity.
-  HExpr locate(Emitter& code, const Bundle& bundle, const HExpr& point, std::int64_t bound, int lanes,
+  /// `x`, cast to an integer type wide enough to number the points of the fused axes.
+  static HExpr counter(const FusedAxes& fused, const HExpr& x);
+  /// Sets the position along the fused axes to their point number `point`, a multiple of `lanes` below `bound`. Returns
+  /// whether that point is within the run-time extents. If not, the position is still within the axes' capacity.
+  HExpr locate(Emitter& code, const FusedAxes& fused, const HExpr& point, std::int64_t bound, int lanes,
                Position& position) const;
-  /// No point from this number on is live.
-  HExpr live_end(const Bundle& bundle) const;
+  /// The number from which all points lie beyond the run-time extents.
+  HExpr live_end(const FusedAxes& fused) const;
 
   Stage finish(Stmt body) const;
 
@@ -91,13 +79,13 @@ private:
 
 /// The kernel's values at `lanes` neighbouring points along `axis`. Memory is read and written in vectors where
 /// that is possible, and everything else is done point by point.
-class Site {
+class Evaluator {
 public:
   using Results = std::function<HExpr(int reduction, int lane)>;
 
-  Site(Block& block, const Position& position, int axis = -1, int lanes = 1, Results results = {});
-  Site(const Site&) = delete;
-  Site& operator=(const Site&) = delete;
+  Evaluator(Block& block, const Position& position, int axis = -1, int lanes = 1, Results results = {});
+  Evaluator(const Evaluator&) = delete;
+  Evaluator& operator=(const Evaluator&) = delete;
 
   Point point(int lane) const;
   HExpr value(int id, int lane = 0) { return code.value(id, point(lane)); }

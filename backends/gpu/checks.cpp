@@ -3,7 +3,7 @@
 
 #include "backends/codegen/arithmetic.h"
 #include "backends/gpu/forms.h"
-#include "backends/runtime/device.h"
+#include "backends/runtime/device/device.h"
 
 namespace halograd::backend::gpu {
 namespace {
@@ -22,18 +22,16 @@ Stage one_thread(const std::vector<DType>& operands, const Stmt& body) {
 }
 
 Stmt stop_if(const HExpr& fails, bool may_go_on, const Stmt& details) {
-  return when(Block::running() && fails,
-              sequence({set(runtime::stopped_word, hl::Variable::make(Halide::Int(32), number_name) + 1),
-                        set(runtime::may_go_on_word, may_go_on ? 1 : 0), details}));
+  return when(Block::running() && fails, sequence({set(runtime::stopped_word, int32_variable(number_name) + 1),
+                                                   set(runtime::may_go_on_word, may_go_on ? 1 : 0), details}));
 }
 
 Stage check_index() {
   const HExpr position = load(i32, buffer_name(0), 0);
   const HExpr value = load(i64, buffer_name(1), 0);
-  const Stmt details =
-      sequence({set(runtime::position_word, position), set(runtime::value_low_word, Halide::cast<std::int32_t>(value)),
-                set(runtime::value_high_word, Halide::cast<std::int32_t>(value >> 32)),
-                set(runtime::limit_word, load(i32, buffer_name(2), 0))});
+  const Stmt details = sequence({set(runtime::position_word, position), set(runtime::value_low_word, as_int(value)),
+                                 set(runtime::value_high_word, as_int(value >> 32)),
+                                 set(runtime::limit_word, load(i32, buffer_name(2), 0))});
   return one_thread({i32, i64, i32}, stop_if(position != INT32_MAX, false, details));
 }
 

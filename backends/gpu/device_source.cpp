@@ -1,9 +1,8 @@
-#include "backends/gpu/device_source.h"
-
 #include <map>
 
 #include <fmt/core.h>
 
+#include "backends/gpu/forms.h"
 #include "halograd/error.h"
 
 namespace halograd::backend::gpu {
@@ -25,7 +24,7 @@ private:
     return Call::make(args[0].type(), name, args, Call::PureExtern);
   }
 
-  /// A sum of floats that is not strict comes from `multiply_add`.
+  /// Only `multiply_add` makes a floating-point addition that is not marked strict.
   HExpr visit(const hl::Add* op) override {
     const auto* product = op->a.as<hl::Mul>();
     if (!op->type.is_float() || product == nullptr) return hl::IRMutator::visit(op);

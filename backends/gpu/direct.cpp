@@ -1,4 +1,4 @@
-// Each thread reads its operands straight from memory.
+// The direct mapping: each thread reads its operands straight from global memory.
 
 #include "backends/codegen/arithmetic.h"
 #include "backends/gpu/forms.h"
@@ -8,9 +8,9 @@ namespace {
 
 class DirectBuilder {
 public:
-  DirectBuilder(const Anatomy& anatomy, const Mapping& mapping)
-      : anatomy_(anatomy), kernel_(anatomy.kernel), m_(mapping),
-        blocks_(static_cast<std::int64_t>(block_count(anatomy, mapping)) / mapping.split),
+  DirectBuilder(const KernelAnalysis& analysis, const Mapping& mapping)
+      : analysis_(analysis), kernel_(analysis.kernel), m_(mapping),
+        blocks_(static_cast<std::int64_t>(block_count(analysis, mapping)) / mapping.split),
         block_(kernel_, blocks_ * mapping.split, mapping.block_threads()), results_(m_.tile * m_.output_lanes()) {
     for (const Kernel::Reduction& r : kernel_.reductions)
       sums_.push_back(block_.registers(kernel_.values[r.value].type, results_));
@@ -22,14 +22,14 @@ public:
     const HExpr own = m_.along != 0 ? quotient(thread, m_.reducers) : remainder(thread, m_.threads);
     reducer_ =
         m_.reducers == 1 ? 0 : code.bind(m_.along != 0 ? remainder(thread, m_.reducers) : quotient(thread, m_.threads));
-    share_ = m_.split == 1 ? 0 : code.bind(quotient(block_.number(), blocks_));
+    split_ = m_.split == 1 ? 0 : code.bind(quotient(block_.number(), blocks_));
     const HExpr first =
-        Block::counter(anatomy_.outputs, m_.split == 1 ? block_.number() : remainder(block_.number(), blocks_)) *
+        Block::counter(analysis_.outputs, m_.split == 1 ? block_.number() : remainder(block_.number(), blocks_)) *
         m_.width(1);
     HExpr any_live;
     for (int t = 0; t < m_.tile; ++t) {
       Output& output = tile_.emplace_back(Output{Position(kernel_.rank())});
-      output.live = block_.locate(code, anatomy_.outputs, (first + t * m_.threads + own) * m_.output_lanes(),
+      output.live = block_.locate(code, analysis_.outputs, (first + t * m_.threads + own) * m_.output_lanes(),
                                   blocks_ * m_.width(1) * m_.output_lanes(), m_.output_lanes(), output.position);
       any_live = t == 0 ? output.live : any_live || output.live;
     }
@@ -54,44 +54,44 @@ private:
   }
 
   Stmt reduce() {
-    return block_.loops().over(own_trips(block_, anatomy_, m_, share_), [&](const HExpr& trip) {
+    return block_.loops().over(own_trips(block_, analysis_, m_, split_), [&](const HExpr& trip) {
       std::vector<Stmt> copies(m_.unroll);
       for (int copy = 0; copy < m_.unroll; ++copy) {
-        const HExpr turn = Block::counter(anatomy_.reduced, trip) * m_.unroll + copy;
+        const HExpr turn = Block::counter(analysis_.reduced, trip) * m_.unroll + copy;
         copies[copy] = accumulate((turn * m_.reducers + reducer_) * m_.reduced_lanes());
       }
       return sequence(copies);
     });
   }
 
-  /// Takes in one point of the reduction, or a vector of them.
+  /// Accumulates one point of the reduction, or a vector of them.
   Stmt accumulate(const HExpr& point) {
-    const Bundle& reduced = anatomy_.reduced;
+    const FusedAxes& reduced = analysis_.reduced;
     Emitter code = block_.code();
     Position at(kernel_.rank());
     const HExpr live = block_.locate(code, reduced, point, ir::ceil_div(reduced.points, m_.stride()) * m_.stride(),
                                      m_.reduced_lanes(), at);
     for (int t = 0; t < m_.tile; ++t) {
       std::copy_n(tile_[t].position.begin(), kernel_.spatial, at.begin());
-      Site site(block_, at, (m_.along != 0 ? reduced : anatomy_.outputs).innermost(), m_.lanes);
+      Evaluator evaluator(block_, at, (m_.along != 0 ? reduced : analysis_.outputs).innermost(), m_.lanes);
       for (int lane = 0; lane < m_.lanes; ++lane) {
         const int result = m_.along != 0 ? t : t * m_.lanes + lane;
         for (int r = 0; r < std::ssize(sums_); ++r) {
           const int guard = kernel_.reductions[r].guard;
-          const HExpr counts = guard >= 0 ? both(live, site.value(guard, lane)) : live;
-          const HExpr running = site.code.bind(sums_[r][result]);
-          const HExpr next = site.code.folded(r, site.point(lane), running);
-          site.code.add(sums_[r].set(result, hl::is_const_one(counts)
-                                                 ? next
-                                                 : operation(ir::Op::Select, sums_[r].type, {counts, next, running})));
+          const HExpr counts = guard >= 0 ? both(live, evaluator.value(guard, lane)) : live;
+          const HExpr running = evaluator.code.bind(sums_[r][result]);
+          const HExpr next = evaluator.code.folded(r, evaluator.point(lane), running);
+          evaluator.code.add(sums_[r].set(
+              result,
+              hl::is_const_one(counts) ? next : operation(ir::Op::Select, sums_[r].type, {counts, next, running})));
         }
       }
-      code.add(site.code.finish());
+      code.add(evaluator.code.finish());
     }
     return code.finish();
   }
 
-  /// A tree in shared memory, which leaves each output's results with its first reducer.
+  /// A tree reduction in shared memory, which leaves each output's results with the first of its threads.
   Stmt combine_threads() {
     if (m_.reducers == 1) return nothing();
     std::vector<Array> slots;
@@ -103,46 +103,48 @@ private:
     for (int before = m_.reducers; before > 1; before = std::max(before / fan_in, 1)) {
       const int after = std::max(before / fan_in, 1);
       std::vector<Stmt> publish;
-      Emitter gather = block_.code();
+      Emitter combine = block_.code();
       for (int r = 0; r < std::ssize(sums_); ++r) {
         for (int result = 0; result < results_; ++result) {
           publish.push_back(slots[r].set(slot(result, 0), sums_[r][result]));
           HExpr total = sums_[r][result];
           for (int other = after; other < before; other += after)
-            total = gather.combined(r, total, slots[r][slot(result, other)]);
-          gather.add(sums_[r].set(result, total));
+            total = combine.combined(r, total, slots[r][slot(result, other)]);
+          combine.add(sums_[r].set(result, total));
         }
       }
-      // Those who gather write only their own slots next, which nobody else reads in this round.
+      // No second barrier is needed: a combining thread next writes only its own slots, which no other thread reads.
       steps.insert(steps.end(), {before == m_.reducers ? sequence(publish) : when(reducer_ < before, sequence(publish)),
-                                 barrier(), when(reducer_ < after, gather.finish())});
+                                 barrier(), when(reducer_ < after, combine.finish())});
     }
     return sequence(steps);
   }
 
   Stmt make_stores(int t) {
     const int lanes = m_.output_lanes();
-    Site site(block_, tile_[t].position, anatomy_.outputs.innermost(), lanes,
-              [&](int r, int lane) { return sums_[r][t * lanes + lane]; });
-    site.make_stores(m_.split > 1 ? share_ * int32(anatomy_.outputs.points) : 0);
+    Evaluator evaluator(block_, tile_[t].position, analysis_.outputs.innermost(), lanes,
+                        [&](int r, int lane) { return sums_[r][t * lanes + lane]; });
+    evaluator.make_stores(m_.split > 1 ? split_ * int32(analysis_.outputs.points) : 0);
     const HExpr is_first = m_.reducers > 1 ? reducer_ == 0 : hl::const_true();
-    return when(both(both(tile_[t].live, is_first), Block::running()), site.code.finish());
+    return when(both(both(tile_[t].live, is_first), Block::running()), evaluator.code.finish());
   }
 
-  const Anatomy& anatomy_;
+  const KernelAnalysis& analysis_;
   const Kernel& kernel_;
   const Mapping& m_;
-  std::int64_t blocks_; ///< for each share of the reduction
+  std::int64_t blocks_; ///< for each part of a split reduction
   Block block_;
   int results_;
   std::vector<Array> sums_;
   std::vector<Output> tile_;
   HExpr reducer_;
-  HExpr share_;
+  HExpr split_;
 };
 
 } // namespace
 
-Stage direct_stage(const Anatomy& anatomy, const Mapping& mapping) { return DirectBuilder(anatomy, mapping).build(); }
+Stage direct_stage(const KernelAnalysis& analysis, const Mapping& mapping) {
+  return DirectBuilder(analysis, mapping).build();
+}
 
 } // namespace halograd::backend::gpu

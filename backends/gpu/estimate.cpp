@@ -18,19 +18,18 @@ constexpr double own_instructions = 0.5;   // a cycle, for one warp alone
 constexpr double cache_bytes = 32;         // a cycle, from the second cache
 constexpr double line_elements = 32;
 constexpr double sector_elements = 8;
-constexpr double decode_instructions = 4; // for each axis of a bundle
+constexpr double decode_instructions = 4; // for each one of the fused axes
 
 constexpr double most_registers = 255;
 constexpr double resident_threads = 2048;
 constexpr double resident_blocks = 32;
-constexpr double largest_partials = 64 << 20;
 constexpr double longest_code = 4000; // compiling slows down beyond it
 
-double decoding(const Bundle& bundle) { return decode_instructions * static_cast<double>(bundle.axes.size()); }
-double points(const Bundle& bundle) { return static_cast<double>(bundle.points); }
+double decoding(const FusedAxes& fused) { return decode_instructions * static_cast<double>(fused.axes.size()); }
+double points(const FusedAxes& fused) { return static_cast<double>(fused.points); }
 double rounds(double items, double each) { return std::ceil(std::log2(items) / std::log2(each) - 1e-9); }
 
-/// A processor only stands in for a GPU, so within its limits it gets the schedules that a GPU would.
+/// OpenCL on a CPU only stands in for a GPU, so within its limits it gets the schedules that a GPU would.
 runtime::DeviceInfo scheduled_as(const runtime::DeviceInfo& device) {
   if (device.isa != "opencl-cpu") return device;
   return {.block_threads = device.block_threads, .block_shared_bytes = device.block_shared_bytes};
@@ -38,18 +37,14 @@ runtime::DeviceInfo scheduled_as(const runtime::DeviceInfo& device) {
 
 } // namespace
 
-Estimator::Estimator(const Anatomy& anatomy, const runtime::DeviceInfo& device)
-    : anatomy_(anatomy), device_(scheduled_as(device)),
-      inner_(work(anatomy.kernel.inner_values(), anatomy.kernel.scatters)),
-      outer_(work(anatomy.kernel.outer_values(), !anatomy.kernel.scatters)), bytes_(bytes_moved(anatomy.kernel)) {
-  for (const Kernel::Reduction& reduction : anatomy.kernel.reductions)
-    partial_bytes_ += static_cast<double>(size_of(anatomy.kernel.values[reduction.value].type));
-}
+Estimator::Estimator(const KernelAnalysis& analysis, const runtime::DeviceInfo& device)
+    : analysis_(analysis), device_(scheduled_as(device)),
+      inner_(work(analysis.kernel.inner_values(), analysis.kernel.scatters)),
+      outer_(work(analysis.kernel.outer_values(), !analysis.kernel.scatters)), bytes_(bytes_moved(analysis.kernel)) {}
 
 Estimator::Work Estimator::work(const std::vector<int>& values, bool with_stores) const {
-  const Kernel& kernel = anatomy_.kernel;
-  Work result;
-  for (const int id : values) result.instructions += ir::info(kernel.values[id].op).cost;
+  const Kernel& kernel = analysis_.kernel;
+  Work result{kernel.cost(values)};
   std::vector<const Kernel::Access*> accesses = reads_among(kernel, values);
   for (const Kernel::Access* read : accesses) result.reads += kernel.axes_of(*read) != 0 ? 1 : 0;
   for (std::size_t i = 0; with_stores && i < kernel.stores.size(); ++i)
@@ -58,7 +53,7 @@ Estimator::Work Estimator::work(const std::vector<int>& values, bool with_stores
     const std::vector<std::int64_t> steps = step_lengths(kernel, *access);
     Walk& walk = result.walks.emplace_back();
     for (const int side : {0, 1}) {
-      const int axis = (side == 0 ? anatomy_.outputs : anatomy_.reduced).innermost();
+      const int axis = (side == 0 ? analysis_.outputs : analysis_.reduced).innermost();
       walk.steps.at(side) = axis >= 0 ? static_cast<double>(steps[axis]) : 0;
       walk.is_vector.at(side) = axis >= 0 && is_vector_access(kernel, *access, axis);
     }
@@ -83,15 +78,14 @@ double Estimator::turns(const Work& work, const Mapping& m, int reducers) const 
 }
 
 void Estimator::direct(const Mapping& m, Estimate& e) const {
-  const auto reductions = static_cast<double>(anatomy_.kernel.reductions.size());
+  const auto reductions = static_cast<double>(analysis_.kernel.reductions.size());
   const double results = m.tile * m.output_lanes();
-  const double turn = m.unroll * (decoding(anatomy_.reduced) + m.tile * m.lanes * (inner_.instructions + reductions));
-  const double ending = m.tile * decoding(anatomy_.outputs) + results * outer_.instructions + 20;
+  const double turn = m.unroll * (decoding(analysis_.reduced) + m.tile * m.lanes * (inner_.instructions + reductions));
+  const double ending = m.tile * decoding(analysis_.outputs) + results * outer_.instructions + 20;
   const double tree = rounds(m.reducers, fan_in) * (results * reductions * std::min(m.reducers, fan_in) + 10);
-  e.trips = reductions > 0 ? static_cast<double>(trips(anatomy_, m)) : 0;
+  e.trips = reductions > 0 ? static_cast<double>(trips(analysis_, m)) : 0;
   e.registers = 20 + results * reductions + 3 * m.tile * (1 + inner_.reads) +
                 std::max(m.unroll * m.tile * m.lanes * inner_.reads, m.output_lanes() * (2 + 2 * outer_.reads));
-  e.shared_bytes = m.reducers > 1 ? results * m.block_threads() * partial_bytes_ + 16 * reductions : 0;
   e.code = turn + ending + tree;
   e.instructions = e.trips * turn + ending + tree / 2;
   e.memory_turns = m.tile * (e.trips * m.unroll * turns(inner_, m, m.reducers) + turns(outer_, m, 1));
@@ -123,16 +117,16 @@ void Estimator::staged(const Product& product, const Mapping& m, Estimate& e) co
   for (const int factor : {0, 1}) {
     const Staging s(product, m, factor);
     const double run = s.along_reduction ? m.chunk : s.width;
-    copying += s.loads * (decoding(anatomy_.reduced) + s.lanes * (inner_.instructions / 2 + 1));
+    copying += s.loads * (decoding(analysis_.reduced) + s.lanes * (inner_.instructions / 2 + 1));
     turns += s.loads * s.lanes * (1 + line_elements / std::min(run, line_elements));
     e.registers += s.loads * (3 + s.lanes);
-    e.shared_bytes += 4.0 * m.chunk * s.pitch + 16;
     e.bytes += 4.0 * m.chunk * s.width * std::max(sector_elements / run, 1.0);
   }
   const double step = results + reads(m.row_tile) + reads(m.tile);
-  const double ending = results * (outer_.instructions + 1) + (m.row_tile + reads(m.tile)) * decoding(anatomy_.outputs);
-  const bool stores_run = product.columns().own.innermost() == anatomy_.outputs.innermost();
-  e.trips = static_cast<double>(trips(anatomy_, m));
+  const double ending =
+      results * (outer_.instructions + 1) + (m.row_tile + reads(m.tile)) * decoding(analysis_.outputs);
+  const bool stores_run = product.columns().own.innermost() == analysis_.outputs.innermost();
+  e.trips = static_cast<double>(trips(analysis_, m));
   e.code = (1 + m.overlap) * copying + m.unroll * step + ending;
   e.instructions = e.trips * (copying + m.chunk * step + 10) + ending + 30;
   e.memory_turns =
@@ -145,17 +139,16 @@ void Estimator::staged(const Product& product, const Mapping& m, Estimate& e) co
 }
 
 void Estimator::scatter(const Mapping& m, Estimate& e) const {
-  const double all = points(anatomy_.reduced);
-  const double look = inner_.instructions + decoding(anatomy_.reduced);
-  const bool looks_together = anatomy_.shares_rows && m.owners > 1;
+  const double all = points(analysis_.reduced);
+  const double look = inner_.instructions + decoding(analysis_.reduced);
+  const bool looks_together = analysis_.has_uniform_rows && m.owners > 1;
   const double looks = m.owners == 1 ? 0 : looks_together ? std::ceil(all / m.threads) : all;
   const double words = looks_together ? m.threads * std::ceil(all / m.threads / 32) : 0;
   // There are no more owners with work than the result has rows.
-  const Kernel& kernel = anatomy_.kernel;
+  const Kernel& kernel = analysis_.kernel;
   const auto elements = static_cast<double>(kernel.buffers[kernel.accesses[kernel.stores[0].access].buffer].elements);
-  e.trips = std::ceil(all / std::clamp<double>(elements / points(anatomy_.outputs), 1, m.owners));
+  e.trips = std::ceil(all / std::clamp<double>(elements / points(analysis_.outputs), 1, m.owners));
   e.registers = 32 + 2 * inner_.reads;
-  e.shared_bytes = 4.0 * m.threads;
   e.code = 2 * look;
   e.instructions = (looks + e.trips) * look + 5 * words + 30;
   e.memory_turns = looks + words + 3 * e.trips;
@@ -165,10 +158,9 @@ void Estimator::scatter(const Mapping& m, Estimate& e) const {
 
 void Estimator::unique(const Mapping& m, Estimate& e) const {
   const double merges = rounds(e.blocks, m.ways);
-  const double searches = merges * std::log2(points(anatomy_.reduced) + 1);
+  const double searches = merges * std::log2(points(analysis_.reduced) + 1);
   e.trips = merges;
   e.registers = 24 + 2 * m.ways;
-  e.shared_bytes = 16.0 * m.threads;
   e.code = inner_.instructions + 12 * m.ways;
   e.instructions = 6 * m.threads + 12 * m.ways * searches + 100;
   e.memory_turns = 2 * m.threads + 8 * m.ways * searches;
@@ -178,17 +170,17 @@ void Estimator::unique(const Mapping& m, Estimate& e) const {
 }
 
 Estimate Estimator::operator()(const Mapping& m) const {
-  Estimate e{.blocks = block_count(anatomy_, m)};
-  if (anatomy_.kernel.unique)
+  Estimate e{.blocks = block_count(analysis_, m), .shared_bytes = shared_bytes(analysis_, m)};
+  if (analysis_.kernel.unique)
     unique(m, e);
-  else if (anatomy_.kernel.scatters)
+  else if (analysis_.kernel.scatters)
     scatter(m, e);
-  else if (m.staged != 0 && anatomy_.product)
-    staged(*anatomy_.product, m, e);
+  else if (m.staged != 0 && analysis_.product)
+    staged(*analysis_.product, m, e);
   else
     direct(m, e);
   if (m.split > 1) {
-    const double partials = m.split * points(anatomy_.outputs) * partial_bytes_;
+    const double partials = m.split * points(analysis_.outputs) * analysis_.result_bytes;
     e.later_cycles = launch_cycles + 2 * load_latency + 2 * partials / (device_.units * cache_bytes);
   }
   const double warps = std::ceil(static_cast<double>(m.block_threads()) / device_.warp);
@@ -207,20 +199,16 @@ Estimate Estimator::operator()(const Mapping& m) const {
   return e;
 }
 
-bool Estimator::is_legal(const Mapping& m, const Estimate& e) const {
+bool Estimator::is_plausible(const Mapping& m, const Estimate& e) const {
   const double registers = std::min(most_registers, static_cast<double>(device_.block_registers) / m.block_threads());
-  // Whatever a kernel needs without any tiling has to do.
+  // A mapping without any tiling stays plausible even if it spills, so that every kernel has a default.
   const bool is_plain = m.staged == 0 && m.tile * m.lanes * m.unroll * m.reducers == 1 && m.ways == 2;
-  const bool fits = e.registers <= registers && e.code <= longest_code;
-  return m.block_threads() <= device_.block_threads &&
-         e.shared_bytes <= static_cast<double>(device_.block_shared_bytes) &&
-         (fits || (is_plain && m.block_threads() <= 256)) && e.blocks <= INT32_MAX && e.trips <= 0x1p30 &&
-         (m.split == 1 || m.split * points(anatomy_.outputs) * partial_bytes_ <= largest_partials);
+  return (e.registers <= registers && e.code <= longest_code) || (is_plain && m.block_threads() <= 256);
 }
 
 Traits Estimator::traits(const Mapping& m) const {
   const Estimate e = (*this)(m);
-  const double work = std::max(anatomy_.kernel.points(anatomy_.kernel.all_axes()), 1.0);
+  const double work = std::max(analysis_.kernel.points(analysis_.kernel.all_axes()), 1.0);
   const double threads = e.blocks * m.block_threads();
   return {{"block.threads", static_cast<double>(m.block_threads())},
           {"block.registers", e.registers},

@@ -1,18 +1,17 @@
 #pragma once
 
-// Rough counts of what a mapping asks of a GPU. They decide what is legal and pick the default; measurement does
-// the rest.
+// Rough counts of what a mapping asks of a GPU. They order mappings, and never decide what is legal.
 
 #include "backends/gpu/mapping.h"
-#include "backends/kernel_traits.h"
-#include "backends/runtime/device.h"
+#include "backends/kernel/traits.h"
+#include "backends/runtime/device/device.h"
 
 namespace halograd::backend::gpu {
 
 struct Estimate {
   double blocks = 0;
-  double registers = 0;    ///< of a thread
-  double shared_bytes = 0; ///< at most
+  double registers = 0;    ///< for each thread
+  double shared_bytes = 0; ///< an upper bound
   double code = 0;         ///< instructions
 
   // For one thread, from start to end.
@@ -21,8 +20,8 @@ struct Estimate {
   double memory_turns = 0; ///< cycles in which its warp occupies the path to shared memory and the first cache
   double waits = 0;        ///< cycles of latency that it cannot hide itself
 
-  double bytes = 0;        ///< that all blocks take from the second cache
-  double later_cycles = 0; ///< of further stages
+  double bytes = 0;        ///< the traffic of all blocks with the L2 cache
+  double later_cycles = 0; ///< the cycles of the stages after the first
 
   double resident = 0; ///< blocks that a multiprocessor holds at once
   double cycles = 0;
@@ -30,10 +29,11 @@ struct Estimate {
 
 class Estimator {
 public:
-  Estimator(const Anatomy& anatomy, const runtime::DeviceInfo& device);
+  Estimator(const KernelAnalysis& analysis, const runtime::DeviceInfo& device);
 
   Estimate operator()(const Mapping& mapping) const;
-  bool is_legal(const Mapping& mapping, const Estimate& estimate) const;
+  /// Whether the code should fit the registers, and compile in reasonable time.
+  bool is_plausible(const Mapping& mapping, const Estimate& estimate) const;
   Traits traits(const Mapping& mapping) const;
 
 private:
@@ -56,12 +56,11 @@ private:
   void scatter(const Mapping& mapping, Estimate& estimate) const;
   void unique(const Mapping& mapping, Estimate& estimate) const;
 
-  const Anatomy& anatomy_;
+  const KernelAnalysis& analysis_;
   runtime::DeviceInfo device_;
   Work inner_;
   Work outer_;
   double bytes_;
-  double partial_bytes_ = 0; ///< of one output
 };
 
 } // namespace halograd::backend::gpu

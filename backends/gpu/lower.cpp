@@ -1,15 +1,13 @@
-#include "backends/gpu/lower.h"
 
 #include <sstream>
 
 #include <fmt/core.h>
 
-#include "backends/gpu/device_source.h"
 #include "backends/gpu/forms.h"
 #include "backends/gpu/space.h"
-#include "halograd/digest.h"
 #include "halograd/error.h"
-#include "halograd/files.h"
+#include "support/digest.h"
+#include "support/files.h"
 
 namespace halograd::backend::gpu {
 namespace {
@@ -19,7 +17,7 @@ std::size_t most_buffers(const Target& target) { return target.is_cuda() ? 510 :
 
 class Launches : public Lowered {
 public:
-  /// The stages' first `own_buffers` are the kernel's. `exact` holds what Halide's printing rounds.
+  /// The first `own_buffers` buffers are the kernel's. `exact` is digested too, since Halide prints floats rounded.
   Launches(std::vector<Stage> stages, std::size_t own_buffers, const std::string& exact, const Target& target)
       : stages_(std::move(stages)), target_(target) {
     std::ostringstream printed;
@@ -55,16 +53,16 @@ private:
 };
 
 std::vector<Stage> stages_under(const Kernel& kernel, const Mapping& mapping, const Estimate& estimate) {
-  const Anatomy anatomy(kernel);
+  const KernelAnalysis analysis(kernel);
   std::vector<Stage> stages;
   if (kernel.unique)
     stages = unique_stages(kernel, mapping);
   else if (kernel.scatters)
-    stages = {scatter_stage(anatomy, mapping)};
-  else if (mapping.staged != 0 && anatomy.product)
-    stages = {staged_stage(anatomy, *anatomy.product, mapping)};
+    stages = {scatter_stage(analysis, mapping)};
+  else if (mapping.staged != 0 && analysis.product)
+    stages = {staged_stage(analysis, *analysis.product, mapping)};
   else
-    stages = {direct_stage(anatomy, mapping)};
+    stages = {direct_stage(analysis, mapping)};
   for (Stage& stage : stages) stage.registers = static_cast<int>(estimate.registers);
   return stages;
 }

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "backends/gpu/anatomy.h"
+#include "backends/gpu/analysis.h"
 
 namespace halograd::backend::gpu {
 
 /// A GPU schedule, as the lowering reads it. Every number is a power of two, or a flag.
 ///
-///   Direct:  a block takes `threads` x `tile` outputs, and `reducers` threads share the reduction of each.
+///   Direct:  a block takes `threads` x `tile` outputs, and `reducers` threads divide the reduction of each.
 ///   Staged:  a block takes a tile of a matrix product, and passes its factors through shared memory.
 ///   Scatter: each row of the result has one of `owners` blocks, which makes all the additions to it.
 ///   Unique:  blocks sort runs of `threads` keys, which are merged `ways` at a time.
@@ -17,7 +17,7 @@ struct Mapping {
   int threads = 1;
   int tile = 1;
   int reducers = 1;
-  int split = 1; ///< blocks that share the reduction; a second stage combines their results
+  int split = 1; ///< blocks that divide the reduction; a second stage combines their results
   int unroll = 1;
 
   // When staged, `threads` and `tile` are those along the columns.
@@ -34,7 +34,7 @@ struct Mapping {
   int reduced_lanes() const { return along != 0 ? lanes : 1; }
   /// The rows or columns of a block's tile.
   int width(int factor) const { return factor == 0 ? row_threads * row_tile : threads * tile; }
-  /// The points of the reduction that a block takes in one turn of its loop.
+  /// The points of the reduction that a block takes in one iteration of its loop.
   int stride() const { return staged != 0 ? chunk : reducers * reduced_lanes() * unroll; }
 };
 
@@ -59,20 +59,30 @@ struct Staging {
 /// How many threads' results one thread combines between two barriers.
 inline constexpr int fan_in = 16;
 
-/// The turns of the reduction's loop in each block.
-inline std::int64_t trips(const Anatomy& anatomy, const Mapping& mapping) {
-  return ir::ceil_div(ir::ceil_div(anatomy.reduced.points, mapping.stride()), mapping.split);
+/// The iterations of the reduction's loop in each block.
+inline std::int64_t trips(const KernelAnalysis& analysis, const Mapping& mapping) {
+  return ir::ceil_div(ir::ceil_div(analysis.reduced.points, mapping.stride()), mapping.split);
 }
 
-/// Of the first stage, and as a double so that it cannot overflow.
-inline double block_count(const Anatomy& anatomy, const Mapping& mapping) {
-  const auto cover = [](const Bundle& bundle, int width) {
-    return static_cast<double>(ir::ceil_div(bundle.points, width));
+/// An upper bound on a block's shared memory. Each array is padded by up to 16 bytes.
+inline double shared_bytes(const KernelAnalysis& analysis, const Mapping& m) {
+  if (analysis.kernel.unique || analysis.kernel.scatters) return (analysis.kernel.unique ? 16.0 : 4.0) * m.threads;
+  if (m.staged != 0 && analysis.product)
+    return 4.0 * m.chunk * (Staging(*analysis.product, m, 0).pitch + Staging(*analysis.product, m, 1).pitch) + 32;
+  const double results = m.tile * m.output_lanes() * m.block_threads();
+  return m.reducers > 1 ? results * analysis.result_bytes + 16 * static_cast<double>(analysis.kernel.reductions.size())
+                        : 0;
+}
+
+/// The blocks of the first stage, as a double so that the count cannot overflow.
+inline double block_count(const KernelAnalysis& analysis, const Mapping& mapping) {
+  const auto cover = [](const FusedAxes& fused, int width) {
+    return static_cast<double>(ir::ceil_div(fused.points, width));
   };
-  if (anatomy.kernel.unique) return cover(anatomy.reduced, mapping.threads);
-  if (mapping.staged == 0 || !anatomy.product)
-    return cover(anatomy.outputs, mapping.width(1) * mapping.output_lanes()) * mapping.split * mapping.owners;
-  const Product& product = *anatomy.product;
+  if (analysis.kernel.unique) return cover(analysis.reduced, mapping.threads);
+  if (mapping.staged == 0 || !analysis.product)
+    return cover(analysis.outputs, mapping.width(1) * mapping.output_lanes()) * mapping.split * mapping.owners;
+  const Product& product = *analysis.product;
   return cover(product.batch, 1) * cover(product.rows().own, mapping.width(0)) *
          cover(product.columns().own, mapping.width(1)) * mapping.split;
 }

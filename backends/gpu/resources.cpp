@@ -2,8 +2,8 @@
 
 #include <oneapi/tbb/parallel_for.h>
 
-#include "backends/process.h"
 #include "halograd/error.h"
+#include "support/process.h"
 
 namespace halograd::backend::gpu {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/code.h"
+#include "backends/codegen/code.h"
 
 namespace halograd::backend::gpu {
 

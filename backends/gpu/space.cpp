@@ -1,7 +1,7 @@
 #include "backends/gpu/space.h"
 
 #include <algorithm>
-#include <bit>
+#include <set>
 
 #include <fmt/core.h>
 
@@ -38,61 +38,97 @@ void vary(std::vector<Mapping>& mappings, int Mapping::*member,
 
 std::vector<int> lane_counts(bool has_vectors) { return has_vectors ? std::vector{1, vector_lanes} : std::vector{1}; }
 
-/// Asks for each field in turn, and leaves the mappings that agree with the answers.
-void narrow(std::vector<const Mapping*>& left, const Fields& fields, const Chooser& choose) {
-  for (const Field& field : fields) {
-    Choice choice{field.name, {}, left.front()->*field.member};
-    for (const Mapping* mapping : left) {
-      const auto at = std::ranges::lower_bound(choice.values, mapping->*field.member);
-      if (at == choice.values.end() || *at != mapping->*field.member) choice.values.insert(at, mapping->*field.member);
-    }
-    const std::int64_t chosen = choose(choice);
-    std::erase_if(left, [&](const Mapping* mapping) { return mapping->*field.member != chosen; });
-  }
-}
+using Addresses = std::vector<const Mapping*>;
 
-std::vector<const Mapping*> addresses(const std::vector<Mapping>& mappings) {
-  std::vector<const Mapping*> all;
-  all.reserve(mappings.size());
-  for (const Mapping& mapping : mappings) all.push_back(&mapping);
-  return all;
-}
+/// The mappings that agree with the decisions made so far.
+struct Remaining {
+  Remaining(const std::vector<Mapping>& plausible_ones, const std::vector<Mapping>& legal_ones) {
+    for (const Mapping& mapping : plausible_ones) plausible.push_back(&mapping);
+    for (const Mapping& mapping : legal_ones) legal.push_back(&mapping);
+  }
+
+  /// Asks for each field in turn, and returns the most promising mapping that is left.
+  const Mapping& narrow(const Fields& fields, const Chooser& choose) {
+    for (const Field& field : fields) {
+      const auto values_in = [&](const Addresses& mappings) {
+        std::set<std::int64_t> values;
+        for (const Mapping* mapping : mappings) values.insert(mapping->*field.member);
+        return std::vector(values.begin(), values.end());
+      };
+      const std::int64_t chosen =
+          choose({field.name, values_in(plausible), plausible.front()->*field.member, values_in(legal)});
+      for (Addresses* left : {&plausible, &legal})
+        std::erase_if(*left, [&](const Mapping* mapping) { return mapping->*field.member != chosen; });
+      if (plausible.empty()) plausible = {legal.at(0)};
+    }
+    return *plausible.front();
+  }
+
+  Addresses plausible; ///< the most promising first
+  Addresses legal;
+};
 
 } // namespace
 
 Space::Space(const Kernel& kernel, const runtime::DeviceInfo& device, bool may_split)
-    : anatomy_(kernel), device_(device), estimator_(anatomy_, device) {
-  const int most_split = may_split ? 256 : 1;
-  std::vector<Mapping> all = kernel.unique || kernel.scatters ? other_shapes() : direct_shapes(most_split);
-  if (anatomy_.product) std::ranges::copy(staged_shapes(*anatomy_.product, most_split), std::back_inserter(all));
-  shapes_ = ranked(all);
+    : analysis_(kernel), device_(device), estimator_(analysis_, device), most_split_(may_split ? 256 : 1) {
+  shapes_ = ranked(shapes(true));
   if (shapes_.empty())
     throw Error(fmt::format("a computation of {} is too large for a GPU's grid", kernel.shape_text()));
+  legal_shapes_ = shapes(false);
+  // A shape is legal if one of its variants is. The shape itself is a variant, and nearly always settles that.
+  const auto legal = [&](const Mapping& m) { return is_legal(m); };
+  std::erase_if(legal_shapes_, [&](const Mapping& m) {
+    return !legal(m) && (kernel.unique || kernel.scatters || std::ranges::none_of(variants(m), legal));
+  });
 }
 
-std::vector<Mapping> Space::direct_shapes(int most_split) const {
-  const Bundle& outputs = anatomy_.outputs;
-  const Bundle& reduced = anatomy_.reduced;
+bool Space::is_legal(const Mapping& m) const {
+  constexpr double largest_partials = 64 << 20; // bytes
+  return m.block_threads() <= device_.block_threads &&
+         shared_bytes(analysis_, m) <= static_cast<double>(device_.block_shared_bytes) &&
+         block_count(analysis_, m) <= INT32_MAX &&
+         (analysis_.kernel.unique || ir::ceil_div(trips(analysis_, m), m.owners) <= 1 << 30) &&
+         (m.split == 1 ||
+          m.split * static_cast<double>(analysis_.outputs.points) * analysis_.result_bytes <= largest_partials);
+}
+
+std::vector<Mapping> Space::shapes(bool only_plausible) const {
+  if (analysis_.kernel.unique || analysis_.kernel.scatters) return other_shapes();
+  std::vector<Mapping> all = direct_shapes(only_plausible);
+  if (analysis_.product) std::ranges::copy(staged_shapes(*analysis_.product, only_plausible), std::back_inserter(all));
+  return all;
+}
+
+std::vector<int> Space::thread_counts(std::vector<int> counts, int other_threads, bool only_plausible) const {
+  // Less than a warp is of use only if there is no more work.
+  std::erase_if(counts, [&, most = counts.back()](int n) {
+    return only_plausible && n < most && n * other_threads < device_.warp;
+  });
+  return counts;
+}
+
+std::vector<Mapping> Space::direct_shapes(bool only_plausible) const {
+  const FusedAxes& outputs = analysis_.outputs;
+  const FusedAxes& reduced = analysis_.reduced;
   const auto steps = [&](const Mapping& m) { return ir::ceil_div(reduced.points, m.reducers * m.reduced_lanes()); };
   std::vector<Mapping> all(1);
   vary(all, &Mapping::along, [&](auto&) { return reduced.points > 1 ? std::vector{0, 1} : std::vector{0}; });
   vary(all, &Mapping::lanes, [&](auto& m) { return lane_counts((m.along != 0 ? reduced : outputs).has_vectors); });
   vary(all, &Mapping::reducers, [&](auto& m) { return powers(1, device_.block_threads, steps(m)); });
   vary(all, &Mapping::threads, [&](auto& m) {
-    std::vector<int> values = powers(1, device_.block_threads / m.reducers, outputs.points / m.output_lanes());
-    // Less than a warp is of use only if there is no more work.
-    std::erase_if(values, [&, most = values.back()](int n) { return n < most && n * m.reducers < device_.warp; });
-    return values;
+    return thread_counts(powers(1, device_.block_threads / m.reducers, outputs.points / m.output_lanes()), m.reducers,
+                         only_plausible);
   });
-  vary(all, &Mapping::split, [&](auto& m) { return powers(1, most_split, steps(m) / 2); });
+  vary(all, &Mapping::split, [&](auto& m) { return powers(1, most_split_, steps(m) / 2); });
   for (Mapping& m : all) {
-    m.unroll = powers(1, 4, steps(m) / m.split).back();
-    while (m.unroll > 1 && !estimator_.is_legal(m, estimator_(m))) m.unroll /= 2;
+    m.unroll = only_plausible ? powers(1, 4, steps(m) / m.split).back() : 1;
+    while (m.unroll > 1 && !(is_legal(m) && estimator_.is_plausible(m, estimator_(m)))) m.unroll /= 2;
   }
   return all;
 }
 
-std::vector<Mapping> Space::staged_shapes(const Product& product, int most_split) const {
+std::vector<Mapping> Space::staged_shapes(const Product& product, bool only_plausible) const {
   const std::int64_t rows = product.rows().own.points;
   const std::int64_t columns = product.columns().own.points;
   std::vector<Mapping> all = {{.staged = 1, .lanes = vector_lanes, .overlap = 1}};
@@ -101,30 +137,28 @@ std::vector<Mapping> Space::staged_shapes(const Product& product, int most_split
   vary(all, &Mapping::tile, [&](auto&) { return powers(1, 8, columns); });
   vary(all, &Mapping::threads, [&](auto& m) { return powers(1, 32, ir::ceil_div(columns, m.tile)); });
   vary(all, &Mapping::row_threads, [&](auto& m) {
-    std::vector<int> values = powers(1, std::min(256 / m.threads, 64), ir::ceil_div(rows, m.row_tile));
-    std::erase_if(values, [&, most = values.back()](int n) { return n < most && n * m.threads < device_.warp; });
-    return values;
+    return thread_counts(powers(1, std::min(256 / m.threads, 64), ir::ceil_div(rows, m.row_tile)), m.threads,
+                         only_plausible);
   });
   for (Mapping& m : all) {
-    // Each thread is to copy about four elements of the wider factor at a time.
+    // Each thread should copy about four elements of the wider factor at a time.
     const int chunk = std::clamp(4 * m.block_threads() / std::max(m.width(0), m.width(1)), 8, 32);
-    m.chunk = powers(2, chunk, anatomy_.reduced.points).back();
-    m.unroll = m.chunk;
+    m.unroll = m.chunk = powers(2, only_plausible ? chunk : 4, analysis_.reduced.points).back();
   }
   vary(all, &Mapping::split,
-       [&](auto& m) { return powers(1, most_split, ir::ceil_div(anatomy_.reduced.points, m.chunk) / 2); });
+       [&](auto& m) { return powers(1, most_split_, ir::ceil_div(analysis_.reduced.points, m.chunk) / 2); });
   return all;
 }
 
 std::vector<Mapping> Space::other_shapes() const {
-  const std::int64_t positions = anatomy_.reduced.points;
+  const std::int64_t positions = analysis_.reduced.points;
   std::vector<Mapping> all(1);
-  if (anatomy_.kernel.unique) {
+  if (analysis_.kernel.unique) {
     vary(all, &Mapping::threads, [&](auto&) { return powers(32, 1024, positions); });
     vary(all, &Mapping::ways, [&](auto& m) { return powers(2, 16, ir::ceil_div(positions, m.threads)); });
     return all;
   }
-  vary(all, &Mapping::threads, [&](auto&) { return powers(32, 256, std::max(anatomy_.outputs.points, positions)); });
+  vary(all, &Mapping::threads, [&](auto&) { return powers(32, 256, std::max(analysis_.outputs.points, positions)); });
   vary(all, &Mapping::owners, [&](auto&) { return powers(1, 2048, positions); });
   return all;
 }
@@ -132,18 +166,16 @@ std::vector<Mapping> Space::other_shapes() const {
 std::vector<Mapping> Space::variants(const Mapping& shape) const {
   std::vector<Mapping> all = {shape};
   if (shape.staged != 0) {
-    vary(all, &Mapping::chunk, [&](auto&) { return powers(std::min(shape.chunk, 4), 64, anatomy_.reduced.points); });
+    vary(all, &Mapping::chunk, [&](auto&) { return powers(std::min(shape.chunk, 4), 64, analysis_.reduced.points); });
     vary(all, &Mapping::lanes, [&](auto&) { return lane_counts(shape.lanes > 1); });
     vary(all, &Mapping::overlap, [](auto&) { return std::vector{0, 1}; });
     vary(all, &Mapping::unroll, [](auto& m) { return powers(1, m.chunk); });
   } else {
-    const std::int64_t blocks = ir::ceil_div(anatomy_.outputs.points, shape.threads * shape.output_lanes());
-    const std::int64_t steps = ir::ceil_div(anatomy_.reduced.points, shape.reducers * shape.reduced_lanes());
+    const std::int64_t blocks = ir::ceil_div(analysis_.outputs.points, shape.threads * shape.output_lanes());
+    const std::int64_t steps = ir::ceil_div(analysis_.reduced.points, shape.reducers * shape.reduced_lanes());
     vary(all, &Mapping::tile, [&](auto&) { return powers(1, 4, blocks); });
     vary(all, &Mapping::unroll, [&](auto&) { return powers(1, 8, steps / shape.split); });
   }
-  all = ranked(all);
-  all.insert(all.begin(), shape); // it was ranked with these values, so they stay preferred
   return all;
 }
 
@@ -155,7 +187,8 @@ std::vector<Mapping> Space::ranked(const std::vector<Mapping>& mappings) const {
     const Estimate estimate = estimator_(mapping);
     const bool is_large = mapping.block_threads() > usual.block_threads ||
                           estimate.shared_bytes > static_cast<double>(usual.block_shared_bytes);
-    if (estimator_.is_legal(mapping, estimate)) order.emplace_back(is_large, estimate.cycles, &mapping);
+    if (is_legal(mapping) && estimator_.is_plausible(mapping, estimate))
+      order.emplace_back(is_large, estimate.cycles, &mapping);
   }
   std::ranges::sort(order);
   std::vector<Mapping> result;
@@ -166,33 +199,28 @@ std::vector<Mapping> Space::ranked(const std::vector<Mapping>& mappings) const {
 
 Mapping Space::decide(const Chooser& choose) const {
   using M = Mapping;
-  std::vector<const Mapping*> left = addresses(shapes_);
-  if (anatomy_.kernel.unique || anatomy_.kernel.scatters) {
-    const Field second = anatomy_.kernel.unique ? Field{"ways", &M::ways} : Field{"owners", &M::owners};
-    narrow(left, {{"threads", &M::threads}, second}, choose);
-    return *left.front();
-  }
-  narrow(left, {{"staged", &M::staged}}, choose);
-  const bool staged = left.front()->staged != 0;
-  narrow(left,
-         staged ? Fields{{"row_tile", &M::row_tile},
-                         {"column_tile", &M::tile},
-                         {"column_threads", &M::threads},
-                         {"row_threads", &M::row_threads},
-                         {"split", &M::split}}
-                : Fields{{"along", &M::along},
-                         {"lanes", &M::lanes},
-                         {"reducers", &M::reducers},
-                         {"threads", &M::threads},
-                         {"split", &M::split}},
-         choose);
-  const std::vector<Mapping> finer = variants(*left.front());
-  left = addresses(finer);
-  narrow(left,
-         staged ? Fields{{"chunk", &M::chunk}, {"lanes", &M::lanes}, {"overlap", &M::overlap}, {"unroll", &M::unroll}}
-                : Fields{{"tile", &M::tile}, {"unroll", &M::unroll}},
-         choose);
-  return *left.front();
+  Remaining left(shapes_, legal_shapes_);
+  if (analysis_.kernel.unique) return left.narrow({{"threads", &M::threads}, {"ways", &M::ways}}, choose);
+  if (analysis_.kernel.scatters) return left.narrow({{"threads", &M::threads}, {"owners", &M::owners}}, choose);
+  const bool staged = left.narrow({{"staged", &M::staged}}, choose).staged != 0;
+  const Fields staged_fields = {{"row_tile", &M::row_tile},
+                                {"column_tile", &M::tile},
+                                {"column_threads", &M::threads},
+                                {"row_threads", &M::row_threads}};
+  const Fields direct_fields = {
+      {"along", &M::along}, {"lanes", &M::lanes}, {"reducers", &M::reducers}, {"threads", &M::threads}};
+  left.narrow(staged ? staged_fields : direct_fields, choose);
+  const Mapping& shape = left.narrow({{"split", &M::split}}, choose);
+
+  std::vector<Mapping> legal = variants(shape);
+  std::erase_if(legal, [&](const Mapping& m) { return !is_legal(m); });
+  std::vector<Mapping> plausible = ranked(legal);
+  // The shape was ranked with its own values for the remaining fields, so those stay preferred.
+  plausible.insert(plausible.begin(), is_legal(shape) ? shape : legal.at(0));
+  const Fields staged_variant = {
+      {"chunk", &M::chunk}, {"lanes", &M::lanes}, {"overlap", &M::overlap}, {"unroll", &M::unroll}};
+  return Remaining(plausible, legal)
+      .narrow(staged ? staged_variant : Fields{{"tile", &M::tile}, {"unroll", &M::unroll}}, choose);
 }
 
 } // namespace halograd::backend::gpu

@@ -1,12 +1,13 @@
 #pragma once
 
+#include "backends/codegen/code.h"
 #include "backends/gpu/estimate.h"
-#include "backends/schedule.h"
+#include "backends/schedule/schedule.h"
 
 namespace halograd::backend::gpu {
 
-/// The GPU schedule space of one kernel. It holds every legal shape of block, the most promising first. A decision
-/// keeps those with its value, and prefers the value of the first that is left.
+/// The GPU schedule space of one kernel. The first decisions pick the shape of a block, and the rest a variant of it.
+/// Each decision keeps the mappings that have its value, and prefers the value of the most promising one.
 class Space : public Decisions {
 public:
   /// Without `may_split`, every schedule is a single stage.
@@ -20,18 +21,28 @@ public:
   Traits traits(const Schedule& schedule) override { return estimator_.traits(mapping_of(schedule)); }
 
 private:
-  std::vector<Mapping> direct_shapes(int most_split) const;
-  std::vector<Mapping> staged_shapes(const Product& product, int most_split) const;
+  /// Whether the mapping is within the hard limits of the device and of the lowering.
+  bool is_legal(const Mapping& mapping) const;
+  std::vector<Mapping> shapes(bool only_plausible) const;
+  std::vector<int> thread_counts(std::vector<int> counts, int other_threads, bool only_plausible) const;
+  std::vector<Mapping> direct_shapes(bool only_plausible) const;
+  std::vector<Mapping> staged_shapes(const Product& product, bool only_plausible) const;
   std::vector<Mapping> other_shapes() const;
   /// The same block with each choice of the decisions that come last.
   std::vector<Mapping> variants(const Mapping& shape) const;
-  /// The legal ones, the fastest first, except that those which only some GPUs can run come last.
+  /// The plausible ones, the fastest first, except that those which only some GPUs can run come last.
   std::vector<Mapping> ranked(const std::vector<Mapping>& mappings) const;
 
-  Anatomy anatomy_;
+  KernelAnalysis analysis_;
   const runtime::DeviceInfo& device_;
   Estimator estimator_;
-  std::vector<Mapping> shapes_;
+  int most_split_;
+  std::vector<Mapping> shapes_; ///< the plausible ones, ranked
+  std::vector<Mapping> legal_shapes_;
 };
+
+std::unique_ptr<Lowered> lower(const Kernel& kernel, const Schedule& schedule, const Target& target);
+/// A stage for each of the runtime's actions from HALOGRAD_CHECK_INDEX on.
+std::unique_ptr<Lowered> lower_checks(const Target& target);
 
 } // namespace halograd::backend::gpu

@@ -9,9 +9,9 @@ namespace {
 
 class StagedBuilder {
 public:
-  StagedBuilder(const Anatomy& anatomy, const Product& product, const Mapping& mapping)
-      : anatomy_(anatomy), kernel_(anatomy.kernel), product_(product), m_(mapping),
-        block_(kernel_, static_cast<std::int64_t>(block_count(anatomy, mapping)), mapping.block_threads()),
+  StagedBuilder(const KernelAnalysis& analysis, const Product& product, const Mapping& mapping)
+      : analysis_(analysis), kernel_(analysis.kernel), product_(product), m_(mapping),
+        block_(kernel_, static_cast<std::int64_t>(block_count(analysis, mapping)), mapping.block_threads()),
         sums_(block_.registers(f32, m_.row_tile * m_.tile)), sides_{side(0), side(1)}, batch_(kernel_.rank()) {}
 
   Stage build() {
@@ -26,7 +26,7 @@ public:
       s->first = code.bind(Block::counter(s->factor.own, next_digit(s->blocks)) * s->staging.width);
     batch_live_ =
         block_.locate(code, product_.batch, next_digit(product_.batch.points), product_.batch.points, 1, batch_);
-    share_ = m_.split > 1 ? rest : 0;
+    split_ = m_.split > 1 ? rest : 0;
     sides_[0].thread = code.bind(quotient(block_.thread(), m_.threads));
     sides_[1].thread = code.bind(remainder(block_.thread(), m_.threads));
     for (Side& s : sides_) place_loads(code, s);
@@ -43,22 +43,22 @@ private:
     HExpr across;
     Position position;
   };
-  /// The rows, or the columns.
+  /// The state for one factor: the rows or the columns.
   struct Side {
     const Product::Factor& factor;
     Staging staging;
     int threads;
     int tile;
-    int run; ///< of a thread's elements that are neighbours
+    int run; ///< how many of a thread's elements are adjacent
     std::int64_t blocks;
     Array shared;
     Array fetched;
-    Array counts; ///< whether each of those takes part
+    Array counts; ///< whether each fetched element takes part
     HExpr first;
     HExpr thread;
     std::vector<Load> loads;
 
-    /// Runs lie side by side, so that a warp reads consecutive addresses.
+    /// The threads' runs of elements are interleaved, so that a warp reads consecutive addresses.
     HExpr place_of(int element) const { return thread * run + (element / run * threads * run + element % run); }
   };
 
@@ -97,9 +97,9 @@ private:
     }
   }
 
-  /// From memory to registers.
+  /// Loads the next chunk from global memory into registers.
   Stmt fetch(const HExpr& trip) {
-    const Bundle& reduced = anatomy_.reduced;
+    const FusedAxes& reduced = analysis_.reduced;
     const int guard = kernel_.reductions[0].guard;
     Emitter code = block_.code();
     for (const Side& s : sides_) {
@@ -109,14 +109,14 @@ private:
         const HExpr live = block_.locate(code, reduced, Block::counter(reduced, trip) * m_.chunk + s.loads[i].step,
                                          ir::ceil_div(reduced.points, m_.chunk) * m_.chunk,
                                          staging.along_reduction ? staging.lanes : 1, at);
-        Site site(block_, at, (staging.along_reduction ? reduced : s.factor.own).innermost(), staging.lanes);
+        Evaluator evaluator(block_, at, (staging.along_reduction ? reduced : s.factor.own).innermost(), staging.lanes);
         for (int lane = 0; lane < staging.lanes; ++lane) {
-          site.code.add(s.fetched.set(i * staging.lanes + lane, site.value(s.factor.value, lane)));
-          const HExpr counts = guard >= 0 ? both(live, site.value(guard, lane)) : live;
+          evaluator.code.add(s.fetched.set(i * staging.lanes + lane, evaluator.value(s.factor.value, lane)));
+          const HExpr counts = guard >= 0 ? both(live, evaluator.value(guard, lane)) : live;
           all_count_ = hl::is_const_one(counts);
-          if (!all_count_) site.code.add(s.counts.set(i * staging.lanes + lane, counts));
+          if (!all_count_) evaluator.code.add(s.counts.set(i * staging.lanes + lane, counts));
         }
-        code.add(site.code.finish());
+        code.add(evaluator.code.finish());
       }
     }
     return code.finish();
@@ -134,7 +134,7 @@ private:
                                     : operation(ir::Op::Select, f32, {s.counts[at], s.fetched[at], 0.0F}));
       const HExpr place = s.loads[i].step * staging.pitch + s.loads[i].across;
       const bool as_vector = staging.lanes > 1 && !staging.along_reduction;
-      if (as_vector) stores.push_back(s.shared.set_vector(place, values));
+      if (as_vector) stores.push_back(set_vector(s.shared, place, values));
       for (int lane = 0; lane < staging.lanes && !as_vector; ++lane)
         stores.push_back(s.shared.set(place + lane * staging.pitch, values[lane]));
     }
@@ -149,7 +149,7 @@ private:
       const Side& s = sides_.at(number);
       for (int element = 0; element < s.tile; element += s.run) {
         const HExpr place = step * s.staging.pitch + s.place_of(element);
-        std::ranges::copy(s.run > 1 ? s.shared.get_vector(code, place) : std::vector{code.bind(s.shared[place])},
+        std::ranges::copy(s.run > 1 ? get_vector(s.shared, code, place) : std::vector{code.bind(s.shared[place])},
                           std::back_inserter(values.at(number)));
       }
     }
@@ -170,8 +170,8 @@ private:
 
   Stmt reduce() {
     Emitter code = block_.code();
-    Interval own = own_trips(block_, anatomy_, m_, share_);
-    // A block with nothing live makes no turns. Returning early would put the barriers under a condition.
+    Interval own = own_trips(block_, analysis_, m_, split_);
+    // A block with no live points loops zero times. Returning early would put the barriers under a condition.
     HExpr has_work = batch_live_;
     for (const Side& s : sides_) {
       if (const HExpr end = block_.live_end(s.factor.own); !hl::is_const(end)) has_work = both(has_work, s.first < end);
@@ -204,16 +204,16 @@ private:
       for (int row = 0; row < m_.row_tile; ++row) {
         Emitter own = block_.code();
         const HExpr live = both(column_live, locate(own, sides_[0], sides_[0].place_of(row), 1, at));
-        Site site(block_, at, columns.factor.own.innermost(), lanes,
-                  [&](int, int lane) { return sums_[row * m_.tile + column + lane]; });
-        site.make_stores(m_.split > 1 ? share_ * int32(anatomy_.outputs.points) : 0);
-        own.add(when(both(live, Block::running()), site.code.finish()));
+        Evaluator evaluator(block_, at, columns.factor.own.innermost(), lanes,
+                            [&](int, int lane) { return sums_[row * m_.tile + column + lane]; });
+        evaluator.make_stores(m_.split > 1 ? split_ * int32(analysis_.outputs.points) : 0);
+        own.add(when(both(live, Block::running()), evaluator.code.finish()));
         code.add(own.finish());
       }
     }
   }
 
-  const Anatomy& anatomy_;
+  const KernelAnalysis& analysis_;
   const Kernel& kernel_;
   const Product& product_;
   const Mapping& m_;
@@ -222,14 +222,14 @@ private:
   std::array<Side, 2> sides_;
   Position batch_;
   HExpr batch_live_;
-  HExpr share_;
+  HExpr split_;
   bool all_count_ = true; ///< every point of every chunk takes part
 };
 
 } // namespace
 
-Stage staged_stage(const Anatomy& anatomy, const Product& product, const Mapping& mapping) {
-  return StagedBuilder(anatomy, product, mapping).build();
+Stage staged_stage(const KernelAnalysis& analysis, const Product& product, const Mapping& mapping) {
+  return StagedBuilder(analysis, product, mapping).build();
 }
 
 } // namespace halograd::backend::gpu

@@ -32,8 +32,6 @@ struct List {
   }
 };
 
-HExpr as_int(const HExpr& x) { return Halide::cast<std::int32_t>(x); }
-
 class UniqueBuilder {
 public:
   UniqueBuilder(const Kernel& kernel, const Mapping& mapping)
@@ -58,7 +56,7 @@ public:
 
 private:
   struct Sums {
-    HExpr up_to_own; ///< with the thread's own
+    HExpr up_to_own; ///< the inclusive prefix sum
     HExpr all;
   };
 
@@ -73,12 +71,12 @@ private:
     Block block(kernel_, blocks_, m_.threads);
     Emitter code = block.code();
     Position at(1);
-    const HExpr live = block.locate(code, Bundle(kernel_, 1), own_place(block), padded_, 1, at);
-    Site site(block, at);
-    const HExpr takes_part = site.code.bind(both(live, site.value(kernel_.unique.value().guard)));
-    const Element own{
-        site.code.bind(Halide::select(takes_part, site.value(kernel_.stores[0].value), halide_type(type_).max())),
-        site.code.bind(own_place(block) + Halide::select(takes_part, 0, int32(padded_)))};
+    const HExpr live = block.locate(code, FusedAxes(kernel_, 1), own_place(block), padded_, 1, at);
+    Evaluator evaluator(block, at);
+    const HExpr takes_part = evaluator.code.bind(both(live, evaluator.value(kernel_.unique.value().guard)));
+    const Element own{evaluator.code.bind(Halide::select(takes_part, evaluator.value(kernel_.stores[0].value),
+                                                         halide_type(type_).max())),
+                      evaluator.code.bind(own_place(block) + Halide::select(takes_part, 0, int32(padded_)))};
     const List run{block.shared(type_, m_.threads), block.shared(i32, m_.threads)};
     const Array below = block.registers(i32, 1);
     const Stmt rank = block.loops().over({0, m_.threads / vector_lanes}, [&](const HExpr& turn) {
@@ -88,9 +86,9 @@ private:
       step.add(below.set(0, sum));
       return step.finish();
     });
-    site.code.add(sequence({run.set(block.thread(), own), below.set(0, 0), barrier(), rank,
-                            lists_[0].set(block.number() * m_.threads + below[0], own)}));
-    code.add(site.code.finish());
+    evaluator.code.add(sequence({run.set(block.thread(), own), below.set(0, 0), barrier(), rank,
+                                 lists_[0].set(block.number() * m_.threads + below[0], own)}));
+    code.add(evaluator.code.finish());
     return block.finish(code.finish());
   }
 
@@ -133,7 +131,7 @@ private:
     return code.bind(own.position < int32(padded_) && differs);
   }
 
-  /// Adds up a value of each thread in two levels.
+  /// A prefix sum, in two levels, over one value from each thread.
   Sums add_up(Block& block, Emitter& code, const HExpr& value) const {
     const int groups = m_.threads / fan_in;
     const Array values = block.shared(i32, m_.threads);
@@ -179,7 +177,7 @@ private:
     Block block(kernel_, blocks_, m_.threads);
     Emitter code = block.code();
     const auto set = [&](std::int64_t part, const HExpr& at, const HExpr& value) {
-      return result_.set(at + int32(part), Halide::cast(halide_type(type_), value));
+      return result_.set(at + int32(part), value);
     };
     const HExpr place = code.bind(own_place(block));
     const Element own = lists_[0].get(code, place);
@@ -199,7 +197,7 @@ private:
     return block.finish(code.finish());
   }
 
-  Kernel kernel_; ///< with the further buffers
+  Kernel kernel_; ///< with the work buffers added
   const Mapping& m_;
   DType type_;
   std::int64_t count_;
@@ -207,7 +205,7 @@ private:
   std::int64_t padded_;
   Array result_;
   std::array<List, 2> lists_{}; ///< the first holds the elements, and the second is free
-  Array heads_{};               ///< of each block
+  Array heads_{};               ///< for each block, how many keys differ from the one before
 };
 
 } // namespace

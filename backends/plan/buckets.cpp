@@ -1,13 +1,12 @@
-#include "backends/plan/buckets.h"
-
 #include <utility>
 
+#include "backends/plan/passes.h"
 #include "backends/plan/uses.h"
 
 namespace halograd::backend {
 namespace {
 
-/// More buckets start sooner, and each costs the network's latency.
+/// With more buckets the first all-reduce starts sooner, but each bucket costs the network's latency.
 constexpr std::int64_t most_buckets = 16;
 constexpr std::int64_t smallest_bucket_bytes = 64 << 10;
 
@@ -20,13 +19,15 @@ public:
     full_bytes_ = std::max(total / most_buckets, smallest_bucket_bytes);
   }
 
-  /// Places all that can run before any sum ends, then the ends. Returns the rest.
+  /// Places the actions that need no all-reduce's result, then the waits for those results. Returns the other actions.
   std::vector<Action> round(const std::vector<Action>& actions) {
     std::vector<Action> later;
     Uses waiting;
     for (auto first = actions.begin(), end = first; first != actions.end(); first = end) {
-      Uses uses; // a chain stays together
-      for (; end == first || (end != actions.end() && first->chain >= 0 && end->chain == first->chain); ++end)
+      Uses uses; // a fusion group stays together
+      for (; end == first ||
+             (end != actions.end() && first->fusion_group >= 0 && end->fusion_group == first->fusion_group);
+           ++end)
         uses.add(uses_of(*end, plan_, kernels_));
       const bool waits = waiting.conflicts(uses);
       if (waits || first->kind == Action::Kind::Sum) waiting.add(uses);

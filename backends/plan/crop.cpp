@@ -1,9 +1,6 @@
-#include "backends/plan/crop.h"
 
-#include <algorithm>
-
-#include "halograd/elementwise.h"
-#include "halograd/ir/affine.h"
+#include "backends/plan/passes.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::backend {
 namespace {
@@ -17,12 +14,22 @@ public:
   explicit Cropper(const ir::EntryPoint& entry) {
     const std::vector<NodePtr> order = ir::topological_order(entry.roots());
     for (const NodePtr& root : entry.roots()) keep_whole(*root);
-    // Readers first, since a smaller reader reaches less.
+    // Readers are cropped first, since a smaller reader reaches less of its operands.
     std::for_each(order.rbegin(), order.rend(), [&](const NodePtr& node) { shrink(*node); });
-    for (const NodePtr& node : order) rebuilt_[node.get()] = node->is_leaf() ? node : rebuild(*node);
   }
 
-  const NodePtr& result(const NodePtr& old) const { return rebuilt_.at(old.get()); }
+  NodePtr rebuild(const Node& old, const ir::NewNodeOf& current) const {
+    Node node = shrunk_.at(&old);
+    const std::vector<Expr> expressions = ir::rewrite(node.expressions(), [&](const Expr& e, std::vector<Expr> args) {
+      for (std::size_t axis = 0; e->op == ir::Op::Read && axis < args.size(); ++axis) {
+        if (const std::int64_t low = boxes_.at(e->tensor.get())[axis].low; low > 0)
+          args[axis] = ir::normalize(args[axis] - low);
+      }
+      return ir::with_args(e, std::move(args));
+    });
+    ir::set_expressions(node, expressions);
+    return ir::make_node(ir::with_operands(node, current));
+  }
 
 private:
   void reach(const Node& node, std::size_t axis, Range range) {
@@ -38,11 +45,11 @@ private:
     for (std::size_t axis = 0; axis < node.shape.size(); ++axis) reach(node, axis, {0, INT64_MAX});
   }
 
-  /// Its reads still have the old positions.
+  /// The cropped node, whose reads still use the positions from before cropping.
   void shrink(const Node& old) {
     if (old.is_leaf()) return;
     Node node = old;
-    if (!boxes_.contains(&old)) keep_whole(old); // its readers' formulas have dropped it
+    if (!boxes_.contains(&old)) keep_whole(old); // simplifying its readers has dropped all reads of it
     const Indices before = ir::bound_indices(old.domain);
     Indices after = before;
     for (std::size_t axis = 0; axis < old.shape.size(); ++axis) {
@@ -60,32 +67,15 @@ private:
     shrunk_[&old] = std::move(node);
   }
 
-  NodePtr rebuild(const Node& old) const {
-    Node node = shrunk_.at(&old);
-    const std::vector<Expr> expressions = ir::rewrite(node.expressions(), [&](const Expr& e, std::vector<Expr> args) {
-      for (std::size_t axis = 0; e->op == ir::Op::Read && axis < args.size(); ++axis) {
-        if (const std::int64_t low = boxes_.at(e->tensor.get())[axis].low; low > 0)
-          args[axis] = ir::normalize(args[axis] - low);
-      }
-      return ir::with_args(e, std::move(args));
-    });
-    node.body = expressions.front();
-    node.targets.assign(expressions.begin() + 1, expressions.end());
-    return ir::share(ir::with_operands(node, [&](const NodePtr& operand) { return result(operand); }));
-  }
-
   ir::NodeMap<std::vector<Range>> boxes_;
   ir::NodeMap<Node> shrunk_;
-  ir::NodeMap<NodePtr> rebuilt_;
 };
 
 } // namespace
 
 ir::EntryPoint crop_unread(const ir::EntryPoint& entry) {
   const Cropper cropper(entry);
-  ir::EntryPoint result = entry;
-  result.replace_roots([&](const NodePtr& root) { return cropper.result(root); });
-  return result;
+  return ir::rebuilt(entry, [&](const NodePtr& old, const auto& current) { return cropper.rebuild(*old, current); });
 }
 
 } // namespace halograd::backend

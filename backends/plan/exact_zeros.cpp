@@ -1,7 +1,7 @@
-#include "backends/plan/exact_zeros.h"
-
 #include <algorithm>
 #include <unordered_set>
+
+#include "backends/plan/passes.h"
 
 namespace halograd::backend {
 namespace {

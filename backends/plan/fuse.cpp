@@ -1,24 +1,17 @@
 #include "backends/plan/fuse.h"
 
-#include <algorithm>
-#include <unordered_set>
-
-#include "backends/plan/inline.h"
-#include "halograd/ir/affine.h"
+#include "backends/plan/passes.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::backend {
 namespace {
 
+using ir::is_unit;
 using ir::Node;
 using ir::NodePtr;
 using ir::Op;
 
 constexpr std::int64_t costliest_group = 400;
-
-/// Of the counts, only the batch's is never 0.
-bool is_unit(const Dim& dim) {
-  return dim.capacity() == 1 && (!dim.is_counted() || dim.count()->kind == Node::Kind::BatchCount);
-}
 
 Shape without_units(Shape shape) {
   std::erase_if(shape, is_unit);
@@ -26,11 +19,11 @@ Shape without_units(Shape shape) {
 }
 
 /// What the loops around a node's stores run over.
-const Shape& loops_of(const Node& node) { return node.is_patch() ? node.domain : node.shape; }
+const Shape& loops_of(const Node& node) { return node.is_assigning_scatter() ? node.domain : node.shape; }
 
-bool is_elementwise(const Node& node) { return node.is_map() || node.is_patch(); }
+bool is_elementwise(const Node& node) { return node.is_map() || node.is_assigning_scatter(); }
 
-bool stands_alone(const Node& node) { return node.kind != Node::Kind::Compute && !node.is_patch(); }
+bool stands_alone(const Node& node) { return node.kind != Node::Kind::Compute && !node.is_assigning_scatter(); }
 
 /// A position in `shape`, taking one of `axes` for each axis that is longer than 1.
 Indices position_in(const Shape& shape, const Indices& axes) {
@@ -54,8 +47,8 @@ std::vector<Expr> reads_in(const std::vector<Expr>& expressions) {
 
 Shape reduced_shape(const Node& node) { return {node.domain.begin() + std::ssize(loops_of(node)), node.domain.end()}; }
 
-/// By distance from the leaves. A gradient's consumers then come soon after it, which keeps lifetimes short,
-/// and whatever an epilogue needs besides its reduction comes before that reduction.
+/// Orders nodes by distance from the leaves. A gradient's consumers then come soon after it, which keeps lifetimes
+/// short, and whatever an epilogue needs besides its reduction comes before that reduction.
 std::vector<NodePtr> by_depth(const ir::EntryPoint& entry) {
   std::vector<NodePtr> order = ir::topological_order(entry.roots());
   ir::NodeMap<int> depth;
@@ -65,15 +58,14 @@ std::vector<NodePtr> by_depth(const ir::EntryPoint& entry) {
     depth[node.get()] = deepest + (node->is_leaf() ? 0 : is_elementwise(*node) ? 1 : 16);
   }
   std::erase_if(order, [](const NodePtr& node) { return node->is_leaf(); });
-  std::stable_sort(order.begin(), order.end(),
-                   [&](const NodePtr& a, const NodePtr& b) { return depth[a.get()] < depth[b.get()]; });
+  std::ranges::stable_sort(order, [&](const NodePtr& a, const NodePtr& b) { return depth[a.get()] < depth[b.get()]; });
   return order;
 }
 
 class Fuser {
 public:
-  Fuser(const ir::EntryPoint& entry, std::size_t most_tensors, Patches patches)
-      : most_tensors_(most_tensors), patches_(patches) {
+  Fuser(const ir::EntryPoint& entry, std::size_t most_tensors, AssigningScatters assigning)
+      : most_tensors_(most_tensors), assigning_(assigning) {
     const std::vector<NodePtr> order = by_depth(entry);
     for (const NodePtr& root : entry.roots()) stored_.insert(root.get());
     for (const NodePtr& node : order) {
@@ -112,13 +104,13 @@ private:
   };
 
   void place(const NodePtr& node) {
-    // Joining the latest group that it depends on, or a later one, can never make a cycle.
+    // A node that joins the latest group that it depends on, or a later one, can never make a cycle.
     std::size_t latest = 0;
     for (const NodePtr& operand : ir::operands(*node))
       latest = std::max(latest, operand->is_leaf() ? 0 : group_of_.at(operand.get()));
     const std::int64_t cost = cost_of({node->body});
     std::size_t chosen = members_.size();
-    const bool may_join = node->is_map() || (node->is_patch() && may_fuse_patch(*node, latest));
+    const bool may_join = node->is_map() || (node->is_assigning_scatter() && may_fuse_scatter(*node, latest));
     if (may_join && latest == 0 && node->shape.empty()) {
       if (members_[scalars_].tensors.size() >= most_tensors_) scalars_ = members_.size();
       chosen = scalars_;
@@ -136,18 +128,18 @@ private:
     if (stored_.contains(node.get())) members_[chosen].tensors.insert(node.get());
   }
 
-  /// A patch has no vectors along a counted axis. If it has no other, it would take them from a reduction too.
-  bool may_fuse_patch(const Node& patch, std::size_t group) const {
-    const bool has_vectors = !std::ranges::all_of(without_units(patch.domain), &Dim::is_counted);
+  /// An assigning scatter cannot vectorise a counted axis. With no other axis, fusing it would make a reduction scalar.
+  bool may_fuse_scatter(const Node& scatter, std::size_t group) const {
+    const bool has_vectors = !std::ranges::all_of(without_units(scatter.domain), &Dim::is_counted);
     const std::vector<NodePtr>& others = members_[group].nodes;
-    return patches_ == Patches::Fused && (has_vectors || others.empty() || is_elementwise(*others.front()));
+    return assigning_ == AssigningScatters::Fused && (has_vectors || others.empty() || is_elementwise(*others.front()));
   }
 
   bool has_room(std::size_t group, std::int64_t cost) const {
     return members_[group].cost + cost <= costliest_group && members_[group].tensors.size() < most_tensors_;
   }
 
-  /// Whether a map or a patch needs of `group` only the elements at its own position.
+  /// Whether a map or an assigning scatter reads `group`'s results only at its own position.
   bool extends(const Node& node, std::size_t group) const {
     if (members_[group].nodes.empty()) return true;
     const Node& first = *members_[group].nodes.front();
@@ -156,7 +148,7 @@ private:
     Indices axes = ir::bound_indices(loops_of(node));
     std::erase_if(axes, [](const Expr& axis) { return is_unit(axis->dim); });
     return !is_member(node.base) && std::ranges::all_of(reads_in(node.expressions()), [&](const Expr& read) {
-      return !is_member(read->tensor) || (!read->tensor->is_patch() && reads_at(read, axes));
+      return !is_member(read->tensor) || (!read->tensor->is_assigning_scatter() && reads_at(read, axes));
     });
   }
 
@@ -191,11 +183,9 @@ private:
                           return member != values.end() ? member->second : ir::with_args(e, std::move(args));
                         });
         value = own.front();
-        if (node->is_patch()) at.assign(own.begin() + 1, own.end());
+        if (node->is_assigning_scatter()) at.assign(own.begin() + 1, own.end());
       } else {
-        Indices all = at;
-        all.insert(all.end(), result.reduced.begin(), result.reduced.end());
-        result.reductions.push_back({node, ir::inline_at(*node, all)});
+        result.reductions.push_back({node, ir::inline_at(*node, joined(at, result.reduced))});
         value = ir::make_read(node, at);
       }
       if (stored_.contains(node.get())) result.stores.push_back({node, at, value});
@@ -224,7 +214,7 @@ private:
   }
 
   std::size_t most_tensors_;
-  Patches patches_;
+  AssigningScatters assigning_;
   std::vector<Members> members_{1};
   std::size_t scalars_ = 0; ///< the group for what depends only on stored scalars
   ir::NodeMap<std::size_t> group_of_;
@@ -237,10 +227,7 @@ private:
 std::vector<Expr> Group::inner_reads() const {
   std::vector<Expr> expressions;
   for (const Reduction& reduction : reductions) expressions.push_back(reduction.body);
-  if (stores_in_loop()) {
-    expressions = stores[0].at;
-    expressions.push_back(stores[0].value);
-  }
+  if (stores_in_loop()) expressions = joined(stores[0].at, {stores[0].value});
   if (takes_part.defined()) expressions.push_back(takes_part);
   return reads_in(expressions);
 }
@@ -260,13 +247,9 @@ std::vector<Expr> Group::outer_reads() const {
 
 std::vector<NodePtr> Group::operands() const {
   std::vector<NodePtr> nodes;
-  for (const auto& reads : {inner_reads(), outer_reads()}) {
-    for (const Expr& read : reads) nodes.push_back(read->tensor);
-  }
-  for (const Indices* list : {&axes, &reduced}) {
-    for (const Expr& axis : *list) {
-      if (axis->dim.is_counted()) nodes.push_back(axis->dim.count());
-    }
+  for (const Expr& read : joined(inner_reads(), outer_reads())) nodes.push_back(read->tensor);
+  for (const Expr& axis : joined(axes, reduced)) {
+    if (axis->dim.is_counted()) nodes.push_back(axis->dim.count());
   }
   for (const Store& store : stores) {
     if (store.node->base) nodes.push_back(store.node->base);
@@ -279,8 +262,8 @@ std::vector<NodePtr> Group::operands() const {
 
 bool Group::is_aligned(const Expr& read) const { return !stores_in_loop() && reads_at(read, axes); }
 
-std::vector<Group> fuse(const ir::EntryPoint& entry, std::size_t most_tensors, Patches patches) {
-  return Fuser(entry, most_tensors, patches).groups();
+std::vector<Group> fuse(const ir::EntryPoint& entry, std::size_t most_tensors, AssigningScatters assigning) {
+  return Fuser(entry, most_tensors, assigning).groups();
 }
 
 } // namespace halograd::backend

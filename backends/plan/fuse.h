@@ -4,8 +4,8 @@
 
 namespace halograd::backend {
 
-/// Nodes that one loop nest computes: some reductions over the same axes, or none, and then maps and patches that
-/// use them element for element. A scatter that adds, a unique and an exchange are alone.
+/// Nodes that one loop nest computes: some reductions over the same axes, or none, and then maps and assigning scatters
+/// that use them element for element. A scatter-add, a unique and an exchange between ranks are never fused.
 struct Group {
   struct Store {
     ir::NodePtr node;
@@ -23,7 +23,7 @@ struct Group {
   std::vector<Store> stores;
   bool scatters = false;  ///< the one store adds its value at every point of `axes` and `reduced`
   bool exchanges = false; ///< the one store is an exchange between ranks, and no kernel
-  Expr takes_part;        ///< of a unique, whose one store has the key as its value
+  Expr takes_part;        ///< the guard of a unique, whose one store has the key as its value
 
   bool stores_in_loop() const { return scatters || takes_part.defined(); }
 
@@ -36,12 +36,12 @@ struct Group {
   bool is_aligned(const Expr& read) const;
 };
 
-/// Whether patches may share a loop nest with what they store.
-enum class Patches : std::uint8_t { Fused, Apart };
+/// Whether an assigning scatter may be in one loop nest with the values that it stores.
+enum class AssigningScatters : std::uint8_t { Fused, Apart };
 
-/// Groups an entry point's nodes. A group depends only on groups before it. Whatever depends on nothing but
-/// stored scalars shares the first.
-/// A group that has `most_tensors` takes no more nodes.
-std::vector<Group> fuse(const ir::EntryPoint& entry, std::size_t most_tensors, Patches patches = Patches::Fused);
+/// Groups an entry point's nodes. A group depends only on groups before it, and the first holds all that depends only
+/// on stored scalars. A group that uses `most_tensors` tensors takes no more nodes.
+std::vector<Group> fuse(const ir::EntryPoint& entry, std::size_t most_tensors,
+                        AssigningScatters assigning = AssigningScatters::Fused);
 
 } // namespace halograd::backend

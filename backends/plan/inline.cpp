@@ -1,9 +1,6 @@
-#include "backends/plan/inline.h"
 
-#include <algorithm>
-#include <unordered_set>
-
-#include "halograd/ir/affine.h"
+#include "backends/plan/passes.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::backend {
 namespace {
@@ -11,19 +8,19 @@ namespace {
 using ir::Node;
 using ir::NodePtr;
 
-/// Bounds a formula, which keeps compile time linear in the length of a chain of operators.
+/// Bounds a formula's size, which keeps compile time linear in the length of a sequence of operators.
 constexpr std::int64_t largest_formula = 160;
 /// In vector instructions. Computing this much again is faster than storing a tensor and reading it back.
 constexpr std::int64_t cheap_formula = 6;
 
 class Inliner {
 public:
-  explicit Inliner(const ir::EntryPoint& entry) : order_(ir::topological_order(entry.roots())) {
+  explicit Inliner(const ir::EntryPoint& entry) {
     for (const NodePtr& root : entry.roots()) {
       uses_[root.get()] += 2;
       must_store_.insert(root.get());
     }
-    for (const NodePtr& node : order_) {
+    for (const NodePtr& node : ir::topological_order(entry.roots())) {
       for (const Dim& dim : node->domain) uses_[dim.count().get()] += 2;
       must_store_.insert(node->base.get());
       for (const Expr& e : ir::postorder(node->expressions())) {
@@ -31,19 +28,17 @@ public:
         if (e->tensor && is_repeated(*e->tensor, *node)) must_store_.insert(e->tensor.get());
       }
     }
-    for (const NodePtr& node : order_) {
-      const NodePtr& result = rebuilt_[node.get()] = node->is_leaf() ? node : rebuild(*node);
-      if (node->is_leaf()) continue;
-      if (uses_[node.get()] == 1 || (!must_store_.contains(node.get()) && is_worth_repeating(*result)))
-        movable_.insert(result.get());
-    }
   }
 
-  const NodePtr& result(const NodePtr& old) const { return rebuilt_.at(old.get()); }
+  NodePtr rebuild(const NodePtr& old, const ir::NewNodeOf& current) {
+    NodePtr result = with_operands_inlined(ir::with_operands(*old, current));
+    if (uses_[old.get()] == 1 || (!must_store_.contains(old.get()) && is_worth_repeating(*result)))
+      movable_.insert(result.get());
+    return result;
+  }
 
 private:
-  NodePtr rebuild(const Node& old) {
-    Node node = ir::with_operands(old, [&](const NodePtr& operand) { return result(operand); });
+  NodePtr with_operands_inlined(Node node) {
     std::int64_t size = std::ssize(ir::postorder(node.expressions()));
     const std::vector<Expr> expressions =
         ir::normalize(ir::rewrite(node.expressions(), [&](const Expr& e, std::vector<Expr> args) {
@@ -59,21 +54,20 @@ private:
           }
           return ir::with_args(e, std::move(args));
         }));
-    node.body = expressions.front();
-    node.targets.assign(expressions.begin() + 1, expressions.end());
+    ir::set_expressions(node, expressions);
     for (const Expr& e : ir::postorder({node.body})) {
       if (node.is_map() && movable_.contains(e->tensor.get())) adopt_reduction(node, e);
     }
-    return ir::share(std::move(node));
+    return ir::make_node(std::move(node));
   }
 
-  /// Whether the node does little to one tensor of its size, which others read too, and to some smaller ones.
+  /// Whether the node is a cheap map of one equally large tensor, which has other readers, and of some smaller ones.
   bool is_worth_repeating(const Node& node) const {
     if (!node.is_map() || cost_of({node.body}) > cheap_formula) return false;
     std::vector<Expr> reads = ir::postorder({node.body});
     std::erase_if(reads, [&](const Expr& e) { return !e->tensor || is_repeated(*e->tensor, node); });
     if (reads.size() != 1) return false;
-    // A variable that had more readers could be updated in place only after them.
+    // Inlining would give a variable more readers, and its update in place would have to wait for them all.
     const Node& source = *reads[0]->tensor;
     return !source.is_leaf() && !movable_.contains(&source) && source.shape == node.shape;
   }
@@ -87,26 +81,21 @@ private:
   void adopt_reduction(Node& node, const Expr& read) {
     const Node& operand = *read->tensor;
     const Indices axes = ir::bound_indices(node.shape);
-    const auto is_plain = [&](std::size_t i) {
-      return !read->args[i]->has_read && ir::is_const(ir::in_range(read->args[i], operand.shape[i]), 1);
-    };
     if (operand.kind != Node::Kind::Compute || operand.is_map() ||
         element_count(node.shape) > element_count(operand.shape))
       return;
-    for (std::size_t i = 0; i < read->args.size(); ++i) {
-      if (!is_plain(i)) return;
-    }
+    const auto is_plain = [](const Expr& index, const Dim& dim) {
+      return !index->has_read && ir::always_in_range(index, dim);
+    };
+    if (!std::equal(read->args.begin(), read->args.end(), operand.shape.begin(), is_plain)) return;
     const Indices used = ir::indices_in(read->args);
-    if (std::any_of(axes.begin(), axes.end(),
-                    [&](const Expr& a) { return a->dim.capacity() > 1 && !ir::contains(used, a); }))
+    if (std::ranges::any_of(axes, [&](const Expr& a) { return a->dim.capacity() > 1 && !ir::contains(used, a); }))
       return;
     if (!divisions_vanish(axes, read->args)) return;
 
-    Indices at = read->args;
-    const Indices reduced = ir::open_indices(Shape(operand.domain.begin() + std::ssize(at), operand.domain.end()));
-    at.insert(at.end(), reduced.begin(), reduced.end());
-    const NodePtr adopted =
-        ir::share(ir::compute_node(axes, ir::normalize(ir::inline_at(operand, at)), operand.reducer, reduced));
+    const Indices reduced = ir::open_indices(part(operand.domain, std::ssize(read->args)));
+    const Expr term = ir::normalize(ir::inline_at(operand, joined(read->args, reduced)));
+    const NodePtr adopted = ir::make_node(ir::compute_node(axes, term, operand.reducer, reduced));
     movable_.insert(adopted.get());
     kept_alive_.push_back(adopted);
     node.body = ir::substitute(node.body, {read}, {ir::make_read(adopted, ir::normalize(axes))});
@@ -114,16 +103,13 @@ private:
 
   static bool divisions_vanish(Indices axes, std::vector<Expr> indices) {
     ir::split_axes({&axes}, indices);
-    return std::all_of(indices.begin(), indices.end(), [](const Expr& index) {
+    return std::ranges::all_of(indices, [](const Expr& index) {
       const ir::Affine form(index);
-      return std::all_of(form.terms.begin(), form.terms.end(),
-                         [](const auto& term) { return term.expr->op == ir::Op::Index; });
+      return std::ranges::all_of(form.terms, [](const auto& term) { return term.expr->op == ir::Op::Index; });
     });
   }
 
-  std::vector<NodePtr> order_;
   ir::NodeMap<int> uses_;
-  ir::NodeMap<NodePtr> rebuilt_;
   std::unordered_set<const Node*> must_store_;
   std::unordered_set<const Node*> movable_; ///< of the rebuilt nodes
   std::vector<NodePtr> kept_alive_;         ///< so that no address in `movable_` is used again
@@ -138,15 +124,14 @@ ir::EntryPoint inline_maps(const ir::EntryPoint& entry) {
     if (value->is_leaf() || value->is_exchange() || !claimed.insert(value).second) value = ir::make_copy(value);
   };
   for (auto& update : result.updates) {
-    // No single store of a scatter that adds has an element's final value, so it cannot be watched.
-    if (update.stays_finite && update.value->kind == Node::Kind::Scatter && !update.value->is_patch())
+    // No single store of a scatter-add has an element's final value, so its stores cannot be checked for NaN.
+    if (update.stays_finite && update.value->kind == Node::Kind::Scatter && !update.value->is_assigning_scatter())
       update.value = ir::make_copy(update.value);
     claim(update.value);
   }
   for (auto& output : result.outputs) claim(output.value);
-  const Inliner inliner(result);
-  result.replace_roots([&](const NodePtr& root) { return inliner.result(root); });
-  return result;
+  Inliner inliner(result);
+  return ir::rebuilt(result, std::bind_front(&Inliner::rebuild, &inliner));
 }
 
 std::int64_t cost_of(const std::vector<Expr>& expressions) {

@@ -1,64 +1,44 @@
 #include "backends/plan/layout.h"
 
-#include <algorithm>
-#include <numeric>
-
-#include "halograd/elementwise.h"
-#include "halograd/ir/affine.h"
+#include "backends/kernel/contraction.h"
+#include "backends/kernel/kernel.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::backend {
 namespace {
 
 using ir::Node;
 using ir::Op;
-
-std::ptrdiff_t position_of(const Indices& list, const Expr& e) {
-  return std::find_if(list.begin(), list.end(), [&](const Expr& item) { return ir::same(item, e); }) - list.begin();
-}
+using ir::position_of;
 
 /// `all` with the axes in `inner` moved to the end, in that order.
 Indices ending_with(Indices all, const Indices& inner) {
   std::erase_if(all, [&](const Expr& axis) { return ir::contains(inner, axis); });
-  all.insert(all.end(), inner.begin(), inner.end());
-  return all;
+  return joined(all, inner);
 }
 
 /// The layout that makes a tensor at `at` contiguous under loops in this order.
 Layout layout_for(const Indices& at, const Indices& loops) {
   Layout layout = Layout::row_major(at.size());
   const auto depth = [&](int axis) {
-    std::ptrdiff_t deepest = -1;
+    int deepest = -1;
     for (const Expr& index : ir::indices_in({at[axis]})) deepest = std::max(deepest, position_of(loops, index));
     return deepest;
   };
-  std::stable_sort(layout.order.begin(), layout.order.end(), [&](int a, int b) { return depth(a) < depth(b); });
+  std::ranges::stable_sort(layout.order, [&](int a, int b) { return depth(a) < depth(b); });
   return layout;
 }
 
-/// The largest of these reads, or undefined.
-Expr largest(const std::vector<Expr>& reads) {
-  const auto found = std::max_element(reads.begin(), reads.end(), [](const Expr& a, const Expr& b) {
-    return element_count(a->tensor->shape) < element_count(b->tensor->shape);
-  });
-  return found == reads.end() ? Expr() : *found;
-}
-
-/// The two reads whose product the group sums, if each is used many times.
+/// The two reads whose product the group sums, if that is its only reduction.
 std::vector<Expr> contraction_operands(const Group& group) {
-  if (group.reductions.size() != 1 || group.reductions[0].node->reducer != ir::Reducer::Sum) return {};
-  Expr body = group.reductions[0].body;
-  if (body->op == Op::Select && ir::is_const(body->args[2], 0)) body = body->args[1];
-  if (!ir::is_product(body->op) || body->args[0]->op != Op::Read || body->args[1]->op != Op::Read) return {};
-  return body->args;
+  if (group.reductions.size() != 1) return {};
+  const ReducedTerm sum(group.reductions[0].node->reducer, group.reductions[0].body);
+  return std::ranges::all_of(sum.factors, [](const Expr& e) { return e->op == Op::Read; }) ? sum.factors : Indices();
 }
 
 } // namespace
 
-Layout Layout::row_major(std::size_t rank) {
-  Layout layout{std::vector<int>(rank)};
-  std::iota(layout.order.begin(), layout.order.end(), 0);
-  return layout;
-}
+Layout Layout::row_major(std::size_t rank) { return {iota_vector(0, static_cast<std::int64_t>(rank))}; }
 
 Shape Layout::storage_shape(const Shape& shape) const {
   Shape result;
@@ -86,8 +66,8 @@ Layouts::Layouts(const std::vector<const FusedEntry*>& entries, std::int64_t pan
     for (const ir::NodePtr& node : ir::topological_order(fused->entry.roots())) {
       const bool is_literal = node->variable && node->variable->role == ir::Variable::Role::Literal;
       if (is_literal || node->kind == Node::Kind::Input) fixed_[key(*node)] = Layout::row_major(node->shape.size());
-      // A scatter goes on in its base's memory, and a gather moves rows.
-      if (!node->base || node->kind == Node::Kind::RankSum) continue;
+      // A scatter reuses its base's memory, and an all-gather moves whole rows.
+      if (!node->base || node->kind == Node::Kind::AllReduce) continue;
       for (const ir::NodePtr& one : {node, node->base}) fixed_[key(*one)] = Layout::row_major(one->shape.size());
     }
   }
@@ -95,9 +75,8 @@ Layouts::Layouts(const std::vector<const FusedEntry*>& entries, std::int64_t pan
   for (const FusedEntry* fused : entries) {
     for (const Group& group : fused->groups) choose(group, true);
   }
-  for (const FusedEntry* fused : entries) {
-    std::for_each(fused->groups.rbegin(), fused->groups.rend(), [&](const Group& group) { share(group); });
-  }
+  for (const FusedEntry* fused : entries)
+    std::for_each(fused->groups.rbegin(), fused->groups.rend(), [&](const Group& group) { propagate(group); });
   for (const FusedEntry* fused : entries) {
     for (const Group& group : fused->groups) choose(group, false);
   }
@@ -105,7 +84,7 @@ Layouts::Layouts(const std::vector<const FusedEntry*>& entries, std::int64_t pan
 
 const void* Layouts::key(const Node& node) const {
   if (node.kind == Node::Kind::Variable) return node.variable.get();
-  if (node.kind == Node::Kind::RankSum) return key(*node.base); // it adds whole blocks, in any layout
+  if (node.kind == Node::Kind::AllReduce) return key(*node.base); // it adds whole blocks, in any layout
   const auto found = updated_.find(&node);
   return found != updated_.end() ? static_cast<const void*>(found->second) : &node;
 }
@@ -127,8 +106,7 @@ Indices Layouts::axes_by_stride(const Expr& read, const Indices& axes) const {
   for (const int axis : of(*read->tensor).order) {
     if (read->args[axis].type() != i32) continue;
     std::vector<ir::Affine::Term> terms = ir::Affine(read->args[axis]).terms;
-    std::stable_sort(terms.begin(), terms.end(),
-                     [](const auto& a, const auto& b) { return std::abs(a.coefficient) > std::abs(b.coefficient); });
+    std::ranges::stable_sort(terms, std::greater(), [](const auto& term) { return std::abs(term.coefficient); });
     for (const auto& term : terms) {
       Indices found = ir::indices_in({term.expr});
       std::erase_if(found, [&](const Expr& index) { return !ir::contains(axes, index); });
@@ -153,13 +131,12 @@ Indices Layouts::contraction_order(const Group& group, const Expr& a, const Expr
   for (const auto& [weights, other] : {std::pair(b, a), std::pair(a, b)}) {
     Indices own = axes_by_stride(weights, group.axes);
     if (weights->tensor->kind != Node::Kind::Variable || weights->tensor->shape.size() < 2 || own.empty()) continue;
-    std::stable_partition(own.begin(), own.end(),
-                          [&, &other = other](const Expr& axis) { return ir::uses(other, axis); });
+    std::ranges::stable_partition(own, [&, &other = other](const Expr& axis) { return ir::uses(other, axis); });
     if (may_decide_weights && !fixed_.contains(key(*weights->tensor)))
       decide_weights(group, weights, other, own.back());
     // A flattened image has several axes in the weights; its first is the channel.
     const auto channel =
-        std::find_if(own.begin(), own.end(), [&, &other = other](const Expr& axis) { return !ir::uses(other, axis); });
+        std::ranges::find_if(own, [&, &other = other](const Expr& axis) { return !ir::uses(other, axis); });
     return ending_with(group.axes, {channel != own.end() ? *channel : own.back()});
   }
   // Without weights, vectorise along what is already contiguous, preferring the later axis.
@@ -168,19 +145,15 @@ Indices Layouts::contraction_order(const Group& group, const Expr& a, const Expr
     const Indices strides = axes_by_stride(operand, ending_with(group.reduced, group.axes));
     if (!strides.empty() && ir::contains(group.axes, strides.back())) contiguous.push_back(strides.back());
   }
-  std::sort(contiguous.begin(), contiguous.end(),
-            [&](const Expr& x, const Expr& y) { return position_of(group.axes, x) < position_of(group.axes, y); });
-  return contiguous.empty() ? group.axes : ending_with(group.axes, {contiguous.back()});
+  const auto depth = [&](const Expr& axis) { return position_of(group.axes, axis); };
+  return contiguous.empty() ? group.axes : ending_with(group.axes, {std::ranges::max(contiguous, {}, depth)});
 }
 
 void Layouts::choose(const Group& group, bool may_decide_weights) {
-  std::vector<Expr> reads = group.inner_reads();
-  const std::vector<Expr> outer = group.outer_reads();
-  reads.insert(reads.end(), outer.begin(), outer.end());
+  const std::vector<Expr> reads = joined(group.inner_reads(), group.outer_reads());
   for (const Expr& read : reads) {
     // Rows that are looked up by id stay whole.
-    const bool looked_up =
-        std::any_of(read->args.begin(), read->args.end(), [](const Expr& index) { return index->has_read; });
+    const bool looked_up = std::ranges::any_of(read->args, [](const Expr& index) { return index->has_read; });
     if (looked_up && read->tensor->variable) decided_.emplace(key(*read->tensor), Layout::row_major(read->args.size()));
   }
   if (group.stores_in_loop() || group.exchanges) return;
@@ -188,29 +161,28 @@ void Layouts::choose(const Group& group, bool may_decide_weights) {
   Indices loops = group.axes;
   if (const std::vector<Expr> operands = contraction_operands(group); !operands.empty()) {
     loops = contraction_order(group, operands[0], operands[1], may_decide_weights);
-  } else if (const Expr leader = largest(reads); leader.defined()) {
+  } else if (!reads.empty()) {
+    const Expr leader =
+        std::ranges::max(reads, {}, [](const Expr& read) { return element_count(read->tensor->shape); });
     const Indices followed = axes_by_stride(leader, group.axes);
     // An operand that spans only some axes, as in a broadcast, says nothing about where the others belong.
     if (followed.size() == group.axes.size()) loops = followed;
   }
   // With the examples outermost, a slice of the batch is one piece of memory.
-  const auto is_batch = [](const Expr& axis) {
-    return axis->dim.is_counted() && axis->dim.count()->kind == Node::Kind::BatchCount;
-  };
+  const auto is_batch = [](const Expr& axis) { return ir::is_batch(axis->dim); };
   if (!loops.empty()) std::stable_partition(loops.begin(), loops.end() - 1, is_batch);
   for (const Group::Store& store : group.stores) {
     if (!updated_.contains(store.node.get())) following_[store.node.get()] = layout_for(store.at, loops);
   }
 }
 
-void Layouts::share(const Group& group) {
+void Layouts::propagate(const Group& group) {
   std::vector<const Node*> aligned;
   for (const Group::Store& store : group.stores) aligned.push_back(store.node.get());
   for (const Expr& read : group.outer_reads()) {
     if (group.is_aligned(read)) aligned.push_back(read->tensor.get());
   }
-  const auto source =
-      std::find_if(aligned.begin(), aligned.end(), [&](const Node* node) { return decided_.contains(key(*node)); });
+  const auto source = std::ranges::find_if(aligned, [&](const Node* node) { return decided_.contains(key(*node)); });
   if (source == aligned.end()) return;
   const Layout layout = of(**source);
   for (const Node* node : aligned) {

@@ -30,7 +30,7 @@ struct FusedEntry {
 /// with the axis that it vectorises innermost, and optimizer state and activations follow.
 class Layouts {
 public:
-  /// Earlier entries have the first say. `panel_width` is the number of columns in a register tile, or 0 for no panels.
+  /// Earlier entries take precedence. `panel_width` is the number of columns in a register tile, or 0 for no panels.
   Layouts(const std::vector<const FusedEntry*>& entries, std::int64_t panel_width);
 
   Layout of(const ir::Node& node) const;
@@ -39,7 +39,7 @@ public:
 private:
   const void* key(const ir::Node& node) const;
   void choose(const Group& group, bool may_decide_weights);
-  void share(const Group& group);
+  void propagate(const Group& group);
   /// The axes among `axes` that `read` moves along, outermost in memory first.
   Indices axes_by_stride(const Expr& read, const Indices& axes) const;
   Indices contraction_order(const Group& group, const Expr& a, const Expr& b, bool may_decide_weights);
@@ -47,7 +47,7 @@ private:
 
   std::int64_t panel_width_;
   ir::NodeMap<const ir::Variable*> updated_; ///< a variable's new value has the variable's layout
-  std::map<const void*, Layout> fixed_;      ///< by the caller's side of the API
+  std::map<const void*, Layout> fixed_;      ///< those that the runtime's API or a scatter dictates
   std::map<const void*, Layout> decided_;    ///< weights, and what must match them
   std::map<const void*, Layout> following_;  ///< the rest
 };

@@ -1,11 +1,8 @@
 #include "backends/plan/make_kernel.h"
 
-#include <algorithm>
-#include <numeric>
-
-#include "backends/kernel_traits.h"
-#include "halograd/elementwise.h"
-#include "halograd/ir/affine.h"
+#include "backends/kernel/contraction.h"
+#include "backends/kernel/traits.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::backend {
 namespace {
@@ -13,7 +10,7 @@ namespace {
 using ir::NodePtr;
 using ir::Op;
 
-/// Guards and checks decide whether a value is used; this makes sure that fetching it is always safe.
+/// Guards and checks decide whether a value is used; clamping its index makes sure that fetching it is always safe.
 Expr clamped(const Expr& index, const Dim& dim) {
   return cast(ir::normalize(maximum(minimum(index, dim.capacity() - 1), 0)), i32);
 }
@@ -27,7 +24,8 @@ public:
     const std::vector<Expr> expressions = in_storage_terms();
     kernel().spatial = static_cast<int>(axes_.size());
     kernel().scatters = group_.scatters;
-    kernel().patches = std::ranges::any_of(group_.stores, [](const Group::Store& s) { return s.node->is_patch(); });
+    kernel().is_assigning_scatter =
+        std::ranges::any_of(group_.stores, [](const Group::Store& s) { return s.node->is_assigning_scatter(); });
     axes_.insert(axes_.end(), reduced_.begin(), reduced_.end());
     if (axes_.size() > 60) throw Error("a computation has more than 60 axes");
     for (const Expr& axis : axes_) {
@@ -36,11 +34,9 @@ public:
     }
     auto next = expressions.begin();
     for (const Group::Reduction& reduction : group_.reductions) {
-      const Expr body = *next++;
-      const bool guarded =
-          reduction.node->reducer == ir::Reducer::Sum && body->op == Op::Select && ir::is_const(body->args[2], 0);
-      const int guard = guarded ? value(body->args[0]) : -1;
-      kernel().reductions.push_back({reduction.node->reducer, value(guarded ? body->args[1] : body), guard});
+      const ReducedTerm body(reduction.node->reducer, *next++);
+      const int guard = body.guard.defined() ? value(body.guard) : -1;
+      kernel().reductions.push_back({reduction.node->reducer, value(body.term), guard});
     }
     if (group_.takes_part.defined()) {
       const int guard = value(*next++);
@@ -89,15 +85,8 @@ private:
   }
 
   int reduction_number(const Expr& read) const {
-    for (std::size_t i = 0; i < group_.reductions.size(); ++i) {
-      if (group_.reductions[i].node == read->tensor) return static_cast<int>(i);
-    }
-    return -1;
-  }
-
-  int axis_number(const Expr& index) const {
-    return static_cast<int>(
-        std::find_if(axes_.begin(), axes_.end(), [&](const Expr& e) { return ir::same(e, index); }) - axes_.begin());
+    const auto found = std::ranges::find(group_.reductions, read->tensor, &Group::Reduction::node);
+    return found == group_.reductions.end() ? -1 : static_cast<int>(found - group_.reductions.begin());
   }
 
   int buffer(const NodePtr& node, bool written) {
@@ -114,14 +103,13 @@ private:
   int access(const Expr& read, bool written) {
     ir::Affine offset;
     std::int64_t stride = 1;
-    for (std::size_t axis = read->args.size(); axis-- > 0; stride *= read->tensor->shape[axis].capacity()) {
+    for (std::size_t axis = read->args.size(); axis-- > 0; stride *= read->tensor->shape[axis].capacity())
       offset.add(ir::Affine(read->args[axis]), stride);
-    }
     Kernel::Access result{buffer(origin_.at(read->tensor.get()), written), offset.constant,
                           std::vector<std::int64_t>(axes_.size())};
     for (const auto& [term, coefficient] : offset.terms) {
       if (term->op == Op::Index)
-        result.strides.at(axis_number(term)) = coefficient;
+        result.strides.at(ir::position_of(axes_, term)) = coefficient;
       else
         result.indirect.push_back({value(term), coefficient});
     }
@@ -136,7 +124,7 @@ private:
     if (e->op == Op::Const)
       result.constant = e->value;
     else if (e->op == Op::Index)
-      result.axis = axis_number(e);
+      result.axis = ir::position_of(axes_, e);
     else if (e->op == Op::Read && (result.reduction = reduction_number(e)) < 0)
       result.access = access(e, false);
     for (std::size_t i = 0; e->op != Op::Read && i < e->args.size(); ++i) result.args.push_back(value(e->args[i]));
@@ -167,19 +155,17 @@ void reorder_axes(Kernel& kernel, const std::vector<int>& order, int spatial) {
   kernel.spatial = spatial;
   for (Kernel::Access& access : kernel.accesses) access.strides = reordered(access.strides);
   for (Kernel::Value& value : kernel.values) {
-    if (value.axis >= 0)
-      value.axis = static_cast<int>(std::find(order.begin(), order.end(), value.axis) - order.begin());
+    if (value.axis >= 0) value.axis = static_cast<int>(std::ranges::find(order, value.axis) - order.begin());
   }
 }
 
 /// Spatial axes follow the first store, and reduced ones the reads, so that inner loops take short steps.
 void sort_axes(Kernel& kernel) {
-  std::vector<int> order(kernel.axes.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = iota_vector(0, kernel.rank());
   const Kernel::Access& stored = kernel.accesses[kernel.stores[0].access];
   const auto step = [&](int axis) {
     if (axis < kernel.spatial)
-      return kernel.patches ? step_lengths(kernel, stored)[axis] : std::abs(stored.strides[axis]);
+      return kernel.is_assigning_scatter ? step_lengths(kernel, stored)[axis] : std::abs(stored.strides[axis]);
     std::int64_t total = 0;
     for (const Kernel::Access& access : kernel.accesses) total += std::abs(access.strides[axis]);
     return total;
@@ -191,8 +177,7 @@ void sort_axes(Kernel& kernel) {
 }
 
 void drop_axis(Kernel& kernel, int axis) {
-  std::vector<int> order(kernel.axes.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = iota_vector(0, kernel.rank());
   order.erase(order.begin() + axis);
   reorder_axes(kernel, order, kernel.spatial - (axis < kernel.spatial ? 1 : 0));
 }
@@ -202,10 +187,9 @@ bool can_merge(const Kernel& kernel, int outer) {
   const std::int64_t extent = kernel.axes[inner].extent;
   if (inner == kernel.spatial || kernel.axes[inner].count >= 0 || kernel.axes[outer].extent * extent > max_extent)
     return false;
-  return std::none_of(kernel.values.begin(), kernel.values.end(),
-                      [&](const auto& v) { return v.axis == outer || v.axis == inner; }) &&
-         std::all_of(kernel.accesses.begin(), kernel.accesses.end(),
-                     [&](const auto& a) { return a.strides[outer] == a.strides[inner] * extent; });
+  return std::ranges::none_of(kernel.values, [&](const auto& v) { return v.axis == outer || v.axis == inner; }) &&
+         std::ranges::all_of(kernel.accesses,
+                             [&](const auto& a) { return a.strides[outer] == a.strides[inner] * extent; });
 }
 
 void merge_axes(Kernel& kernel) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/kernel.h"
+#include "backends/kernel/kernel.h"
 #include "backends/plan/layout.h"
 
 namespace halograd::backend {

@@ -1,7 +1,6 @@
-#include "backends/plan/order.h"
-
 #include <algorithm>
 
+#include "backends/plan/passes.h"
 #include "halograd/error.h"
 
 namespace halograd::backend {
@@ -11,7 +10,7 @@ namespace {
 bool can_overwrite(const Group& group, const ir::EntryPoint::Update& update) {
   const auto reads_it = [&](const Expr& read) { return read->tensor->variable == update.variable; };
   const auto is_at_store = [&](const Expr& read) {
-    if (!update.value->is_patch()) return group.is_aligned(read);
+    if (!update.value->is_assigning_scatter()) return group.is_aligned(read);
     const Group::Store& store = *std::ranges::find(group.stores, update.value, &Group::Store::node);
     return update.value->base->variable == update.variable && std::ranges::equal(read->args, store.at, ir::same);
   };
@@ -42,7 +41,7 @@ public:
       for (const std::size_t need : needs) items_[need].dependents.push_back(i);
       if (needs.empty()) ready_.insert(i);
     }
-    // What a check waits for can never wait for the checks. Trying would hold every other update back until the end.
+    // An update that a check depends on cannot wait for the checks. Trying would hold back every other update too.
     std::vector<bool> precedes_check(items_.size(), true);
     for (std::size_t i = groups_; i-- > 0;)
       precedes_check[i] = std::ranges::any_of(items_[i].dependents, [&](std::size_t d) { return precedes_check[d]; });
@@ -56,14 +55,10 @@ public:
   Ordering run() {
     while (!ready_.empty()) {
       const bool check_is_ready = *ready_.rbegin() >= groups_;
-      auto next = check_is_ready
-                      ? std::prev(ready_.end())
-                      : std::find_if(ready_.begin(), ready_.end(), [&](std::size_t i) { return blocked_size(i) == 0; });
-      if (next == ready_.end()) {
-        // Nothing can go on in place, so the cheapest candidate gives way and is copied.
-        next = std::min_element(ready_.begin(), ready_.end(),
-                                [&](std::size_t a, std::size_t b) { return blocked_size(a) < blocked_size(b); });
-      }
+      auto next = check_is_ready ? std::prev(ready_.end())
+                                 : std::ranges::find_if(ready_, [&](std::size_t i) { return blocked_size(i) == 0; });
+      // If no remaining update can be made in place, the cheapest one is computed apart and copied later.
+      if (next == ready_.end()) next = std::ranges::min_element(ready_, {}, [&](auto i) { return blocked_size(i); });
       emit(*next);
     }
     if (result_.sequence.size() != items_.size()) throw InternalError("the kernels depend on each other in a circle");

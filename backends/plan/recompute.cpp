@@ -1,17 +1,16 @@
-#include "backends/plan/recompute.h"
-
 #include <array>
 #include <map>
 #include <numeric>
 #include <span>
 
-#include "backends/kernel_traits.h"
+#include "backends/kernel/traits.h"
+#include "backends/plan/passes.h"
 #include "backends/plan/uses.h"
 
 namespace halograd::backend {
 namespace {
 
-/// How many of the largest waiting tensors are tried, and how many kernels back each may be made again from.
+/// How many of the largest idle tensors are tried, and through how many kernels each may be recomputed.
 constexpr std::size_t tensors_tried = 8;
 constexpr std::array depths = {1, 2, 4};
 
@@ -36,7 +35,7 @@ std::vector<std::int64_t> live_bytes(const EntryPlan& plan) {
   return bytes;
 }
 
-/// Counting all that is near the peak lets a step help where several times are equally full.
+/// Scoring all times near the peak lets a recomputation count as progress where several times are equally full.
 double excess(const std::vector<std::int64_t>& live, double goal) {
   double total = 0;
   for (const std::int64_t bytes : live) total += std::max(static_cast<double>(bytes) - goal, 0.0);
@@ -61,7 +60,7 @@ public:
     }
   }
 
-  /// Those that are used before and after `time` but not then, the largest first.
+  /// The tensors that are used before and after `time` but not then, the largest first.
   std::vector<int> waiting_at(int time) const {
     std::vector<int> found;
     for (int number = 0; number < std::ssize(uses_); ++number) {
@@ -89,7 +88,7 @@ public:
   }
 
 private:
-  /// Whether one kernel makes it, changes nothing else, and would still find the same operands at `time`.
+  /// Whether one kernel makes the tensor, changes nothing else, and would still find the same operands at `time`.
   bool can_remake(int number, int time) const {
     if (writes_[number].size() != 1 || std::ranges::count(plan_.outputs, number) > 0) return false;
     const int made = *writes_[number].begin();

@@ -1,13 +1,7 @@
-#include "backends/plan/shard.h"
-
-#include <algorithm>
 #include <climits>
 
-#include <fmt/core.h>
-
-#include "halograd/elementwise.h"
-#include "halograd/error.h"
-#include "halograd/ir/affine.h"
+#include "backends/plan/plan.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::backend {
 namespace {
@@ -17,16 +11,16 @@ using ir::NodePtr;
 using ir::Op;
 
 NodePtr exchange(Node::Kind kind, Shape shape, const NodePtr& sent) {
-  if (kind == Node::Kind::Gather && element_count(shape) > INT_MAX / size_of(sent->type))
+  if (kind == Node::Kind::AllGather && element_count(shape) > INT_MAX / size_of(sent->type))
     throw Error(fmt::format("ranks would have to gather a tensor of shape {}, which is over 2 GiB", to_string(shape)));
-  return ir::share(
+  return ir::make_node(
       {.kind = kind, .type = sent->type, .shape = std::move(shape), .body = ir::make_number(i32, 0), .base = sent});
 }
 
 /// A map of that shape.
 NodePtr map_over(const Shape& shape, const std::function<Expr(Indices)>& element) {
   const Indices at = ir::open_indices(shape);
-  return ir::share(ir::compute_node(at, element(at)));
+  return ir::make_node(ir::compute_node(at, element(at)));
 }
 
 template <class T> std::vector<T> with_first(std::vector<T> list, int position) {
@@ -34,31 +28,31 @@ template <class T> std::vector<T> with_first(std::vector<T> list, int position) 
   return list;
 }
 
-NodePtr make_share() { return ir::make_input("the rank's share", i32, {2}); }
+NodePtr make_shard_range() { return ir::make_input("the rank's shard range", i32, {2}); }
 
-bool needs_others(const ir::EntryPoint& entry, const NodePtr& share) {
+bool needs_others(const ir::EntryPoint& entry, const NodePtr& shard_range) {
   return std::ranges::any_of(ir::topological_order(entry.roots()),
-                             [&](const NodePtr& node) { return node->is_exchange() || node == share; });
+                             [&](const NodePtr& node) { return node->is_exchange() || node == shard_range; });
 }
 
 class Sharder {
 public:
   Sharder(const ir::EntryPoint& whole, int ranks)
-      : whole_(whole), ranks_(ranks), batch_(whole.batch / ranks), first_(share_part(0, whole.batch - batch_)),
-        total_(ir::share(ir::compute_node({}, share_part(1, whole.batch)))) {}
+      : whole_(whole), ranks_(ranks), batch_(whole.batch / ranks), first_(shard_range_at(0, whole.batch - batch_)),
+        total_(ir::make_node(ir::compute_node({}, shard_range_at(1, whole.batch)))) {}
 
   ir::EntryPoint run() {
     parts_[whole_.batch_count.get()] = {total_};
-    for (const NodePtr& input : whole_.inputs) add_leaf(input);
+    for (const NodePtr& input : whole_.inputs) parts_[input.get()] = part_of_leaf(input);
     for (const NodePtr& node : ir::topological_order(whole_.roots())) {
-      if (!parts_.contains(node.get())) node->is_leaf() ? add_leaf(node) : add(*node);
+      if (!parts_.contains(node.get())) parts_[node.get()] = node->is_leaf() ? part_of_leaf(node) : part_of(*node);
     }
     ir::EntryPoint result = whole_;
     result.batch_count = own_count_;
     result.batch = batch_;
     for (NodePtr& input : result.inputs) input = parts_.at(input.get()).node;
     result.replace_roots([&](const NodePtr& root) { return whole_.is_batched(*root) ? own_rows(root) : whole(root); });
-    if (needs_others(result, share_)) result.share = share_;
+    if (needs_others(result, shard_range_)) result.shard_range = shard_range_;
     return result;
   }
 
@@ -70,15 +64,15 @@ private:
     NodePtr gathered;
   };
 
-  /// The clamp tells the simplifier its range.
-  Expr share_part(int number, std::int64_t most) const {
-    return maximum(minimum(ir::make_read(share_, {ir::make_number(i32, number)}), most), 0);
+  /// An element of the shard range. The clamp tells the simplifier its bounds.
+  Expr shard_range_at(int number, std::int64_t most) const {
+    return maximum(minimum(ir::make_read(shard_range_, {ir::make_number(i32, number)}), most), 0);
   }
 
   bool is_batch(const Dim& dim) const { return dim.count() == whole_.batch_count; }
   Dim own_dim(const Dim& dim) const { return Dim::with_count(own_count_, dim.capacity() / ranks_, dim.scale()); }
 
-  /// With only this rank's examples on axis `own`.
+  /// The shape with only this rank's examples on axis `own`.
   Shape shape_of(Shape shape, int own) {
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
       Dim& dim = shape[axis];
@@ -93,10 +87,9 @@ private:
     return found == shape.end() ? -1 : static_cast<int>(found - shape.begin());
   }
 
-  void add_leaf(const NodePtr& leaf) {
-    parts_[leaf.get()] = whole_.is_batched(*leaf)
-                             ? Part{ir::make_input(leaf->name, leaf->type, shape_of(leaf->shape, 0)), 0}
-                             : Part{leaf};
+  Part part_of_leaf(const NodePtr& leaf) {
+    if (!whole_.is_batched(*leaf)) return {leaf};
+    return {ir::make_input(leaf->name, leaf->type, shape_of(leaf->shape, 0)), 0};
   }
 
   /// The tensor with all ranks' examples.
@@ -104,13 +97,13 @@ private:
     Part& part = parts_.at(old.get());
     if (part.axis < 0) return part.node;
     if (part.gathered) return part.gathered;
-    // Examples travel as whole rows.
+    // An all-gather moves whole rows, so the examples must be on the first axis.
     const Shape shape = shape_of(old->shape, -1);
     const auto swapped = [&](const NodePtr& node) {
       return map_over(with_first(node->shape, part.axis),
                       [&](const Indices& at) { return ir::make_read(node, with_first(at, part.axis)); });
     };
-    return part.gathered = swapped(exchange(Node::Kind::Gather, with_first(shape, part.axis), swapped(part.node)));
+    return part.gathered = swapped(exchange(Node::Kind::AllGather, with_first(shape, part.axis), swapped(part.node)));
   }
 
   NodePtr own_rows(const NodePtr& old) {
@@ -148,15 +141,14 @@ private:
       const Expr index = ir::make_index(e->value.integer, node.domain[e->value.integer]);
       return e->value.integer == own ? index + first_ * e->dim.scale() : index;
     });
-    node.body = expressions.front();
-    node.targets.assign(expressions.begin() + 1, expressions.end());
+    ir::set_expressions(node, expressions);
     return node;
   }
 
   /// Combines the ranks' reductions over their own examples.
   NodePtr combined(Node own) const {
     const ir::Reducer reducer = own.reducer;
-    NodePtr sent = ir::share(std::move(own));
+    NodePtr sent = ir::make_node(std::move(own));
     // A rank may have no example, and the planner drops a batch axis of capacity 1.
     if (batch_ == 1) {
       const Expr nothing = ir::make_const(sent->type, ir::identity(reducer, sent->type));
@@ -164,16 +156,16 @@ private:
         return select(ir::make_read(own_count_, {}) > 0, ir::make_read(sent, at), nothing);
       });
     }
-    if (sent->type == f32 && reducer == ir::Reducer::Sum) return exchange(Node::Kind::RankSum, sent->shape, sent);
-    // The rest is rare and small. It is left to our kernels, whose maximum keeps a NaN.
-    Shape stacked = sent->shape;
-    stacked.insert(stacked.begin(), ranks_);
+    if (sent->type == f32 && reducer == ir::Reducer::Sum) return exchange(Node::Kind::AllReduce, sent->shape, sent);
+    // Other reductions are rare and small, so they are all-gathered and reduced by a kernel, whose maximum keeps NaN.
+    const Shape stacked = inserted(sent->shape, 0, ranks_);
     const Indices at = ir::open_indices(stacked);
-    return ir::share(ir::compute_node(
-        {at.begin() + 1, at.end()}, ir::make_read(exchange(Node::Kind::Gather, stacked, sent), at), reducer, {at[0]}));
+    return ir::make_node(ir::compute_node({at.begin() + 1, at.end()},
+                                          ir::make_read(exchange(Node::Kind::AllGather, stacked, sent), at), reducer,
+                                          {at[0]}));
   }
 
-  /// Whether a scatter's result is less to send than what goes into it. A large table's gradient is not.
+  /// Whether sending a scatter's result costs less than sending its inputs. For a large table's gradient it does not.
   bool is_smaller_than_operands(const Node& scatter) const {
     std::int64_t elements = 0;
     for (const NodePtr& operand : ir::operands(scatter))
@@ -191,16 +183,16 @@ private:
     node.targets[axis] = *target;
     node.shape = shape_of(old.shape, axis);
     if (old.base) node.base = parts_.at(old.base.get()).node;
-    return Part{ir::share(std::move(node)), axis};
+    return Part{ir::make_node(std::move(node)), axis};
   }
 
   Part part_of(const Node& old) {
     const int own = first_batch_axis(old.domain);
     if (own >= 0 && old.kind == Node::Kind::Compute) {
-      return own < std::ssize(old.shape) ? Part{ir::share(over_own(old, own)), own}
+      return own < std::ssize(old.shape) ? Part{ir::make_node(over_own(old, own)), own}
                                          : Part{combined(over_own(old, own))};
     }
-    if (own >= 0 && old.kind == Node::Kind::Scatter && !old.is_patch()) {
+    if (own >= 0 && old.kind == Node::Kind::Scatter && !old.is_assigning_scatter()) {
       if (std::optional<Part> part = scatter_to_own_rows(old, own)) return *part;
       if (is_smaller_than_operands(old)) {
         const NodePtr added = combined(over_own(old, own));
@@ -212,16 +204,14 @@ private:
     }
     Node node = over_own(old, -1);
     if (old.base) node.base = whole(old.base);
-    return {ir::share(std::move(node))};
+    return {ir::make_node(std::move(node))};
   }
-
-  void add(const Node& old) { parts_.emplace(&old, part_of(old)); }
 
   const ir::EntryPoint& whole_;
   int ranks_;
   std::int64_t batch_; ///< of one rank
   NodePtr own_count_ = ir::make_batch_count();
-  NodePtr share_ = make_share();
+  NodePtr shard_range_ = make_shard_range();
   Expr first_; ///< the position of this rank's first example
   NodePtr total_;
   ir::NodeMap<Part> parts_;
@@ -229,11 +219,9 @@ private:
 
 /// The same formulas on a part of the batch, as if there were no other ranks.
 ir::EntryPoint by_itself(ir::EntryPoint entry, int ranks) {
-  std::vector<NodePtr> roots = entry.roots();
-  roots.insert(roots.end(), entry.inputs.begin(), entry.inputs.end());
   ir::NodeMap<NodePtr> rebuilt;
   const auto current = [&](const NodePtr& old) { return rebuilt.at(old.get()); };
-  const std::vector<NodePtr> order = ir::topological_order(roots);
+  const std::vector<NodePtr> order = ir::topological_order(joined(entry.roots(), entry.inputs));
   for (const NodePtr& old : order) {
     Node node = *old;
     for (Shape* shape : {&node.shape, &node.domain}) {
@@ -241,7 +229,8 @@ ir::EntryPoint by_itself(ir::EntryPoint entry, int ranks) {
         if (dim.count() == entry.batch_count) dim = Dim::with_count(dim.count(), dim.capacity() / ranks, dim.scale());
       }
     }
-    rebuilt[old.get()] = old->is_leaf() && !entry.is_batched(*old) ? old : ir::share(ir::with_operands(node, current));
+    rebuilt[old.get()] =
+        old->is_leaf() && !entry.is_batched(*old) ? old : ir::make_node(ir::with_operands(node, current));
   }
   entry.batch /= ranks;
   entry.replace_roots(current);
@@ -249,14 +238,14 @@ ir::EntryPoint by_itself(ir::EntryPoint entry, int ranks) {
   return entry;
 }
 
-/// An entry point that changes nothing, and needs other ranks only to check their ids, leaves that to them.
+/// An entry point that changes nothing, and needs other ranks only to check their ids, runs without them.
 ir::EntryPoint shard(const ir::EntryPoint& whole, int ranks) {
   ir::EntryPoint together = Sharder(whole, ranks).run();
   ir::EntryPoint unchecked = together;
   unchecked.checks.clear();
   const auto is_unique = [](const NodePtr& node) { return node->kind == Node::Kind::Unique; };
-  if (!together.share || !whole.updates.empty() || needs_others(unchecked, together.share) ||
-      std::ranges::any_of(ir::topological_order(whole.roots()), is_unique)) // whose size follows the capacity
+  if (!together.shard_range || !whole.updates.empty() || needs_others(unchecked, together.shard_range) ||
+      std::ranges::any_of(ir::topological_order(whole.roots()), is_unique)) // a unique's size follows the capacity
     return together;
   return by_itself(whole, ranks);
 }
@@ -279,7 +268,7 @@ ir::Program shard(const ir::Program& program, int ranks) {
         throw Error(fmt::format("'{}' trains with another batch size than 'train', so the ranks' weights would part",
                                 entry.name));
       }
-      entry.share = make_share(); // so that no rank makes the change alone
+      entry.shard_range = make_shard_range(); // so that no rank makes the change alone
     }
   }
   return result;

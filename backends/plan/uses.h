@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <set>
 
-#include "backends/plan.h"
+#include "backends/plan/plan.h"
 
 namespace halograd::backend {
 
 /// The storage that some actions read and write.
 struct Uses {
-  /// Checks write this, and writers of variables read it, so that they keep their order.
+  /// A pseudo-storage that checks write and writers of variables read, so that the two keep their order.
   static constexpr int checks = -1;
 
   std::set<int> read;

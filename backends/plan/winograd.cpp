@@ -1,16 +1,12 @@
 // Along one axis, the sum of data[position + tap] * taps[tap] * positions[position] over 4 positions and 3 taps is a
 // sum of 6 products, each of three linear forms. Whichever of the last two is the result takes its forms transposed.
 
-#include "backends/plan/winograd.h"
-
-#include <algorithm>
 #include <array>
 #include <cmath>
-#include <unordered_set>
 
-#include "backends/plan/exact_zeros.h"
-#include "halograd/elementwise.h"
-#include "halograd/ir/affine.h"
+#include "backends/kernel/contraction.h"
+#include "backends/plan/passes.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::backend {
 namespace {
@@ -67,7 +63,7 @@ Values combined(const Values& m, std::int64_t count) {
   return results;
 }
 
-/// Lagrange's denominators go with the taps, which are the fewest.
+/// Divides by Lagrange's denominators. The taps take this step, since they have the fewest elements.
 Values weighted(Values values) {
   const double gap = p * p - q * q;
   const std::array divisors{p * p * q * q, 2 * p * p * gap, 2 * p * p * gap, -2 * q * q * gap, -2 * q * q * gap};
@@ -75,7 +71,7 @@ Values weighted(Values values) {
   return values;
 }
 
-/// A schedule that takes a whole axis into its tile makes these choices when it compiles.
+/// `values[which]`. If a register tile spans the whole axis of `which`, these selects are resolved at compile time.
 Expr one_of(const Values& values, const Expr& which) {
   Expr result = values.back();
   for (std::int64_t i = std::ssize(values) - 2; i >= 0; --i) result = select(which == i, values[i], result);
@@ -96,7 +92,7 @@ Expr transformed(std::int64_t side, const std::function<Expr(std::int64_t, std::
 
 Expr number(std::int64_t value) { return ir::make_number(i32, value); }
 
-Indices joined(std::initializer_list<Indices> lists) {
+Indices concatenated(std::initializer_list<Indices> lists) {
   Indices all;
   for (const Indices& list : lists) all.insert(all.end(), list.begin(), list.end());
   return all;
@@ -170,20 +166,14 @@ std::optional<Correlation> as_correlation(const Node& node, const Expr& data, co
 }
 
 std::optional<Correlation> as_correlation(const Node& node) {
-  if (node.kind != Node::Kind::Compute || node.reducer != ir::Reducer::Sum || node.type != f32) return {};
-  const bool is_guarded = node.body->op == ir::Op::Select && ir::is_const(node.body->args[2], 0);
-  const Expr& product = is_guarded ? node.body->args[1] : node.body;
-  if (!ir::is_product(product->op)) return {};
-  for (const int side : {0, 1}) {
-    const Expr& factor = product->args[side];
-    const Expr data = is_guarded ? select(node.body->args[0], factor, 0.0) : factor;
+  if (node.kind != Node::Kind::Compute || node.type != f32) return {};
+  const auto [guard, product, factors] = ReducedTerm(node.reducer, node.body);
+  for (std::size_t side = 0; side < factors.size(); ++side) {
+    const Expr data = guard.defined() ? select(guard, factors[side], 0.0) : factors[side];
     // Without the guard, the other factor might be read where it has no element.
-    const Expr& other = product->args[1 - side];
-    const auto is_plain = [&](std::size_t i) {
-      return ir::is_const(ir::in_range(other->args[i], other->tensor->shape[i]), 1);
-    };
-    bool is_safe = other->op == ir::Op::Read;
-    for (std::size_t i = 0; is_safe && i < other->args.size(); ++i) is_safe = is_plain(i);
+    const Expr& other = factors[1 - side];
+    const bool is_safe = other->op == ir::Op::Read && std::equal(other->args.begin(), other->args.end(),
+                                                                 other->tensor->shape.begin(), ir::always_in_range);
     std::optional<Correlation> found = is_safe ? as_correlation(node, data, other) : std::nullopt;
     if (!found) continue;
     found->product = product->op;
@@ -220,22 +210,22 @@ public:
       : c_(correlation), keeps_zeros_(keeps_zeros), y_(c_.windows[0]), x_(c_.windows[1]) {}
 
   NodePtr rewrite(const Node& node) const {
-    const Indices tiled = joined({c_.images, tile_, point_});
-    const Indices kept = c_.sums_taps ? joined({tiled, {c_.other_channel}}) : pair_axes();
-    const Indices summed = c_.sums_taps ? Indices{c_.channel} : joined({c_.images, tile_});
-    const Expr data = stored(joined({tiled, {c_.channel}}), data_in_tiles());
+    const Indices tiled = concatenated({c_.images, tile_, point_});
+    const Indices kept = c_.sums_taps ? concatenated({tiled, {c_.other_channel}}) : pair_axes();
+    const Indices summed = c_.sums_taps ? Indices{c_.channel} : concatenated({c_.images, tile_});
+    const Expr data = stored(concatenated({tiled, {c_.channel}}), data_in_tiles());
     const Expr other = c_.sums_taps ? stored(pair_axes(), other_over_taps())
-                                    : stored(joined({tiled, {c_.other_channel}}), other_in_tiles());
+                                    : stored(concatenated({tiled, {c_.other_channel}}), other_in_tiles());
     const Expr product = apply(c_.product, c_.data_is_first ? Values{data, other} : Values{other, data});
-    const NodePtr products = ir::share(ir::compute_node(kept, product, ir::Reducer::Sum, summed));
+    const NodePtr products = ir::make_node(ir::compute_node(kept, product, ir::Reducer::Sum, summed));
     return result(node, ir::make_read(products, kept));
   }
 
 private:
-  Indices pair_axes() const { return joined({point_, {c_.channel, c_.other_channel}}); }
+  Indices pair_axes() const { return concatenated({point_, {c_.channel, c_.other_channel}}); }
 
   static Expr stored(const Indices& axes, const Expr& value) {
-    return ir::make_read(ir::share(ir::compute_node(axes, value)), axes);
+    return ir::make_read(ir::make_node(ir::compute_node(axes, value)), axes);
   }
 
   /// `value` at a tile's element (i, j), or 0 if that is further than `overhang` past the last position.
@@ -271,12 +261,13 @@ private:
     const Expr element = ir::substitute(c_.data, {y_.position, x_.position, y_.tap, x_.tap},
                                         {reach[0], reach[1], y_.nth_tap(number(0)), x_.nth_tap(number(0))});
     const Expr inside = reach[0] < y_.extent() + taps - 1 && reach[1] < x_.extent() + taps - 1;
-    const NodePtr sizes = ir::share(ir::compute_node(
-        joined({c_.images, reach}), ir::normalize(select(inside, abs(element), 0.0)), ir::Reducer::Sum, {c_.channel}));
+    const NodePtr sizes = ir::make_node(ir::compute_node(concatenated({c_.images, reach}),
+                                                         ir::normalize(select(inside, abs(element), 0.0)),
+                                                         ir::Reducer::Sum, {c_.channel}));
     Expr total = 0.0;
     for (std::int64_t i = 0; i < taps * taps; ++i)
-      total = total + ir::make_read(sizes, joined({c_.images, {whole[0] + i / taps, whole[1] + i % taps}}));
-    return stored(joined({c_.images, whole}), ir::normalize(cast(total != 0, f32)));
+      total = total + ir::make_read(sizes, concatenated({c_.images, {whole[0] + i / taps, whole[1] + i % taps}}));
+    return stored(concatenated({c_.images, whole}), ir::normalize(cast(total != 0, f32)));
   }
 
   /// Whole tiles are computed, since a kernel can then take each apart. The result is a view of them.
@@ -287,7 +278,7 @@ private:
     const Indices axes = ir::bound_indices(node.shape);
     if (!c_.sums_taps) {
       const auto transform = [](const Values& values) { return combined(weighted(values), taps); };
-      return ir::share(
+      return ir::make_node(
           ir::compute_node(axes, transformed(points, element, transform, {y_.nth_tap(y_.tap), x_.nth_tap(x_.tap)})));
     }
     const Indices whole = ir::open_indices({y_.tiles() * positions, x_.tiles() * positions});
@@ -296,7 +287,8 @@ private:
     Expr placed = ir::substitute(value, tile_, {whole[0] / positions, whole[1] / positions});
     if (keeps_zeros_) placed = placed * has_input(whole);
     const Indices whole_axes = ir::substitute(axes, {y_.position, x_.position}, whole);
-    return ir::share(ir::compute_node(axes, ir::make_read(ir::share(ir::compute_node(whole_axes, placed)), axes)));
+    return ir::make_node(
+        ir::compute_node(axes, ir::make_read(ir::make_node(ir::compute_node(whole_axes, placed)), axes)));
   }
 
   const Correlation& c_;
@@ -311,28 +303,23 @@ private:
 
 ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice) {
   if (choice == Winograd::Never) return entry;
-  ir::NodeMap<NodePtr> rebuilt;
-  std::unordered_set<const Node*> learned;
-  bool changed = false;
   const std::vector<NodePtr> order = ir::topological_order(entry.roots());
-  for (const NodePtr& old : order) {
-    if (old->is_leaf() ? old->variable && old->variable->role == ir::Variable::Role::Parameter
-                       : is_learned(old->body, learned) || learned.contains(old->base.get()))
-      learned.insert(old.get());
-    NodePtr& node = rebuilt[old.get()] = old;
-    if (changed && !old->is_leaf())
-      node = ir::share(ir::with_operands(*old, [&](const NodePtr& operand) { return rebuilt.at(operand.get()); }));
-    if (const std::optional<Correlation> found = as_correlation(*node);
-        found && (choice == Winograd::Always || (learned.contains(old.get()) && pays(*node, *found)))) {
-      node = Rewriter(*found, found->sums_taps && zeros_matter(old, order, entry)).rewrite(*node);
-      changed = true;
-    }
+  std::unordered_set<const Node*> learned;
+  for (const NodePtr& node : order) {
+    if (node->is_leaf() ? node->variable && node->variable->role == ir::Variable::Role::Parameter
+                        : is_learned(node->body, learned) || learned.contains(node->base.get()))
+      learned.insert(node.get());
   }
-  if (!changed) return entry;
-  ir::EntryPoint result = entry;
-  result.replace_roots([&](const NodePtr& root) { return rebuilt.at(root.get()); });
+  bool changed = false;
+  const ir::EntryPoint result = ir::rebuilt(entry, [&](const NodePtr& old, const ir::NewNodeOf& current) {
+    NodePtr node = changed ? ir::make_node(ir::with_operands(*old, current)) : old;
+    const std::optional<Correlation> found = as_correlation(*node);
+    if (!found || (choice != Winograd::Always && !(learned.contains(old.get()) && pays(*node, *found)))) return node;
+    changed = true;
+    return Rewriter(*found, found->sums_taps && zeros_matter(old, order, entry)).rewrite(*node);
+  });
   // A convolution and the gradient of its weights transform the same data.
-  return ir::simplify(result);
+  return changed ? ir::simplify(result) : entry;
 }
 
 } // namespace halograd::backend

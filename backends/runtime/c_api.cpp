@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdio>
 
-#include "backends/runtime/checkpoint.h"
+#include "backends/runtime/checkpoint/checkpoint.h"
 
 using halograd::RuntimeError;
 using halograd::runtime::Instance;

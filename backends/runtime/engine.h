@@ -1,9 +1,15 @@
 #pragma once
 
-#include "backends/runtime/device.h"
+#include "backends/runtime/device/device.h"
 #include "backends/runtime/report.h"
 
 namespace halograd::runtime {
+
+/// The inputs of one call.
+struct Batch {
+  std::vector<const void*> inputs;
+  std::int64_t examples;
+};
 
 /// Sees each action of a call, for profiling and for tuning.
 class Observer {
@@ -12,9 +18,9 @@ public:
 
   virtual ~Observer() = default;
   virtual Verdict before(int action) = 0;
-  /// Follows an action that was timed.
+  /// Called after an action that was timed.
   virtual void after(int action, double seconds) = 0;
-  /// Whether `before` looks at memory. In a chain it then finds the first slice, just before that action.
+  /// Whether `before` inspects memory. In a fusion group it is then called on the first slice, just before that action.
   virtual bool looks() const { return false; }
 };
 
@@ -22,7 +28,7 @@ public:
 struct Call {
   int entry;
   const void* const* inputs;
-  std::int64_t examples; ///< -1 only tells the other ranks that they are not
+  std::int64_t examples; ///< -1 tells the other ranks that this rank's arguments are invalid
   void* const* outputs;  ///< may be null, as may each one
   Observer* observer;    ///< may be null
   std::uint64_t history; ///< a digest of the seed, and of all that the app has loaded and set
@@ -30,10 +36,10 @@ struct Call {
 
 /// What only the tuner changes about an instance.
 struct Setup {
-  bool first_values = true; ///< otherwise the caller's blocks stay as they are, which spares filling large tables
+  bool first_values = true; ///< if false, the caller's blocks are not initialised, which spares filling large tables
   bool checks = true;
   std::shared_ptr<Device> device; ///< one that is open already, and holds the caller's blocks
-  bool stands_in = false;         ///< for the other ranks, if there are none
+  bool stands_in = false;         ///< without other ranks, acts as if they had this rank's values
 };
 
 /// Holds an instance's memory and runs its actions, on the host or on a device. Failures of a driver throw.
@@ -42,7 +48,7 @@ public:
   virtual ~Engine() = default;
 
   /// The planner puts every check before the first write to a stored tensor, so a failed check changes nothing.
-  /// Updates are watched as they are stored, since each is fused with its gradient.
+  /// Updates are checked for NaN and infinity as they are stored, since each is fused with its gradient.
   virtual halograd_status run(const Call& call) = 0;
   /// Waits for the calls that are still under way, and gives their outcome.
   virtual halograd_status wait() = 0;

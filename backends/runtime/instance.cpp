@@ -5,7 +5,7 @@
 #include <cstring>
 #include <functional>
 
-#include "backends/runtime/tensor_stream.h"
+#include "backends/runtime/checkpoint/tensor_stream.h"
 
 namespace halograd::runtime {
 namespace {
@@ -100,20 +100,19 @@ template <class Action> halograd_status Instance::reported(const Action& action)
 
 halograd_status Instance::run(int entry_number, const void* const* inputs, std::int64_t examples, void* const* outputs,
                               Observer* observer) {
-  if (entry_number < 0 || entry_number >= program_.entry_count) {
+  if (entry_number < 0 || entry_number >= program_.entry_count)
     return report(HALOGRAD_INVALID_ARGUMENT, "there is no entry point number %d", entry_number);
-  }
   const halograd_entry& entry = program_.entries[entry_number];
   const bool is_sound = check_arguments(entry, inputs, examples) == HALOGRAD_OK;
-  if (!is_sound && entry.share.bytes == 0) return HALOGRAD_INVALID_ARGUMENT;
+  if (!is_sound && entry.shard_range.bytes == 0) return HALOGRAD_INVALID_ARGUMENT;
   const Call call{entry_number, inputs, !is_sound ? -1 : entry.batch > 0 ? examples : 0, outputs, observer, history_};
   const halograd_status status = reported([&] { return engine_->run(call); });
-  return is_sound ? status : check_arguments(entry, inputs, examples); // its own cause says more
+  return is_sound ? status : check_arguments(entry, inputs, examples); // this rank's own error says more
 }
 
 halograd_status Instance::check_arguments(const halograd_entry& entry, const void* const* inputs,
                                           std::int64_t examples) {
-  const int fewest = entry.share.bytes > 0 ? 0 : 1;
+  const int fewest = entry.shard_range.bytes > 0 ? 0 : 1;
   if (entry.batch > 0 && (examples < fewest || examples > entry.batch)) {
     return report(HALOGRAD_INVALID_ARGUMENT, "'%s' takes %d to %" PRId64 " examples, not %" PRId64, entry.name, fewest,
                   entry.batch, examples);
@@ -174,7 +173,7 @@ void Instance::note_values(const halograd_tensor_info& tensor, const void* value
 void Instance::copy_weights_from(Instance& source) {
   if (&source.program_ != &program_) invalid("the two instances are of different programs");
   if (&source == this) return;
-  // Both are visited, in a fixed order, so that instances which copy from each other cannot wait for each other.
+  // Both instances are paused, in a fixed order, so that two which copy from each other cannot deadlock.
   const auto gates = std::minmax({&gate, &source.gate}, std::less());
   std::exception_ptr failure;
   gates.first->visit([&] {

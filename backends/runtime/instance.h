@@ -21,7 +21,7 @@ public:
                       Observer* observer = nullptr);
   /// The outcome of the calls that were queued.
   halograd_status wait();
-  /// The same, but a failure throws.
+  /// Like `wait`, but throws on failure.
   void finish() const;
 
   /// The variant that this processor runs.
@@ -37,7 +37,7 @@ public:
   void get(std::string_view name, halograd_type type, void* values, std::size_t count) const;
   void set(std::string_view name, halograd_type type, const void* values, std::size_t count);
   void copy_weights_from(Instance& source);
-  /// Adds values that came from outside to the history, by which a job's ranks know that they hold the same.
+  /// Digests values that the app supplied into the history, which ranks compare to know that they hold the same state.
   void note_values(const halograd_tensor_info& tensor, const void* values, std::size_t count);
 
   std::map<std::string, std::string> notes;

@@ -25,7 +25,7 @@ public:
 
   std::byte* data() const { return data_; }
   std::size_t size() const { return size_; }
-  /// For a file: lets go of this part's pages, so that reading it does not add up to its size in memory.
+  /// For a mapped file: releases this part's pages, so that reading the file does not keep all of it resident.
   void forget(const std::byte* first, std::size_t bytes) const;
 
 private:

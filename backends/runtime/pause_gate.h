@@ -3,12 +3,12 @@
 #include <atomic>
 #include <mutex>
 
-#include "backends/runtime/team.h"
+#include "backends/runtime/host/team.h"
 
 namespace halograd::runtime {
 
-/// Lets other threads visit an instance between its owner's calls. The owner takes no lock: it raises a flag,
-/// and waits only while a visit is under way.
+/// Lets other threads access an instance between its owner's calls. The owner takes no lock: it raises a flag, and
+/// waits only while another thread's access is under way.
 class PauseGate {
 public:
   class Call {

@@ -13,7 +13,7 @@ halograd_status Report::report(halograd_status status, const char* format, ...) 
   va_start(arguments, format);
   std::vsnprintf(error_.data(), error_.size(), format, arguments);
   va_end(arguments);
-  has_spoiled_ = false;
+  has_changed_tensors_ = false;
   return status;
 }
 
@@ -50,11 +50,11 @@ halograd_status Report::not_finite(const halograd_action& check, float value) {
                 std::isnan(value) ? "NaN" : "infinity");
 }
 
-halograd_status Report::spoiled(const char* name) {
+halograd_status Report::stored_non_finite(const char* name) {
   report(HALOGRAD_NOT_FINITE,
          "'%s' is not finite after its update: a gradient is NaN or infinite, or training has diverged",
          name != nullptr ? name : "a tensor");
-  has_spoiled_ = true;
+  has_changed_tensors_ = true;
   return HALOGRAD_NOT_FINITE;
 }
 

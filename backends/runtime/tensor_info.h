@@ -20,10 +20,4 @@ inline std::int64_t byte_count(const halograd_tensor_info& info) {
 /// Such as "[64, 784]".
 std::string shape_text(std::span<const std::int64_t> shape);
 
-/// Copy `count` elements, from row-major position `first` on, between a plain array and a tensor's storage.
-void copy_in(const halograd_stored_tensor& tensor, std::byte* storage, std::int64_t first, std::int64_t count,
-             const std::byte* values);
-void copy_out(const halograd_stored_tensor& tensor, const std::byte* storage, std::int64_t first, std::int64_t count,
-              std::byte* values);
-
 } // namespace halograd::runtime

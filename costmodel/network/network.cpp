@@ -1,11 +1,12 @@
 // Activations are [tokens, groups, features, members] for suffixes and [groups, features, tokens] for prefixes.
 // The last axis fills the vectors, so that attention and norms need no shuffles.
 
-#include "costmodel/network/network.h"
-
 #include <cmath>
+#include <iostream>
 
-#include "costmodel/network/dimensions.h"
+#include "backends/export/library.h"
+#include "backends/link/compile.h"
+#include "costmodel/tokens/dimensions.h"
 #include "halograd/dsl.h"
 
 namespace halograd::cost::network {
@@ -113,8 +114,8 @@ Sentences embed(Step& step) {
   return {transpose(prefix), transpose(suffix)};
 }
 
-/// `cost` and `target` are log times. Each pair in a group should be ordered as their measurements are, as surely
-/// as those differ. `importance` is 0 for a place that is empty.
+/// The pairwise ranking loss. `cost` and `target` are log times, and each pair in a group counts by how clearly its
+/// measurements differ. `importance` is 0 for an empty place.
 Tensor cost_loss(const Tensor& cost, const Tensor& target, const Tensor& importance) {
   const auto pairs = [](const Tensor& x) { return (unsqueeze(x, 2) - unsqueeze(x, 1)) / rank_temperature; };
   const Tensor present = cast(importance > 0, f32);
@@ -125,8 +126,8 @@ Tensor cost_loss(const Tensor& cost, const Tensor& target, const Tensor& importa
   return sum(weights * disorder) / sum(weights) + time_loss_share * sum(present * error) / sum(present);
 }
 
-} // namespace
-
+/// The causal transformer, with the entry points "train" and "score". Its batch axis counts the suffix's tokens, so
+/// short sentences cost less.
 Step make_step() {
   Step step("cost_network");
   Sentences x = embed(step);
@@ -156,4 +157,23 @@ Step make_step() {
   return step;
 }
 
+} // namespace
 } // namespace halograd::cost::network
+
+// The first stage of the build: compiles the cost model's network into a library, with default schedules. The
+// halograd command cannot do that, because it links the result.
+int main(int argc, char** argv) try {
+  using namespace halograd;
+  if (argc != 3) {
+    std::cerr << "usage: compile-cost-network TARGET FOLDER\n";
+    return 2;
+  }
+  backend::Target target = backend::make_target(argv[1]);
+  if (!target.runs_here) target = backend::make_target();
+  const backend::Plan plan = backend::make_plan(cost::network::make_step().program(), target);
+  backend::write_library({{plan, default_schedules(plan, target), target}}, argv[2]);
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
+}

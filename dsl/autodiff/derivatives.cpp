@@ -6,7 +6,6 @@
 #include <fmt/core.h>
 
 #include "halograd/elementwise.h"
-#include "halograd/ir/node.h"
 
 namespace halograd::ir {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "halograd/ir/expr_node.h"
+#include "halograd/ir/node.h"
 
 namespace halograd::ir {
 
@@ -14,17 +14,29 @@ struct Adjoint {
 };
 
 /// `g * factor` and `g / divisor`, but zero wherever the gradient `g` is. A value that has no effect on the result must
-/// not spoil a gradient, even where its own derivative is NaN or infinite.
+/// not make a gradient NaN, even where its own derivative is NaN or infinite.
 Expr scaled(const Expr& g, const Expr& factor);
 Expr divided(const Expr& g, const Expr& divisor);
 
 /// Whether a change in argument `arg` of `e` can reach a gradient.
 bool carries_gradient(const Expr& e, std::size_t arg);
 
-/// The share of `adjoint`, the gradient at `e`, that goes to its argument `arg`. `result` is an expression
-/// for e's value, such as a read of where it is already stored. Throws if the operation has no derivative.
+/// The contribution of `adjoint`, the gradient at `e`, to the gradient at argument `arg`. `result` is an expression for
+/// e's value, such as a read of where it is already stored. Throws if the operation has no derivative.
 Adjoint pull_back(const Expr& e, std::size_t arg, const Expr& result, const Adjoint& adjoint);
 
 Adjoint add(const Adjoint& a, const Adjoint& b);
+
+/// A read that has this adjoint at each point of `domain`.
+struct ReadAdjoint {
+  Indices domain;
+  Expr read;
+  Adjoint adjoint;
+  Expr seed; ///< a read that the adjoint's value is proportional to
+};
+
+/// The gradient of the tensor that is read. Linear indices are solved for, which gives a gather; other ones give a
+/// scatter-add.
+NodePtr transpose_read(const ReadAdjoint& use);
 
 } // namespace halograd::ir

@@ -1,13 +1,7 @@
 #include "halograd/grad.h"
 
-#include <algorithm>
-#include <unordered_set>
-
-#include <fmt/core.h>
-
 #include "dsl/autodiff/row_gradient.h"
-#include "dsl/autodiff/transpose_read.h"
-#include "dsl/ir/traverse.h"
+#include "dsl/ir/support.h"
 #include "halograd/ops.h"
 
 namespace halograd {
@@ -25,17 +19,14 @@ const void* identity_of(const Node& node) {
 
 std::vector<NodePtr> differentiation_order(const NodePtr& y) {
   return ir::children_first(std::vector{y}, [](const NodePtr& node) {
-    std::vector<NodePtr> children = ir::operands(*node);
-    if (const auto& custom = node->custom_gradient)
-      children.insert(children.end(), custom->inputs.begin(), custom->inputs.end());
-    return children;
+    return joined(ir::operands(*node), node->custom_gradient ? node->custom_gradient->inputs : std::vector<NodePtr>());
   });
 }
 
 /// `formula`, in which each product of a gradient and another value is zero wherever the gradient is.
 Expr keeping_zeros(const Expr& formula, const std::unordered_set<const Node*>& gradients) {
   std::unordered_set<const ir::ExprNode*> of_gradient;
-  const ir::Rewrite rule = [&](const Expr& e, std::vector<Expr> args) {
+  return ir::rewrite_one(formula, [&](const Expr& e, std::vector<Expr> args) {
     const auto is_gradient = [&](const Expr& arg) { return of_gradient.contains(arg.get()); };
     if (gradients.contains(e->tensor.get()) || std::ranges::any_of(e->args, is_gradient)) of_gradient.insert(e.get());
     if (e->type == f32 && e->args.size() == 2 && is_gradient(e->args[0]) != is_gradient(e->args[1])) {
@@ -44,8 +35,7 @@ Expr keeping_zeros(const Expr& formula, const std::unordered_set<const Node*>& g
       if (e->op == Op::Div && side == 0) return ir::divided(args[0], args[1]);
     }
     return ir::with_args(e, std::move(args));
-  };
-  return ir::rewrite({formula}, rule).front();
+  });
 }
 
 /// The custom gradients for this cotangent.
@@ -53,9 +43,9 @@ std::vector<NodePtr> instantiate(const ir::CustomGradient& custom, const NodePtr
   std::unordered_set<const Node*> gradients{cotangent.get()};
   const auto finish = [&](Node node) {
     node.body = keeping_zeros(node.body, gradients);
-    NodePtr shared = ir::share(std::move(node));
-    gradients.insert(shared.get());
-    return shared;
+    NodePtr made = ir::make_node(std::move(node));
+    gradients.insert(made.get());
+    return made;
   };
   // Nothing that the inputs are made of can depend on the cotangent.
   return ir::with_replaced(
@@ -64,12 +54,12 @@ std::vector<NodePtr> instantiate(const ir::CustomGradient& custom, const NodePtr
 }
 
 NodePtr filled(const Shape& shape, double value) {
-  return ir::share(ir::compute_node(ir::bound_indices(shape), value));
+  return ir::make_node(ir::compute_node(ir::bound_indices(shape), value));
 }
 
 class Backward {
 public:
-  /// The lookups in `tables` are collected, and are no part of their gradients.
+  /// Lookups into `tables` are collected separately, and left out of those tables' dense gradients.
   Backward(const NodePtr& y, const std::vector<NodePtr>& xs, const std::vector<Tensor>& tables)
       : order_(differentiation_order(y)) {
     for (const Tensor& table : tables) lookups_.try_emplace(identity_of(*table.node()));
@@ -77,28 +67,28 @@ public:
     for (const NodePtr& node : order_) {
       if (!node->is_leaf() && depends_on_active(*node)) active_.insert(node.get());
     }
-    add_share(*y, filled(y->shape, 1), true);
+    add_contribution(*y, filled(y->shape, 1), true);
     for (auto it = order_.rbegin(); it != order_.rend(); ++it) {
       if ((*it)->is_leaf() || !active_.contains(it->get())) continue;
       if (const NodePtr cotangent = gradient(**it)) propagate(*it, cotangent);
     }
   }
 
-  /// The sum of what has reached `node`, or null.
+  /// The sum of the contributions to `node`'s gradient, or null.
   NodePtr gradient(const Node& node) {
-    std::vector<NodePtr>& shares = shares_[identity_of(node)];
-    if (shares.size() > 1) {
+    std::vector<NodePtr>& contributions = contributions_[identity_of(node)];
+    if (contributions.size() > 1) {
       const Indices at = ir::bound_indices(node.shape);
       Expr total = 0.0;
-      for (const NodePtr& part : shares) total = total + ir::make_read(part, at);
-      shares = {ir::share(ir::compute_node(at, total))};
+      for (const NodePtr& part : contributions) total = total + ir::make_read(part, at);
+      contributions = {ir::make_node(ir::compute_node(at, total))};
     }
-    return shares.empty() ? nullptr : shares.front();
+    return contributions.empty() ? nullptr : contributions.front();
   }
 
-  std::vector<ir::Lookup> lookups(const Node& node) const {
+  std::vector<ir::ReadAdjoint> lookups(const Node& node) const {
     const auto found = lookups_.find(identity_of(node));
-    return found != lookups_.end() ? found->second : std::vector<ir::Lookup>();
+    return found != lookups_.end() ? found->second : std::vector<ir::ReadAdjoint>();
   }
 
   /// The forward pass's checks, which must hold even where only the gradient is used.
@@ -112,17 +102,15 @@ private:
   bool depends_on_active(const Node& node) const {
     if (!node.custom_gradient) return active_parts(ir::postorder({node.body})).contains(node.body.get());
     const std::vector<NodePtr>& inputs = node.custom_gradient->inputs;
-    return std::any_of(inputs.begin(), inputs.end(),
-                       [&](const NodePtr& x) { return active_.contains(identity_of(*x)); });
+    return std::ranges::any_of(inputs, [&](const NodePtr& x) { return active_.contains(identity_of(*x)); });
   }
 
   std::unordered_set<const ir::ExprNode*> active_parts(const std::vector<Expr>& parts) const {
     std::unordered_set<const ir::ExprNode*> active;
     for (const Expr& e : parts) {
       bool reached = e->op == Op::Read && active_.contains(identity_of(*e->tensor));
-      for (std::size_t i = 0; i < e->args.size(); ++i) {
+      for (std::size_t i = 0; i < e->args.size(); ++i)
         reached = reached || (active.contains(e->args[i].get()) && ir::carries_gradient(e, i));
-      }
       if (reached) active.insert(e.get());
     }
     return active;
@@ -132,24 +120,24 @@ private:
   static Adjoint seed(const NodePtr& node, const NodePtr& cotangent, const Indices& domain) {
     if (node->kind == Node::Kind::Scatter) return {true, ir::make_read(cotangent, node->targets)};
     const Indices axes(domain.begin(), domain.begin() + std::ssize(node->shape));
-    if (node->reducer == ir::Reducer::None || node->reducer == ir::Reducer::Sum) {
+    if (node->reducer == ir::Reducer::None || node->reducer == ir::Reducer::Sum)
       return {true, ir::make_read(cotangent, axes)};
-    }
     const Expr wins = node->body == ir::make_read(node, axes);
     const Indices reduced(domain.begin() + std::ssize(axes), domain.end());
-    const NodePtr ties = ir::share(ir::compute_node(axes, cast(wins, f32), ir::Reducer::Sum, reduced));
-    const NodePtr each = ir::share(ir::compute_node(axes, ir::make_read(cotangent, axes) / ir::make_read(ties, axes)));
+    const NodePtr ties = ir::make_node(ir::compute_node(axes, cast(wins, f32), ir::Reducer::Sum, reduced));
+    const NodePtr each =
+        ir::make_node(ir::compute_node(axes, ir::make_read(cotangent, axes) / ir::make_read(ties, axes)));
     return {wins, ir::make_read(each, axes)};
   }
 
-  /// `share` is zero unless `guard` holds. What all of a node's shares require of scalars, such as the training
-  /// mode, goes on to guard its whole backward pass, so that a branch which is not taken costs nothing.
-  void add_share(const Node& node, const NodePtr& share, const Expr& guard) {
+  /// `contribution` is zero unless `guard` holds. A scalar condition common to all of a node's contributions, such as
+  /// the training mode, guards its whole backward pass, so that a branch which is not taken costs nothing.
+  void add_contribution(const Node& node, const NodePtr& contribution, const Expr& guard) {
     if (is_unused_table(node, guard)) return;
     std::vector<Expr> terms = ir::conjuncts(guard);
     const auto [common, is_first] = scalar_guards_.emplace(identity_of(node), terms);
     std::erase_if(common->second, [&](const Expr& term) { return term->has_index || !ir::contains(terms, term); });
-    shares_[identity_of(node)].push_back(share);
+    contributions_[identity_of(node)].push_back(contribution);
   }
 
   /// A table that only evaluation reads whole must keep its sparse gradient.
@@ -157,11 +145,11 @@ private:
     return lookups_.contains(identity_of(node)) && ir::is_const(ir::in_mode(guard, true), 0);
   }
 
-  void add_read(const ir::Lookup& use) {
+  void add_read(const ir::ReadAdjoint& use) {
     const Node& source = *use.read->tensor;
     const auto table = lookups_.find(identity_of(source));
     if (table == lookups_.end() || source.shape.empty() || !use.read->args[0]->has_read)
-      add_share(source, ir::transpose_read(use.domain, use.read, use.adjoint, use.seed), use.adjoint.guard);
+      add_contribution(source, ir::transpose_read(use), use.adjoint.guard);
     else if (!is_unused_table(source, use.adjoint.guard))
       table->second.push_back(use);
   }
@@ -173,8 +161,9 @@ private:
       const std::vector<NodePtr> gradients = instantiate(*custom, cotangent);
       for (std::size_t i = 0; i < gradients.size(); ++i) {
         const Indices at = ir::bound_indices(gradients[i]->shape);
-        add_share(*custom->inputs[i],
-                  ir::share(ir::compute_node(at, select(reached, ir::make_read(gradients[i], at), 0.0))), reached);
+        add_contribution(*custom->inputs[i],
+                         ir::make_node(ir::compute_node(at, select(reached, ir::make_read(gradients[i], at), 0.0))),
+                         reached);
       }
       return;
     }
@@ -196,9 +185,9 @@ private:
       const Expr result = node->is_map() && ir::same(e, node->body) ? ir::make_read(node, domain) : e;
       for (std::size_t i = 0; i < e->args.size(); ++i) {
         if (!active.contains(e->args[i].get()) || !ir::carries_gradient(e, i)) continue;
-        const Adjoint share = pull_back_or_fail(*node, e, i, result, adjoint);
-        const auto [known, is_new] = adjoints.emplace(e->args[i].get(), share);
-        if (!is_new) known->second = ir::add(known->second, share);
+        const Adjoint contribution = pull_back_or_fail(*node, e, i, result, adjoint);
+        const auto [known, is_new] = adjoints.emplace(e->args[i].get(), contribution);
+        if (!is_new) known->second = ir::add(known->second, contribution);
       }
     }
   }
@@ -215,9 +204,9 @@ private:
 
   std::vector<NodePtr> order_;
   std::unordered_set<const void*> active_;
-  std::unordered_map<const void*, std::vector<NodePtr>> shares_;
+  std::unordered_map<const void*, std::vector<NodePtr>> contributions_;
   std::unordered_map<const void*, std::vector<Expr>> scalar_guards_;
-  std::unordered_map<const void*, std::vector<ir::Lookup>> lookups_;
+  std::unordered_map<const void*, std::vector<ir::ReadAdjoint>> lookups_;
 };
 
 } // namespace
@@ -238,7 +227,7 @@ std::vector<ir::SplitGradient> ir::split_gradients(const Tensor& y, const std::v
     if (gradient && !checks.empty()) {
       Node checked = *ir::make_copy(gradient);
       checked.checks = checks;
-      gradient = ir::share(std::move(checked));
+      gradient = ir::make_node(std::move(checked));
     }
     gradients.push_back({Tensor(gradient), backward.lookups(*source)});
   }
@@ -276,9 +265,8 @@ Tensor custom_gradient(const Tensor& value, const std::vector<Tensor>& inputs, c
   if (value.type() != f32) fail(fmt::format("only f32 has a gradient, and the value is {}", to_string(value.type())));
   ir::CustomGradient custom{.cotangent = ir::make_input("", f32, value.shape())};
   const std::vector<Tensor> gradients = rule(Tensor(custom.cotangent));
-  if (gradients.size() != inputs.size()) {
+  if (gradients.size() != inputs.size())
     fail(fmt::format("the rule gave {} gradients for {} inputs", gradients.size(), inputs.size()));
-  }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& x = inputs[i];
     if (x.type() != f32 || capacities(gradients[i].shape()) != capacities(x.shape())) {
@@ -291,7 +279,7 @@ Tensor custom_gradient(const Tensor& value, const std::vector<Tensor>& inputs, c
   }
   Node node = *ir::make_copy(value.node());
   node.custom_gradient = std::move(custom);
-  return Tensor(ir::share(std::move(node)));
+  return Tensor(ir::make_node(std::move(node)));
 }
 
 Tensor grad(const Tensor& y, const Tensor& x, Location where) { return grad(y, std::vector{x}, where).front(); }

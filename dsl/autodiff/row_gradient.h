@@ -7,18 +7,10 @@
 
 namespace halograd::ir {
 
-/// A read whose row comes from data, with the arguments that `transpose_read` would take.
-struct Lookup {
-  Indices domain;
-  Expr read;
-  Adjoint adjoint;
-  Expr seed;
-};
-
 /// A gradient is the sum of both parts.
 struct SplitGradient {
-  Tensor whole; ///< undefined if nothing but lookups reaches the tensor
-  std::vector<Lookup> lookups;
+  Tensor whole;                     ///< undefined if nothing but lookups reaches the tensor
+  std::vector<ReadAdjoint> lookups; ///< the reads whose rows come from data
 };
 
 /// The gradients of `xs`. Those that are also among `tables` have their lookups set apart, and get nothing from
@@ -26,7 +18,7 @@ struct SplitGradient {
 std::vector<SplitGradient> split_gradients(const Tensor& y, const std::vector<Tensor>& xs,
                                            const std::vector<Tensor>& tables);
 
-/// All three share a counted first axis.
+/// A sparse gradient. Its three tensors have the same counted first axis.
 struct RowGradient {
   Tensor rows;   ///< distinct
   Tensor values; ///< each row's summed gradient
@@ -34,10 +26,9 @@ struct RowGradient {
 };
 
 /// Merges the lookups of one table, of which there is at least one.
-RowGradient merge_rows(const std::vector<Lookup>& lookups);
+RowGradient merge_rows(const std::vector<ReadAdjoint>& lookups);
 
-/// These two give a gradient of the table's own shape.
+/// The gradient in the table's own shape.
 Tensor as_whole(const RowGradient& gradient, const Shape& shape);
-Tensor as_whole(const Lookup& lookup);
 
 } // namespace halograd::ir

@@ -1,9 +1,6 @@
-#include "dsl/autodiff/transpose_read.h"
 
-#include <algorithm>
-
-#include "halograd/elementwise.h"
-#include "halograd/ir/affine.h"
+#include "dsl/autodiff/derivatives.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::ir {
 namespace {
@@ -46,8 +43,7 @@ public:
 
 private:
   bool has_free(const Expr& e) const {
-    const Indices used = indices_in({e});
-    return std::any_of(used.begin(), used.end(), [&](const Expr& index) { return contains(free_, index); });
+    return std::ranges::any_of(indices_in({e}), [&](const Expr& index) { return contains(free_, index); });
   }
 
   void require(const Expr& condition) { conditions_.push_back(normalize(condition)); }
@@ -60,9 +56,10 @@ private:
   }
 
   void solve_linear(Affine unknown, Expr total) {
-    // Digits, as in a reshape or in pooling: the largest step is beyond the reach of all the others together.
+    // A mixed-radix index, as in a reshape or in pooling: the largest stride exceeds the reach of all the others.
     while (!unknown.terms.empty()) {
-      const Affine::Term top = largest(unknown, [](const Affine::Term& t) { return std::abs(t.coefficient); });
+      const Affine::Term top =
+          std::ranges::max(unknown.terms, {}, [](const auto& t) { return std::abs(t.coefficient); });
       Affine rest = unknown;
       rest.add(Affine(top.expr), -top.coefficient);
       const Range span = rest.range();
@@ -78,12 +75,12 @@ private:
 
   /// As in a convolution: solves for the longest index, and leaves the short ones to be summed over.
   void solve_overlapping(Affine unknown, const Expr& total) {
-    const Affine::Term pivot = largest(unknown, [](const Affine::Term& t) { return t.expr->dim.capacity(); });
+    const Affine::Term pivot =
+        std::ranges::max(unknown.terms, {}, [](const auto& t) { return t.expr->dim.capacity(); });
     unknown.add(Affine(pivot.expr), -pivot.coefficient);
     const std::int64_t step = std::abs(pivot.coefficient);
     const std::int64_t sign = pivot.coefficient > 0 ? 1 : -1;
-    const auto tap = std::find_if(unknown.terms.begin(), unknown.terms.end(),
-                                  [](const Affine::Term& t) { return t.coefficient == 1; });
+    const auto tap = std::ranges::find(unknown.terms, 1, &Affine::Term::coefficient);
     if (step == 1 || tap == unknown.terms.end()) {
       const Expr left = total - unknown.expr();
       require(left % step == 0);
@@ -97,11 +94,6 @@ private:
     free_.push_back(period);
     bind(tap_index, period * step + left % step);
     bind(pivot.expr, (left / step - period) * sign);
-  }
-
-  template <class Key> static Affine::Term largest(const Affine& form, const Key& key) {
-    return *std::max_element(form.terms.begin(), form.terms.end(),
-                             [&](const Affine::Term& a, const Affine::Term& b) { return key(a) < key(b); });
   }
 
   Indices free_;
@@ -123,7 +115,7 @@ Expr read_padded(const Expr& read, const std::vector<bool>& padded) {
     if (padded[i]) at[i] = normalize(at[i] - reach.low);
     inside = inside && in_range(source[i], dim);
   }
-  return make_read(share(compute_node(axes, select(inside, make_read(read->tensor, source), 0.0))), at);
+  return make_read(make_node(compute_node(axes, select(inside, make_read(read->tensor, source), 0.0))), at);
 }
 
 /// The axes of the seed that may be read past their ends, given a zero border. The value must be the seed times a
@@ -146,17 +138,15 @@ void pad_seed(Expr& value, std::vector<Expr>& conditions, const Expr& seed, cons
     padded.push_back(paddable[i] && !dim.is_counted() && !seed->args[i]->has_read && !is_const(inside, 1) &&
                      std::erase_if(conditions, [&](const Expr& c) { return same(c, inside); }) > 0);
   }
-  if (std::count(padded.begin(), padded.end(), true) > 0)
-    value = substitute(value, {seed}, {read_padded(seed, padded)});
+  if (std::ranges::count(padded, true) > 0) value = substitute(value, {seed}, {read_padded(seed, padded)});
 }
 
 } // namespace
 
-NodePtr transpose_read(const Indices& domain, const Expr& read, const Adjoint& adjoint, const Expr& seed) {
+NodePtr transpose_read(const ReadAdjoint& use) {
+  const auto& [domain, read, adjoint, seed] = use;
   const Shape& shape = read->tensor->shape;
-  std::vector<Expr> tracked = read->args;
-  tracked.insert(tracked.end(), {adjoint.guard, adjoint.value, seed});
-  Solver solver(domain, tracked);
+  Solver solver(domain, joined(read->args, {adjoint.guard, adjoint.value, seed}));
   const Indices axes = open_indices(shape);
 
   // An index such as label(i) can be matched only after another axis has fixed i, hence the second round.
@@ -164,15 +154,14 @@ NodePtr transpose_read(const Indices& domain, const Expr& read, const Adjoint& a
   for (int round = 0; round < 2; ++round) {
     for (std::size_t i = 0; i < shape.size(); ++i) solved[i] = solved[i] || solver.solve(i, axes[i]);
   }
-  if (std::count(solved.begin(), solved.end(), false) > 0) {
-    return share(scatter_node(shape, domain, read->args, adjoint.masked()));
-  }
+  if (std::ranges::count(solved, false) > 0)
+    return make_node(scatter_node(shape, domain, read->args, adjoint.masked()));
 
   Adjoint result{solver.tracked()[shape.size()], solver.tracked()[shape.size() + 1]};
   std::vector<Expr> conditions = solver.conditions();
   if (!solver.free().empty()) pad_seed(result.value, conditions, solver.tracked().back(), paddable_axes(adjoint, seed));
   for (const Expr& condition : conditions) result.guard = condition && result.guard;
-  return share(compute_node(axes, result.masked(), Reducer::Sum, solver.free()));
+  return make_node(compute_node(axes, result.masked(), Reducer::Sum, solver.free()));
 }
 
 } // namespace halograd::ir

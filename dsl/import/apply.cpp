@@ -4,7 +4,7 @@
 #include <set>
 
 #include "dsl/import/operators.h"
-#include "dsl/import/weights.h"
+#include "dsl/import/structure.h"
 #include "halograd/interpreter.h"
 #include "halograd/ir/node.h"
 
@@ -40,12 +40,12 @@ std::vector<bool> made_of_softmaxes(const ModelGraph& graph) {
     const auto has = [&](std::int64_t tensor) { return tensor >= 0 && found[tensor]; };
     const Numbers& inputs = graph.operators[op].inputs;
     const auto scaled = s.is(op, {"MUL", "DIV"}) ? s.with_constant(op) : std::nullopt;
-    const bool is_share = scaled && has(s.output(scaled->other)) && s.contents(scaled->constant).is_uniform() &&
-                          s.contents(scaled->constant).least > 0;
+    const bool is_averaged = scaled && has(s.output(scaled->other)) && s.contents(scaled->constant).is_uniform() &&
+                             s.contents(scaled->constant).least > 0;
     const bool picks = s.moves(op) || s.is(op, {"MEAN", "AVERAGE_POOL_2D", "SLICE", "STRIDED_SLICE", "RESIZE_BILINEAR",
                                                 "RESIZE_NEAREST_NEIGHBOR"});
     const bool joins = s.is(op, {"ADD", "ADD_N", "PACK", "CONCATENATION"});
-    const bool is_one = s.is(op, {"SOFTMAX"}) || is_share || (picks && has(s.input(op, 0))) ||
+    const bool is_one = s.is(op, {"SOFTMAX"}) || is_averaged || (picks && has(s.input(op, 0))) ||
                         (joins && std::ranges::all_of(inputs, has));
     if (is_one && s.output(op) >= 0) found[s.output(op)] = true;
   }
@@ -115,7 +115,7 @@ public:
 private:
   bool is_in_file(int input) const { return input < input_count() && op_->inputs[input] >= 0; }
 
-  /// An operator that weights are applied after has its fused activation after those.
+  /// If a gain or a bias is applied after an operator, its fused activation comes after those.
   std::int8_t deferred_activation() const {
     const bool is_followed = weights_.contains(WeightUse::gain_after) || weights_.contains(WeightUse::bias_after);
     return is_followed ? graph_.activation_of(*op_) : std::int8_t{0};
@@ -173,7 +173,7 @@ private:
     const bool is_scalar =
         tensor >= 0 && !weight.is_declared && element_count(graph_.shape_of(graph_.stored_as(tensor))) == 1;
     if (is_scalar && !weight.trains) return;
-    // A tied use counts too, so that ties change no other variable's name.
+    // A tied use takes a name too, so that tying weights changes no other variable's name.
     const std::string wanted = name_for(weight, is_scalar);
     std::string name = wanted;
     while (!names_.insert(name).second)
@@ -251,7 +251,7 @@ private:
   std::map<std::int64_t, std::string> variable_names_; ///< for a tensor, of the variable at its latest use
   mutable std::map<std::int64_t, Tensor> values_;
   const ModelGraph::Operator* op_ = nullptr;
-  std::map<int, Tensor> weights_; ///< of that operator
+  std::map<int, Tensor> weights_; ///< the weights of the operator being applied
   AppliedModel result_;
 };
 

@@ -34,7 +34,7 @@ OperatorRule binary(std::string_view name, Tensor (*f)(const Operand&, const Ope
 
 Tensor squared_difference(const Operand& a, const Operand& b) { return square(a - b); }
 
-/// Integers round towards zero here, and down in halograd.
+/// A model's integer division rounds towards zero, and halograd's rounds down.
 Tensor divide(const Operand& a, const Operand& b) {
   return a.tensor.type() == f32 ? a / b : sign(a) * sign(b) * floor_divide(abs(a), abs(b));
 }
@@ -87,14 +87,14 @@ Results selecting(const Call& call) {
   return select(x[0], x[1], x[2]);
 }
 
-/// The older kind, whose condition has the shape of the choices, or one element for each of their rows.
+/// The older SELECT, whose condition has the shape of the choices, or one element for each of their rows.
 Results selecting_rows(const Call& call) {
   Tensor condition = call.input(0);
   while (condition.rank() < call.input(1).rank()) condition = unsqueeze(condition, condition.rank());
   return select(condition, call.input(1), call.input(2));
 }
 
-/// Converters use it to multiply extents.
+/// Converters use this operator to multiply extents.
 Tensor product(const Tensor& given, const Axes& axes, bool keep, Location) {
   constexpr std::int64_t longest = 64;
   Tensor x = given;

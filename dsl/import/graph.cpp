@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "halograd/half.h"
+#include "support/half.h"
 
 namespace halograd::detail {
 namespace {
@@ -97,7 +97,7 @@ std::span<const std::byte> ModelGraph::buffer(std::size_t index) const {
 std::string ModelGraph::name_of(std::int64_t index) const {
   const flatbuffers::String* own = tensor(index).name();
   const std::string name = own != nullptr ? printable(own->string_view()) : "";
-  // A step and its checkpoints need these two for themselves.
+  // These two names are reserved for a step and its checkpoints.
   return name.empty() || name == "learning_rate" || name == "__metadata__" ? fmt::format("{}tensor{}", name, index)
                                                                            : name;
 }

@@ -42,11 +42,11 @@ public:
   ModelGraph& operator=(const ModelGraph&) = delete;
 
   const schema::Tensor& tensor(std::int64_t index) const { return *main->tensors()->Get(index); }
-  /// Its own if that is a usable name, and otherwise one that is close.
+  /// The tensor's name in the file if that is usable, and otherwise a similar one.
   std::string name_of(std::int64_t index) const;
-  /// Fails past the limits.
+  /// Fails if the shape exceeds halograd's limits.
   Shape shape_of(std::int64_t index) const;
-  /// Fails for those that halograd has not.
+  /// Fails for types that halograd lacks.
   DType type_of(std::int64_t index) const;
   /// Empty unless the tensor is a constant.
   std::span<const std::byte> data_of(std::int64_t index) const { return buffer(tensor(index).buffer()); }
@@ -97,7 +97,7 @@ int operator_code(std::string_view name);
 
 /// The operators that these tensors need, in the file's order.
 std::vector<int> needed_operators(const ModelGraph& graph, const Numbers& outputs);
-/// Names everything at once that stands in the way.
+/// Fails with one error that names everything unsupported.
 void require_support(const ModelGraph& graph, const std::vector<int>& operators);
 /// `rows` is the batch size that the file's shapes are for.
 AppliedModel apply_graph(const ModelGraph& graph, std::int64_t rows, Step& step, const std::vector<Tensor>& inputs,

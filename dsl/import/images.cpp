@@ -181,18 +181,18 @@ Tensor resized(Tensor x, const Numbers& size, bool interpolates, bool align_corn
     const float scale = static_cast<float>(x.dim(axis).capacity() - ends) / static_cast<float>(count - ends);
     const float half = half_pixel_centers ? 0.5F : 0;
     std::array<std::vector<std::int32_t>, 2> places;
-    std::vector<float> shares;
+    std::vector<float> fractions;
     for (std::int64_t i = 0; i < count; ++i) {
       const float place = (static_cast<float>(i) + half) * scale - (interpolates ? half : 0);
       places[0].push_back(
           static_cast<std::int32_t>(!interpolates && align_corners ? std::round(place) : std::floor(place)));
       places[1].push_back(static_cast<std::int32_t>(std::ceil(place)));
-      shares.push_back(place - std::floor(place));
+      fractions.push_back(place - std::floor(place));
     }
     const Tensor low = at_places(x, axis, places[0]);
     Shape along(x.rank() - axis, 1);
     along[0] = count;
-    x = interpolates ? low + (at_places(x, axis, places[1]) - low) * constant(along, shares) : low;
+    x = interpolates ? low + (at_places(x, axis, places[1]) - low) * constant(along, fractions) : low;
   }
   return x;
 }

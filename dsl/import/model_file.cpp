@@ -4,7 +4,8 @@
 #include <set>
 
 #include "dsl/import/operators.h"
-#include "halograd/files.h"
+#include "dsl/step/step_data.h"
+#include "support/files.h"
 
 namespace halograd {
 namespace {
@@ -14,13 +15,9 @@ using detail::Numbers;
 
 /// Tensors may share a name, which the inputs or outputs of a step may not.
 std::vector<std::string> distinct_names(const ModelGraph& graph, const Numbers& tensors) {
-  std::set<std::string> taken;
   std::vector<std::string> names;
-  for (const std::int64_t index : tensors) {
-    std::string name = graph.name_of(index);
-    for (int n = 2; !taken.insert(name).second; ++n) name = fmt::format("{}_{}", graph.name_of(index), n);
-    names.push_back(name);
-  }
+  const auto is_taken = [&](const std::string& name) { return std::ranges::count(names, name) > 0; };
+  for (const std::int64_t index : tensors) names.push_back(detail::free_name(graph.name_of(index), is_taken));
   return names;
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "dsl/library/support.h"
+#include "dsl/ops/support.h"
 #include "dsl/step/step_data.h"
 #include "halograd/grad.h"
 #include "halograd/losses.h"

@@ -87,10 +87,12 @@ private:
     start(root, norm, false);
   }
 
-  bool can_be_learned(Site constant) const { return s_.contents(constant).count > 1 && !s_.contents(constant).is_mask; }
+  bool can_be_learned(InputSlot constant) const {
+    return s_.contents(constant).count > 1 && !s_.contents(constant).is_mask;
+  }
 
   /// Keras 2 computes a layer norm as a batch norm over rows, whose own gain and offset are a 1 and a 0 for each row.
-  bool is_placeholder(Site constant, int norm) const {
+  bool is_placeholder(InputSlot constant, int norm) const {
     const Contents& contents = s_.contents(constant);
     return (contents.is_all(0) || contents.is_all(1)) && s_.extents(roots_[norm]) == Numbers{contents.count};
   }

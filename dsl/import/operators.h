@@ -4,7 +4,7 @@
 // those that do not depend on the inputs. So a graph takes any batch, whatever it does with its own first axis.
 
 #include "dsl/import/graph.h"
-#include "dsl/library/support.h"
+#include "dsl/ops/support.h"
 
 namespace halograd::detail {
 
@@ -15,14 +15,14 @@ public:
 
   virtual int input_count() const = 0;
   virtual bool has(int input) const = 0;
-  /// With the batch axis.
+  /// An input, with the batch axis.
   virtual Tensor input(int input) const = 0;
-  /// Without it. It must not depend on the model's inputs.
+  /// An input without the batch axis. It must not depend on the model's inputs.
   virtual Tensor fixed(int input) const = 0;
-  /// Of a constant, or of what is computed from constants and shapes.
+  /// The values of a constant, or of what is computed from constants and shapes.
   virtual Numbers integers(int input) const = 0;
 
-  /// One with every default if the operator has none of this kind.
+  /// The operator's options, or the defaults if it has none of this kind.
   template <class Table> const Table& options(schema::Options kind) const {
     return *static_cast<const Table*>(options_table(kind));
   }
@@ -33,7 +33,7 @@ public:
   virtual int output_count() const = 0;
   /// The batch size that the file's shapes are for.
   virtual std::int64_t rows() const = 0;
-  /// For what the shapes in a file would not show: the operator works across the file's first axis.
+  /// Notes that the operator mixes the rows of the file's first axis, where the file's shapes would not show it.
   void mixes_rows_if(bool mixes) const {
     if (mixes && rows() > 1) fail("it mixes the rows of its input");
   }
@@ -81,7 +81,7 @@ int batched_axis(std::int64_t axis, int rank);
 Tensor with_rank(Tensor x, int rank);
 /// Reshapes each example.
 Tensor with_example_shape(const Tensor& x, const Shape& example);
-/// The batch axis of a result of these.
+/// The batch axis of a result computed from these values.
 Dim batch_of(const std::vector<Tensor>& values);
 inline Shape example_shape(const Tensor& x) { return part(x.shape(), 1); }
 std::int64_t one_integer(const Call& call, int input);

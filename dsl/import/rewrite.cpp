@@ -29,7 +29,7 @@ public:
     for (const std::int64_t output : graph.outputs) ++tensor_uses_[output];
   }
 
-  /// `uses` are all of one parameter, and end up with one tensor.
+  /// Writes one parameter. All its `uses` end up reading one tensor.
   void set_weight(const std::vector<Use>& uses, const std::vector<float>& values) {
     const Use& first = uses.front();
     const bool is_added = !first.added_shape.empty();
@@ -48,7 +48,7 @@ public:
                                 std::ranges::all_of(uses, [&](const Use& use) { return tensor_of(use) == index; });
       if (old.size() == data.size() && has_all_uses && data_uses_[old.data()] == 1) return change(old.data(), data);
     }
-    // The file lacks it, or others still need the old values, or those are f16. So it gets a tensor of its own.
+    // The weight gets a new tensor: the file lacks it, or other uses need the old values, or those are f16.
     const Numbers extents = capacities(shape);
     const std::int32_t own = add_tensor(
         {{extents.begin(), extents.end()}, {}, first.parameter + (is_added ? "" : "_trained"), add_buffer(data)});
@@ -58,7 +58,7 @@ public:
     }
   }
 
-  /// Call it after the last weight, since operators that those add shift the numbers of the others.
+  /// Must follow the last weight, since adding a weight can add operators and so renumber the others.
   void set_settings(const std::optional<TrainingSettings>& given) {
     std::vector<int> starts = {0};
     for (int op = 0; op < std::ssize(graph_.operators); ++op)
@@ -123,7 +123,7 @@ private:
     return static_cast<std::uint32_t>(size_of(graph_.model->buffers()) + buffers_.size() - 1);
   }
 
-  /// A builder counts from the end, which is where the old bytes are.
+  /// A FlatBuffers builder counts offsets from the end, which is where the old bytes are.
   template <class T> Offset<T> kept(const T* old) const {
     return old != nullptr ? static_cast<flatbuffers::uoffset_t>(bytes_.size() - position_of(old)) : 0;
   }
@@ -150,7 +150,7 @@ private:
     return all;
   }
 
-  /// A tensor for a value that is on its way to being this one.
+  /// Adds a tensor for an intermediate value in the computation of this one.
   std::int32_t add_step_towards(std::int64_t result, int place) {
     const auto all = [](const flatbuffers::Vector<std::int32_t>* items) {
       return items != nullptr ? Int32s(items->begin(), items->end()) : Int32s();

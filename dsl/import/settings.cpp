@@ -92,7 +92,7 @@ TrainingSettings stored_settings(const ModelGraph& graph) {
 }
 
 std::string settings_bytes(const TrainingSettings& settings) {
-  // Left out, each would read back as its first value.
+  // These fields are always written, since a missing one would read back as its first enumerator.
   if (!settings.optimizer || !settings.loss || !settings.reduction)
     fail("circle+ cannot leave out the optimizer, the loss or its reduction");
   if (settings.trainable_operators && settings.trainable_operators->empty())

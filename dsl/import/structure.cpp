@@ -57,8 +57,8 @@ int Structure::source(int op, int number) const {
   return tensor >= 0 && graph.producers[tensor] < op ? graph.producers[tensor] : -1;
 }
 
-const std::vector<Site>& Structure::users(int op) const {
-  static const std::vector<Site> none;
+const std::vector<InputSlot>& Structure::users(int op) const {
+  static const std::vector<InputSlot> none;
   return op >= 0 ? users_[op] : none;
 }
 
@@ -69,33 +69,33 @@ Numbers Structure::extents(std::int64_t tensor) const {
   return size_of(shape) <= most_model_rank ? numbers_of(shape) : Numbers();
 }
 
-std::int64_t Structure::stored(Site site) const {
-  if (input(site.op, site.input) < 0) return -1;
-  const std::int64_t tensor = graph.stored_as(input(site.op, site.input));
+std::int64_t Structure::stored(InputSlot slot) const {
+  if (input(slot.op, slot.input) < 0) return -1;
+  const std::int64_t tensor = graph.stored_as(input(slot.op, slot.input));
   const std::int8_t type = graph.tensor(tensor).type();
   return (type == f32_type || type == f16_type) && !graph.data_of(tensor).empty() ? tensor : -1;
 }
 
-std::optional<Site> Structure::constant_behind(Site site) const {
+std::optional<InputSlot> Structure::constant_behind(InputSlot slot) const {
   for (int steps = 0; steps < reach; ++steps) {
-    if (stored(site) >= 0) return site;
-    site = {source(site.op, site.input), 0};
-    if (!moves(site.op)) break;
+    if (stored(slot) >= 0) return slot;
+    slot = {source(slot.op, slot.input), 0};
+    if (!moves(slot.op)) break;
   }
   return std::nullopt;
 }
 
 std::optional<Structure::WithConstant> Structure::with_constant(int op) const {
   const auto operand = [&](int input) {
-    return constant_behind(is(source(op, input), {"FILL"}) ? Site{source(op, input), 1} : Site{op, input});
+    return constant_behind(is(source(op, input), {"FILL"}) ? InputSlot{source(op, input), 1} : InputSlot{op, input});
   };
-  const std::optional<Site> left = operand(0);
-  const std::optional<Site> right = operand(1);
+  const std::optional<InputSlot> left = operand(0);
+  const std::optional<InputSlot> right = operand(1);
   if (left.has_value() == right.has_value()) return std::nullopt;
   return WithConstant{left ? *left : *right, source(op, left ? 1 : 0), left.has_value()};
 }
 
-const Contents& Structure::contents(Site constant) const {
+const Contents& Structure::contents(InputSlot constant) const {
   const std::int64_t tensor = stored(constant);
   const auto [entry, is_new] = contents_.try_emplace(tensor);
   Contents& found = entry->second;

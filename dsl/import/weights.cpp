@@ -1,12 +1,11 @@
 // Undoes what converters do to variables. They write biases and gains as constants of ADD and MUL, leave out those that
 // are still all 0 or all 1, and merge equal constants whether they were one variable or several.
 
-#include "dsl/import/weights.h"
-
 #include <algorithm>
 #include <set>
 
 #include "dsl/import/operators.h"
+#include "dsl/import/structure.h"
 
 namespace halograd::detail {
 namespace {
@@ -38,7 +37,7 @@ private:
     return rule != nullptr ? *rule : unknown;
   }
 
-  PlannedWeight& at(Site site) { return *std::ranges::find(plan_[site.op], site.input, &PlannedWeight::input); }
+  PlannedWeight& at(InputSlot slot) { return *std::ranges::find(plan_[slot.op], slot.input, &PlannedWeight::input); }
 
   void list_constants(int op) {
     const std::vector<int>& weights = rule_of(op).weights;
@@ -47,23 +46,23 @@ private:
         plan_[op].push_back({.input = input, .is_declared = std::ranges::count(weights, input) > 0});
     }
     for (const int input : weights) {
-      const std::optional<Site> site = s_.constant_behind({op, input});
-      if (!site) continue;
-      at(*site).trains = true;
+      const std::optional<InputSlot> slot = s_.constant_behind({op, input});
+      if (!slot) continue;
+      at(*slot).trains = true;
       if (s_.extents(s_.input(op, input)).size() < 2 || s_.is(op, {"PRELU", "INSTANCE_NORM", "RMS_NORM"})) continue;
-      kernel_sites_.insert(*site);
-      if (!kernels_[op]) kernels_[op] = site;
+      kernel_slots_.insert(*slot);
+      if (!kernels_[op]) kernels_[op] = slot;
     }
   }
 
   void find_neighbouring_layers() {
     for (int op = 0; op < s_.size(); ++op) {
-      for (const Site& user : s_.users(op)) {
+      for (const InputSlot& user : s_.users(op)) {
         if (user.op >= 0) before_[user.op] = std::max(before_[user.op], kernels_[op] ? op : before_[op]);
       }
     }
     for (int op = s_.size() - 1; op >= 0; --op) {
-      for (const Site& user : s_.users(op)) {
+      for (const InputSlot& user : s_.users(op)) {
         const int layer = user.op < 0 || kernels_[user.op] ? user.op : after_[user.op];
         if (layer >= 0 && (after_[op] < 0 || layer < after_[op])) after_[op] = layer;
       }
@@ -103,11 +102,12 @@ private:
     return s_.is(op, {"SOFTMAX", "LOG_SOFTMAX"});
   }
 
-  /// Whether the constant is the layer's bias. If so, zeros that the layer has of its own only fill the place.
+  /// Whether the constant is the layer's bias. If so, the layer's own all-zero bias is only a placeholder.
   bool adopt_as_bias(int layer, const Contents& added) {
     const std::vector<OperatorRule::Bias> biases = biases_of(layer);
     if (biases.size() != 1 || length_of(layer, biases[0]) != added.count) return false;
-    const std::optional<Site> own = biases[0].input >= 0 ? s_.constant_behind({layer, biases[0].input}) : std::nullopt;
+    const std::optional<InputSlot> own =
+        biases[0].input >= 0 ? s_.constant_behind({layer, biases[0].input}) : std::nullopt;
     if (own && !s_.contents(*own).is_all(0)) return added.count > 1;
     if (own) at(*own).trains = false;
     biased_.insert(layer);
@@ -120,8 +120,8 @@ private:
     const Contents& added = s_.contents(operands->constant);
     bool is_bias = false;
     for (const int layer : layers_summed_in(operands->other)) is_bias = adopt_as_bias(layer, added) || is_bias;
-    // Between two layers it is a table of positions or a batch norm's offset. Before the first and after the last it
-    // belongs to the data's units, and before a softmax to the attention's mask.
+    // Between two layers the constant is a table of positions or a batch norm's offset. Before the first layer and
+    // after the last it converts the data's units, and before a softmax it is an attention mask.
     const bool is_learned = before_[op] >= 0 && after_[op] >= 0 && added.count > 1 && !added.is_sinusoid &&
                             (!added.is_uniform() || added.is_all(0)) && !feeds_softmax(op);
     if (is_bias || is_learned) at(operands->constant).trains = true;
@@ -135,7 +135,7 @@ private:
   /// Whether only dense layers take the result. Their weights can learn whatever a gain or an offset before them could.
   bool is_absorbed(int op, int reach = Structure::reach) const {
     if (reach == 0 || s_.graph.activation_of(s_.graph.operators[op]) != 0) return false;
-    return std::ranges::all_of(s_.users(op), [&](const Site& user) {
+    return std::ranges::all_of(s_.users(op), [&](const InputSlot& user) {
       if (s_.moves(user.op)) return user.input == 0 && is_absorbed(user.op, reach - 1);
       return s_.is(user.op, {"FULLY_CONNECTED", "BATCH_MATMUL"}) && user.input == 0 && kernels_[user.op];
     });
@@ -161,7 +161,7 @@ private:
     if (biased_.contains(op)) return;
     for (const OperatorRule::Bias& bias : biases_of(op)) {
       if (length_of(op, bias) < 1 || (bias.input >= 0 && s_.input(op, bias.input) >= 0)) continue;
-      const Site kernel = *s_.constant_behind({op, bias.kernel});
+      const InputSlot kernel = *s_.constant_behind({op, bias.kernel});
       add(op, bias.input, {length_of(op, bias)}, s_.input(kernel.op, kernel.input));
     }
   }
@@ -171,10 +171,10 @@ private:
   }
 
   /// Whether separate variables could have had these values, as they do before any training.
-  bool could_be_merged(Site site) const {
-    const Contents& contents = s_.contents(site);
+  bool could_be_merged(InputSlot slot) const {
+    const Contents& contents = s_.contents(slot);
     if (contents.is_all(0)) return true;
-    return !kernel_sites_.contains(site) && contents.is_uniform() && (contents.count > 1 || contents.is_all(1));
+    return !kernel_slots_.contains(slot) && contents.is_uniform() && (contents.count > 1 || contents.is_all(1));
   }
 
   int number_for(const Numbers& key) { return ties_.emplace(key, static_cast<int>(ties_.size())).first->second; }
@@ -187,7 +187,7 @@ private:
     if (!is_added && !could_be_merged({op, weight.input})) return number_for({tensor});
     const bool is_in_layer = kernels_[op] && at(*kernels_[op]).tie >= 0;
     const int layer = is_in_layer ? op : before_[op] >= 0 ? before_[op] : after_[op];
-    // A later layer has no tie yet, so its kernel's tensor stands for it.
+    // A later layer has no tie number yet, so its kernel's tensor identifies it.
     const std::int64_t kernel = layer < 0 ? -1 : layer > op ? s_.stored(*kernels_[layer]) : at(*kernels_[layer]).tie;
     // A layer that takes another's kernel transposed is a layer of its own.
     const bool is_rearranged = layer >= 0 && kernels_[layer]->op != layer;
@@ -216,8 +216,8 @@ private:
 
   Structure s_;
   std::vector<std::vector<PlannedWeight>> plan_;
-  std::vector<std::optional<Site>> kernels_;
-  std::set<Site> kernel_sites_;
+  std::vector<std::optional<InputSlot>> kernels_;
+  std::set<InputSlot> kernel_slots_;
   std::vector<int> before_; ///< the last layer that each operator depends on, or -1
   std::vector<int> after_;  ///< the first layer that depends on it, or -1
   std::set<int> biased_;    ///< layers whose bias is an ADD

@@ -1,9 +1,6 @@
 #include "halograd/ir/affine.h"
 
-#include <algorithm>
-
-#include "halograd/elementwise.h"
-#include "halograd/ir/node.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::ir {
 namespace {
@@ -24,9 +21,8 @@ Expr number(std::int64_t value) { return make_number(i32, value); }
 
 /// `whole` as an expression if that cannot overflow, else `fallback`.
 Expr if_exact(const Affine& whole, const Expr& fallback) {
-  if (!whole.range().within(range_of(i32)) || !Range{whole.constant, whole.constant}.within(range_of(i32))) {
+  if (!whole.range().within(range_of(i32)) || !Range{whole.constant, whole.constant}.within(range_of(i32)))
     return fallback;
-  }
   return whole.expr();
 }
 
@@ -120,8 +116,7 @@ std::optional<Split> find_split(const std::vector<Indices*>& axes, const std::ve
       if (term.coefficient <= 0 || divisor % term.coefficient != 0) continue;
       const std::int64_t inner = divisor / term.coefficient;
       const Dim& dim = term.expr->dim;
-      const bool is_axis =
-          std::any_of(axes.begin(), axes.end(), [&](const Indices* list) { return contains(*list, term.expr); });
+      const bool is_axis = std::ranges::any_of(axes, [&](const Indices* list) { return contains(*list, term.expr); });
       if (is_axis && inner > 1 && inner < dim.capacity() && dim.divisible_by(inner)) return Split{term.expr, inner};
     }
   }
@@ -136,7 +131,7 @@ Affine::Affine(const Expr& e) {
 }
 
 void Affine::add_term(const Expr& e, std::int64_t coefficient) {
-  const auto found = std::find_if(terms.begin(), terms.end(), [&](const Term& term) { return same(term.expr, e); });
+  const auto found = std::ranges::find_if(terms, [&](const Term& term) { return same(term.expr, e); });
   if (found == terms.end()) {
     if (coefficient != 0) terms.push_back({e, coefficient});
   } else if ((found->coefficient += coefficient) == 0) {
@@ -181,7 +176,7 @@ void Affine::add(const Affine& other, std::int64_t factor) {
 }
 
 std::int64_t Affine::coefficient(const Expr& term) const {
-  const auto found = std::find_if(terms.begin(), terms.end(), [&](const Term& t) { return same(t.expr, term); });
+  const auto found = std::ranges::find_if(terms, [&](const Term& t) { return same(t.expr, term); });
   return found == terms.end() ? 0 : found->coefficient;
 }
 
@@ -197,7 +192,7 @@ Range Affine::range() const {
 Expr Affine::expr() const {
   std::vector<Term> ordered = terms;
   const auto rank = [](const Term& term) { return term.expr->op == Op::Index ? term.expr->value.integer : INT64_MAX; };
-  std::stable_sort(ordered.begin(), ordered.end(), [&](const Term& a, const Term& b) { return rank(a) < rank(b); });
+  std::ranges::stable_sort(ordered, [&](const Term& a, const Term& b) { return rank(a) < rank(b); });
   Expr total = number(0);
   for (const Term& term : ordered) total = total + term.expr * number(term.coefficient);
   return total + number(constant);
@@ -215,7 +210,7 @@ bool always_below(const Expr& index, const Dim& dim) {
   if (index.type() != i32) return false;
   const Line line = upper_bound(index, dim.count());
   // A batch is never empty, and neither is a count that one of the index's own loops is running over.
-  const std::int64_t least = line.slope > 0 || dim.count()->kind == Node::Kind::BatchCount ? 1 : 0;
+  const std::int64_t least = line.slope > 0 || is_batch(dim) ? 1 : 0;
   return line.slope <= dim.scale() && line.slope * least + line.offset < dim.scale() * least;
 }
 

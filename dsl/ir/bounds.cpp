@@ -1,11 +1,7 @@
-#include "dsl/ir/bounds.h"
-
-#include <algorithm>
 
 #include <fmt/core.h>
 
-#include "halograd/elementwise.h"
-#include "halograd/ir/affine.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::ir {
 namespace {
@@ -33,8 +29,7 @@ std::optional<std::int64_t> find_violation(const Expr& wrong, const Expr& index,
   if (is_const(wrong, 0) || --budget < 0) return std::nullopt;
   const Indices free = indices_in({wrong, index});
   if (free.empty()) return as_integer(index);
-  const Expr widest = *std::max_element(
-      free.begin(), free.end(), [](const Expr& a, const Expr& b) { return a->dim.capacity() < b->dim.capacity(); });
+  const Expr widest = std::ranges::max(free, {}, [](const Expr& one) { return one->dim.capacity(); });
   const std::int64_t extent = widest->dim.capacity();
   for (const Expr& half : {open_index(extent / 2), open_index(extent - extent / 2) + extent / 2}) {
     const std::vector<Expr> narrowed = normalize(substitute(std::vector{wrong, index}, {widest}, {half}));
@@ -62,21 +57,13 @@ std::string subject_of(const Expr& index) {
 
 Check make_check(const Expr& wrong, const Expr& index, const Dim& dim) {
   const Indices over = indices_in({wrong, index});
-  Check check{.subject = subject_of(index), .limit = share(compute_node({}, Expr(dim)))};
+  Check check{.subject = subject_of(index), .limit = make_node(compute_node({}, Expr(dim)))};
   if (element_count(domain_of(over)) >= INT32_MAX) fail("an index from data is read at 2^31 positions or more");
-  Expr position = make_number(i32, 0);
-  for (const Expr& axis : over) {
-    position = position * axis->dim.capacity() + axis;
-    if (!same(axis, over.front())) check.inner_extents.push_back(axis->dim.capacity());
-  }
-  check.position = share(compute_node({}, select(wrong, position, INT32_MAX), Reducer::Min, over));
-  Indices found(over.size());
-  Expr rest = make_read(check.position, {});
-  for (std::size_t i = over.size(); i-- > 0;) {
-    found[i] = i > 0 ? rest % over[i]->dim.capacity() : rest; // the first may be a batch that grows later
-    rest = rest / over[i]->dim.capacity();
-  }
-  check.value = share(compute_node({}, cast(substitute(index, over, found), i64)));
+  for (std::size_t i = 1; i < over.size(); ++i) check.inner_extents.push_back(over[i]->dim.capacity());
+  const Expr position = row_major_position(over, domain_of(over));
+  check.position = make_node(compute_node({}, select(wrong, position, INT32_MAX), Reducer::Min, over));
+  const Indices found = row_major_indices(make_read(check.position, {}), domain_of(over));
+  check.value = make_node(compute_node({}, cast(substitute(index, over, found), i64)));
   return check;
 }
 
@@ -108,21 +95,18 @@ void check_index(const Expr& read, std::size_t axis, const Expr& used_when, std:
 }
 
 Expr zero_past_counts(const Expr& body) {
-  return rewrite({body},
-                 [](const Expr& old, std::vector<Expr> args) {
-                   Expr e = with_args(old, std::move(args));
-                   if (e->op != Op::Read) return e;
-                   Expr live = true;
-                   for (std::size_t axis = 0; axis < e->args.size(); ++axis) {
-                     const Dim& dim = e->tensor->shape[axis];
-                     const Expr& index = e->args[axis];
-                     if (dim.is_counted() && !index->has_read && !always_below(normalize(index), dim)) {
-                       live = live && index < Expr(dim);
-                     }
-                   }
-                   return select(live, e, make_number(e->type, 0));
-                 })
-      .front();
+  return rewrite_one(body, [](const Expr& old, std::vector<Expr> args) {
+    Expr e = with_args(old, std::move(args));
+    if (e->op != Op::Read) return e;
+    Expr live = true;
+    for (std::size_t axis = 0; axis < e->args.size(); ++axis) {
+      const Dim& dim = e->tensor->shape[axis];
+      const Expr& index = e->args[axis];
+      if (dim.is_counted() && !index->has_read && !always_below(normalize(index), dim))
+        live = live && index < Expr(dim);
+    }
+    return select(live, e, make_number(e->type, 0));
+  });
 }
 
 } // namespace
@@ -132,9 +116,8 @@ Expr guard_reads(const Expr& body, std::vector<Check>& checks) {
   const std::vector<Expr> order = postorder({guarded});
   const ExprMap<Expr> used_when = conditions_of_use(order);
   for (const Expr& e : order) {
-    for (std::size_t axis = 0; e->op == Op::Read && axis < e->args.size(); ++axis) {
+    for (std::size_t axis = 0; e->op == Op::Read && axis < e->args.size(); ++axis)
       check_index(e, axis, used_when.at(e.get()), checks);
-    }
   }
   return guarded;
 }

@@ -1,14 +1,11 @@
 // Building expressions: type rules, promotion, and the folding that needs no analysis.
 
-#include <algorithm>
 #include <atomic>
 #include <cmath>
 
 #include <fmt/core.h>
 
-#include "dsl/ir/intern.h"
-#include "halograd/error.h"
-#include "halograd/ir/node.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::ir {
 namespace {
@@ -28,9 +25,8 @@ void check_types(Op op, DType result, const std::vector<Expr>& args) {
   if (about.arity < 1 || std::ssize(args) != about.arity) fail(fmt::format("wrong arguments for {}", about.name));
   const DType type = args.back().type();
   if (!accepts(about.operands, type)) fail(fmt::format("{} does not take {}", about.name, to_string(type)));
-  if (op == Op::BitCast && (size_of(type) != 4 || size_of(result) != 4)) {
+  if (op == Op::BitCast && (size_of(type) != 4 || size_of(result) != 4))
     fail(fmt::format("bit_cast is between 32-bit types, not {} and {}", to_string(type), to_string(result)));
-  }
   if (op == Op::Cast || op == Op::BitCast) return;
   bool agree = result == (about.gives_bool ? boolean : type);
   for (std::size_t i = 0; i < args.size(); ++i)
@@ -117,9 +113,8 @@ Indices open_indices(const Shape& domain) {
 }
 
 Expr make_read(NodePtr tensor, Indices at) {
-  if (at.size() != tensor->shape.size()) {
+  if (at.size() != tensor->shape.size())
     fail(fmt::format("a tensor of shape {} is read with {} indices", to_string(tensor->shape), at.size()));
-  }
   for (Expr& index : at) {
     if (index.type() == f32) fail("an index is f32; cast it to an integer type");
     // Wide indices stay wide until they are checked, so that 2^32 cannot pass for 0.
@@ -131,7 +126,7 @@ Expr make_read(NodePtr tensor, Indices at) {
 
 Expr make_op(Op op, DType result, std::vector<Expr> args) {
   check_types(op, result, args);
-  if (std::all_of(args.begin(), args.end(), [](const Expr& arg) { return arg->op == Op::Const; })) {
+  if (std::ranges::all_of(args, [](const Expr& arg) { return arg->op == Op::Const; })) {
     std::vector<Scalar> values;
     for (const Expr& arg : args) values.push_back(arg->value);
     return make_const(result, evaluate(op, result, args.back().type(), values));
@@ -140,14 +135,13 @@ Expr make_op(Op op, DType result, std::vector<Expr> args) {
     if (is_const(args[0], 0)) return make_number(f32, 0);
     if (args[0]->op == Op::Const || (args[1]->op == Op::Const && std::isfinite(args[1]->value.real))) op = Op::Mul;
   }
-  if (const Expr kept = fold_identity(op, result, args); kept.defined()) {
+  if (const Expr kept = fold_identity(op, result, args); kept.defined())
     return kept.is_literal() ? make_const(result, kept->value) : kept;
-  }
   return intern({.op = op, .type = result, .args = std::move(args)});
 }
 
 Expr with_args(const Expr& e, std::vector<Expr> args) {
-  if (std::equal(args.begin(), args.end(), e->args.begin(), e->args.end(), same)) return e;
+  if (std::ranges::equal(args, e->args, same)) return e;
   return e->op == Op::Read ? make_read(e->tensor, std::move(args)) : make_op(e->op, e->type, std::move(args));
 }
 

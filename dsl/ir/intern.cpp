@@ -1,8 +1,7 @@
-#include "dsl/ir/intern.h"
-
-#include <algorithm>
 #include <bit>
 #include <mutex>
+
+#include "dsl/ir/support.h"
 
 namespace halograd::ir {
 namespace {
@@ -25,7 +24,7 @@ struct Equal {
     return a->op == b->op && a->type == b->type && a->tensor == b->tensor && a->dim == b->dim &&
            a->value.integer == b->value.integer &&
            std::bit_cast<std::uint64_t>(a->value.real) == std::bit_cast<std::uint64_t>(b->value.real) &&
-           std::equal(a->args.begin(), a->args.end(), b->args.begin(), b->args.end(), same);
+           std::ranges::equal(a->args, b->args, same);
   }
 };
 
@@ -39,7 +38,7 @@ Table& table() {
   return *instance;
 }
 
-/// Frees chains in a loop, since recursion would overflow the stack on a deep graph.
+/// Frees nested expressions in a loop, since recursion would overflow the stack on a deep graph.
 void release(const ExprNode* node) {
   {
     const std::lock_guard lock(table().mutex);
@@ -47,10 +46,7 @@ void release(const ExprNode* node) {
     if (found != table().live.end() && found->first == node) table().live.erase(found);
   }
   thread_local std::vector<const ExprNode*>* pending = nullptr;
-  if (pending != nullptr) {
-    pending->push_back(node);
-    return;
-  }
+  if (pending != nullptr) return pending->push_back(node);
   std::vector<const ExprNode*> queue{node};
   pending = &queue;
   while (!queue.empty()) {

@@ -1,10 +1,8 @@
 #include "halograd/ir/node.h"
 
-#include <algorithm>
 #include <array>
 
-#include "dsl/ir/names.h"
-#include "dsl/ir/traverse.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::ir {
 namespace {
@@ -18,9 +16,7 @@ void bind_indices(Node& node, const Indices& indices, const std::vector<Expr>& e
     if (!contains(indices, index)) fail("an Index is used outside the compute or reduction that it belongs to");
   }
   node.domain = domain_of(indices);
-  const std::vector<Expr> bound = substitute(expressions, indices, bound_indices(node.domain));
-  node.body = bound.front();
-  node.targets.assign(bound.begin() + 1, bound.end());
+  set_expressions(node, substitute(expressions, indices, bound_indices(node.domain)));
   node.type = node.body.type();
   node.name = OperatorScope::current();
 }
@@ -31,44 +27,35 @@ std::string_view to_string(Variable::Role role) { return role_names.at(static_ca
 
 Variable::Role parse_role(std::string_view name) { return parse_enum<Variable::Role>(role_names, name, "role"); }
 
-std::vector<Expr> Node::expressions() const {
-  if (is_leaf()) return {};
-  std::vector<Expr> all{body};
-  all.insert(all.end(), targets.begin(), targets.end());
-  return all;
-}
+std::vector<Expr> Node::expressions() const { return is_leaf() ? std::vector<Expr>() : joined({body}, targets); }
 
-NodePtr share(Node node) { return std::make_shared<const Node>(std::move(node)); }
+NodePtr make_node(Node node) { return std::make_shared<const Node>(std::move(node)); }
 
 NodePtr make_input(std::string name, DType type, Shape shape) {
-  return share({.kind = Node::Kind::Input, .type = type, .shape = std::move(shape), .name = std::move(name)});
+  return make_node({.kind = Node::Kind::Input, .type = type, .shape = std::move(shape), .name = std::move(name)});
 }
 
-NodePtr make_batch_count() { return share({.kind = Node::Kind::BatchCount, .type = i32}); }
+NodePtr make_batch_count() { return make_node({.kind = Node::Kind::BatchCount, .type = i32}); }
 
 NodePtr make_variable_read(VariablePtr variable, std::int64_t time) {
   Node node{.kind = Node::Kind::Variable, .type = variable->type, .shape = variable->shape, .time = time};
   node.variable = std::move(variable);
-  return share(std::move(node));
+  return make_node(std::move(node));
 }
 
 Node compute_node(const Indices& axes, const Expr& body, Reducer reducer, const Indices& reduced) {
   Node node{.shape = domain_of(axes), .reducer = reduced.empty() ? Reducer::None : reducer};
-  Indices all = axes;
-  all.insert(all.end(), reduced.begin(), reduced.end());
-  bind_indices(node, all, {body});
+  bind_indices(node, joined(axes, reduced), {body});
   return node;
 }
 
 Node scatter_node(Shape shape, const Indices& domain, const Indices& targets, const Expr& body, NodePtr base) {
   Node node{.kind = Node::Kind::Scatter, .shape = std::move(shape), .reducer = Reducer::Sum, .base = std::move(base)};
-  std::vector<Expr> expressions{body};
-  expressions.insert(expressions.end(), targets.begin(), targets.end());
-  bind_indices(node, domain, expressions);
+  bind_indices(node, domain, joined({body}, targets));
   return node;
 }
 
-Node patch_node(const NodePtr& base, const Indices& domain, const Indices& targets, const Expr& body) {
+Node assigning_scatter_node(const NodePtr& base, const Indices& domain, const Indices& targets, const Expr& body) {
   Node node = scatter_node(base->shape, domain, targets, body, base);
   node.reducer = Reducer::None;
   return node;
@@ -82,7 +69,7 @@ Node unique_node(const Expr& position, const Expr& key, const Expr& takes_part) 
 
 NodePtr make_copy(const NodePtr& node) {
   const Indices at = bound_indices(node->shape);
-  return share(compute_node(at, make_read(node, at)));
+  return make_node(compute_node(at, make_read(node, at)));
 }
 
 Expr inline_at(const Node& node, const Indices& at) {
@@ -124,15 +111,9 @@ std::vector<NodePtr> everything_under(std::vector<NodePtr> roots, const std::fun
   std::erase_if(roots, done);
   return children_first(roots, [&](const NodePtr& node) {
     std::vector<NodePtr> children = operands(*node);
-    const auto add = [&](const std::vector<NodePtr>& more) {
-      children.insert(children.end(), more.begin(), more.end());
-    };
-    for (const Check& check : node->checks) add(nodes_of(check));
-    if (const auto& custom = node->custom_gradient) {
-      add({custom->cotangent});
-      add(custom->inputs);
-      add(custom->gradients);
-    }
+    for (const Check& check : node->checks) children = joined(std::move(children), nodes_of(check));
+    if (const auto& custom = node->custom_gradient)
+      children = joined(joined(children, {custom->cotangent}), joined(custom->inputs, custom->gradients));
     std::erase_if(children, done);
     return children;
   });
@@ -154,8 +135,7 @@ Node with_operands(const Node& node, const std::function<NodePtr(const NodePtr&)
     if (old->op == Op::Read) return make_read(replacement(old->tensor), std::move(args));
     return with_args(old, std::move(args));
   });
-  result.body = rewritten.front();
-  result.targets.assign(rewritten.begin() + 1, rewritten.end());
+  set_expressions(result, rewritten);
   return result;
 }
 
@@ -187,14 +167,11 @@ std::vector<NodePtr> with_replaced(std::vector<NodePtr> roots,
 }
 
 Expr in_mode(const Expr& e, bool training) {
-  return rewrite({e},
-                 [&](const Expr& old, std::vector<Expr> args) {
-                   if (!old->tensor || old->tensor->kind != Node::Kind::Training)
-                     return with_args(old, std::move(args));
-                   const VariablePtr& parameter = old->tensor->variable;
-                   return make_number(boolean, training && !(parameter && parameter->frozen) ? 1 : 0);
-                 })
-      .front();
+  return rewrite_one(e, [&](const Expr& old, std::vector<Expr> args) {
+    if (!old->tensor || old->tensor->kind != Node::Kind::Training) return with_args(old, std::move(args));
+    const VariablePtr& parameter = old->tensor->variable;
+    return make_number(boolean, training && !(parameter && parameter->frozen) ? 1 : 0);
+  });
 }
 
 } // namespace halograd::ir

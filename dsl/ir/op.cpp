@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "dsl/ir/names.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::ir {
 namespace {
@@ -161,7 +161,7 @@ const OpInfo& info(Op op) { return ops.at(static_cast<std::size_t>(op)); }
 
 Op parse_op(std::string_view name) {
   std::array<std::string_view, ops.size()> names;
-  std::transform(ops.begin(), ops.end(), names.begin(), [](const OpInfo& op) { return op.name; });
+  std::ranges::transform(ops, names.begin(), [](const OpInfo& op) { return op.name; });
   return parse_enum<Op>(names, name, "operation");
 }
 

@@ -1,9 +1,6 @@
 // Walking and rebuilding expressions.
 
-#include <algorithm>
-
-#include "dsl/ir/traverse.h"
-#include "halograd/ir/expr_node.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::ir {
 
@@ -26,10 +23,8 @@ std::vector<Expr> rewrite(const std::vector<Expr>& roots, const Rewrite& rule) {
 std::vector<Expr> substitute(const std::vector<Expr>& roots, const std::vector<Expr>& from,
                              const std::vector<Expr>& to) {
   return rewrite(roots, [&](const Expr& old, std::vector<Expr> args) {
-    for (std::size_t i = 0; i < from.size(); ++i) {
-      if (same(old, from[i])) return to.at(i);
-    }
-    return with_args(old, std::move(args));
+    const int found = position_of(from, old);
+    return found < std::ssize(from) ? to.at(found) : with_args(old, std::move(args));
   });
 }
 
@@ -40,14 +35,11 @@ Expr substitute(const Expr& e, const std::vector<Expr>& from, const std::vector<
 Indices indices_in(const std::vector<Expr>& roots) {
   Indices indices = postorder(roots);
   std::erase_if(indices, [](const Expr& e) { return e->op != Op::Index; });
-  std::stable_sort(indices.begin(), indices.end(),
-                   [](const Expr& a, const Expr& b) { return a->value.integer < b->value.integer; });
+  std::ranges::stable_sort(indices, {}, [](const Expr& index) { return index->value.integer; });
   return indices;
 }
 
-bool contains(const std::vector<Expr>& list, const Expr& e) {
-  return std::any_of(list.begin(), list.end(), [&](const Expr& item) { return same(item, e); });
-}
+bool contains(const std::vector<Expr>& list, const Expr& e) { return position_of(list, e) < std::ssize(list); }
 
 Shape domain_of(const Indices& indices) {
   Shape shape;

@@ -1,8 +1,6 @@
-#include <algorithm>
-#include <map>
+#include <set>
 
-#include "halograd/ir/affine.h"
-#include "halograd/ir/program.h"
+#include "dsl/ir/support.h"
 
 namespace halograd::ir {
 namespace {
@@ -12,8 +10,7 @@ bool is_view(const Node& node) {
   if (!node.is_map()) return false;
   const Expr& body = node.body;
   if (body->op == Op::Const || body->op == Op::Index) return true;
-  return body->op == Op::Read &&
-         std::none_of(body->args.begin(), body->args.end(), [](const Expr& index) { return index->has_read; });
+  return body->op == Op::Read && std::ranges::none_of(body->args, [](const Expr& index) { return index->has_read; });
 }
 
 /// The tensor that `node` copies element for element, if it does.
@@ -26,25 +23,15 @@ NodePtr copied(const Node& node) {
 
 class Simplifier {
 public:
-  void visit(const NodePtr& old) {
-    if (old->is_leaf()) {
-      simplified_[old.get()] = old;
-      return;
-    }
-    Node node = with_operands(*old, [&](const NodePtr& operand) { return result(operand); });
-    std::vector<Expr> expressions = normalize(look_through_views(node.expressions()));
-    if (!node.domain.empty()) expressions = hoist_scalars(expressions);
-    node.body = expressions.front();
-    node.targets.assign(expressions.begin() + 1, expressions.end());
+  NodePtr simplified(Node node) {
+    const std::vector<Expr> expressions = normalize(look_through_views(node.expressions()));
+    set_expressions(node, node.domain.empty() ? expressions : hoist_scalars(expressions));
     if (node.reducer == Reducer::Sum && is_const(node.body, 0))
       node = node.base ? *make_copy(node.base) : compute_node(bound_indices(node.shape), node.body);
     if (node.kind == Node::Kind::Compute && node.reducer != Reducer::None) node = without_unit_reductions(node);
-    NodePtr result = copied(node);
-    if (!result) result = unique(std::move(node));
-    simplified_[old.get()] = result;
+    const NodePtr original = copied(node);
+    return original ? original : unique(std::move(node));
   }
-
-  const NodePtr& result(const NodePtr& old) const { return simplified_.at(old.get()); }
 
 private:
   static std::vector<Expr> look_through_views(const std::vector<Expr>& expressions) {
@@ -62,22 +49,18 @@ private:
       return worth_it ? make_read(unique(compute_node({}, e)), {}) : e;
     };
     std::vector<Expr> result = rewrite(expressions, [&](const Expr& old, std::vector<Expr> args) {
-      if (old->has_index) std::transform(args.begin(), args.end(), args.begin(), hoisted);
+      if (old->has_index) std::ranges::transform(args, args.begin(), hoisted);
       return with_args(old, std::move(args));
     });
-    std::transform(result.begin(), result.end(), result.begin(), hoisted);
+    std::ranges::transform(result, result.begin(), hoisted);
     return result;
   }
 
   static Node without_unit_reductions(const Node& node) {
     const Indices all = bound_indices(node.domain);
-    const Indices axes(all.begin(), all.begin() + std::ssize(node.shape));
-    Indices reduced(all.begin() + std::ssize(node.shape), all.end());
-    std::erase_if(reduced, [](const Expr& index) {
-      const Dim& dim = index->dim;
-      return dim.capacity() == 1 && (!dim.is_counted() || dim.count()->kind == Node::Kind::BatchCount);
-    });
-    return compute_node(axes, node.body, node.reducer, reduced);
+    Indices reduced = part(all, std::ssize(node.shape));
+    std::erase_if(reduced, [](const Expr& index) { return is_unit(index->dim); });
+    return compute_node(first(all, std::ssize(node.shape)), node.body, node.reducer, reduced);
   }
 
   /// Equal formulas are one Expr, so equal computations meet under their body's address.
@@ -86,14 +69,13 @@ private:
     for (const NodePtr& other : candidates) {
       if (other->kind == node.kind && other->reducer == node.reducer && other->shape == node.shape &&
           other->domain == node.domain && other->base == node.base &&
-          std::equal(node.targets.begin(), node.targets.end(), other->targets.begin(), other->targets.end(), same)) {
+          std::ranges::equal(node.targets, other->targets, same)) {
         return other;
       }
     }
-    return candidates.emplace_back(share(std::move(node)));
+    return candidates.emplace_back(make_node(std::move(node)));
   }
 
-  NodeMap<NodePtr> simplified_;
   ExprMap<std::vector<NodePtr>> by_body_;
 };
 
@@ -101,15 +83,13 @@ private:
 
 EntryPoint simplify(const EntryPoint& entry) {
   Simplifier simplifier;
-  const std::vector<NodePtr> order = topological_order(entry.roots());
-  for (const NodePtr& node : order) simplifier.visit(node);
-  EntryPoint result = entry;
-  result.replace_roots([&](const NodePtr& root) { return simplifier.result(root); });
-
+  EntryPoint result = rebuilt(entry, [&](const NodePtr& old, const NewNodeOf& current) {
+    return simplifier.simplified(with_operands(*old, current));
+  });
   std::erase_if(result.updates,
                 [](const EntryPoint::Update& update) { return update.value->variable == update.variable; });
-  std::map<std::vector<NodePtr>, int> seen;
-  std::erase_if(result.checks, [&](const Check& check) { return seen[nodes_of(check)]++ > 0; });
+  std::set<std::vector<NodePtr>> seen;
+  std::erase_if(result.checks, [&](const Check& check) { return !seen.insert(nodes_of(check)).second; });
   return result;
 }
 

@@ -1,9 +1,8 @@
 // What an entry point does: outputs, metrics and assignments.
 
-#include <algorithm>
-
 #include <fmt/core.h>
 
+#include "dsl/ir/support.h"
 #include "dsl/step/step_data.h"
 #include "halograd/ops.h"
 
@@ -22,14 +21,12 @@ void Entry::output(std::string_view name, const Tensor& value, Location where) {
   const OperatorScope scope("output", where);
   detail::check_name("an output", name);
   std::vector<ir::EntryPoint::Output>& outputs = step_->entry(name_).outputs;
-  if (std::any_of(outputs.begin(), outputs.end(), [&](const auto& other) { return other.name == name; })) {
+  if (std::ranges::any_of(outputs, [&](const auto& other) { return other.name == name; }))
     fail(fmt::format("'{}' already has an output '{}'", name_, name));
-  }
   // The caller knows only the batch's length, so any other counted axis is filled up with zeros.
   Shape shape = value.shape();
   for (std::size_t i = 0; i < shape.size(); ++i) {
-    const bool is_batch = i == 0 && shape[i].is_counted() && shape[i].count()->kind == ir::Node::Kind::BatchCount;
-    if (!is_batch) shape[i] = shape[i].capacity();
+    if (i > 0 || !ir::is_batch(shape[i])) shape[i] = shape[i].capacity();
   }
   outputs.push_back({std::string(name), compute(shape, [&](const Indices& at) { return value(at); }).node()});
 }

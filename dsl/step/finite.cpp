@@ -1,9 +1,9 @@
-// Which variables must stay finite, and the check that lets an entry point skip a batch that would spoil one.
+// Which variables must stay finite, and the check that skips a batch that would make one NaN or infinite.
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 
+#include "dsl/ir/support.h"
 #include "dsl/step/step_data.h"
 
 namespace halograd::detail {
@@ -62,23 +62,23 @@ Expr recomputed(const Node& node) {
   Expr formula = node.body;
   for (Expr before; !ir::same(formula, before) && ir::postorder({formula}).size() < largest_formula;) {
     before = formula;
-    formula = ir::rewrite({before}, [&](const Expr& e, std::vector<Expr> args) {
-                const bool is_alike = e->op == ir::Op::Read && e->tensor->is_map() && e->tensor->shape == node.domain;
-                return is_alike ? ir::inline_at(*e->tensor, args) : ir::with_args(e, std::move(args));
-              }).front();
+    formula = ir::rewrite_one(before, [&](const Expr& e, std::vector<Expr> args) {
+      const bool is_alike = e->op == ir::Op::Read && e->tensor->is_map() && e->tensor->shape == node.domain;
+      return is_alike ? ir::inline_at(*e->tensor, args) : ir::with_args(e, std::move(args));
+    });
   }
   return formula;
 }
 
 /// A scalar that is 0 if all new values are finite, and otherwise NaN.
-NodePtr zero_unless_spoiled(const ir::EntryPoint& entry) {
-  NodePtr total = ir::share(ir::compute_node({}, 0.0));
+NodePtr nan_unless_finite(const ir::EntryPoint& entry) {
+  NodePtr total = ir::make_node(ir::compute_node({}, 0.0));
   for (const ir::EntryPoint::Update& update : entry.updates) {
     if (!update.stays_finite) continue;
     for (NodePtr node = update.value; node && !node->is_leaf(); node = node->base) {
       const Indices all = ir::bound_indices(node->domain);
-      const NodePtr own = ir::share(ir::compute_node({}, recomputed(*node) * 0.0, ir::Reducer::Sum, all));
-      total = ir::share(ir::compute_node({}, ir::make_read(total, {}) + ir::make_read(own, {})));
+      const NodePtr own = ir::make_node(ir::compute_node({}, recomputed(*node) * 0.0, ir::Reducer::Sum, all));
+      total = ir::make_node(ir::compute_node({}, ir::make_read(total, {}) + ir::make_read(own, {})));
     }
   }
   return total;
@@ -93,7 +93,7 @@ void guard_updates(ir::Program& program) {
     for (ir::EntryPoint::Update& update : entry.updates) update.stays_finite = finite.contains(update.variable);
     if (std::ranges::any_of(entry.checks, &ir::Check::skips))
       entry.checks.push_back(
-          {.subject = "a gradient or a new value", .value = zero_unless_spoiled(entry), .skips = true});
+          {.subject = "a gradient or a new value", .value = nan_unless_finite(entry), .skips = true});
   }
 }
 

@@ -5,7 +5,6 @@
 
 #include <fmt/core.h>
 
-#include "dsl/step/objective_gradients.h"
 #include "dsl/step/parameter_update.h"
 #include "halograd/ops.h"
 
@@ -34,7 +33,7 @@ void clip(Objective& objective, std::vector<Trained>& trained) {
   for (Trained& t : trained) t.gradient = t.gradient * scale;
 }
 
-/// A user's rule may make a finite step of a gradient that is not, as `sign` does. That must still show.
+/// A user's optimizer may turn a non-finite gradient into a finite step, as `sign` does. The check must still fail.
 Optimizer showing_bad_gradients(Optimizer optimizer) {
   if (optimizer.settings) return optimizer;
   optimizer.apply = [rule = optimizer.apply](Update& update) {
@@ -82,7 +81,7 @@ std::vector<Objective::Group> groups_of(const StepData& step, const Optimizer& o
   const auto add_to_main = [&](const ir::VariablePtr& variable) {
     if (variable->role == Role::Parameter && grouped.insert(variable).second) groups[0].parameters.push_back(variable);
   };
-  if (!options.parameters) std::for_each(step.variables.begin(), step.variables.end(), add_to_main);
+  if (!options.parameters) std::ranges::for_each(step.variables, add_to_main);
   for (const Tensor& tensor : options.parameters.value_or(std::vector<Tensor>())) add_to_main(parameter_of(tensor));
   return groups;
 }
@@ -93,9 +92,7 @@ std::string objective_name(const StepData& step, const std::string& wanted) {
   for (const detail::EntryData& entry : step.entries) {
     for (const Objective& objective : entry.objectives) used.insert(objective.name);
   }
-  std::string name = wanted;
-  for (int n = 2; used.contains(name); ++n) name = fmt::format("{}_{}", wanted, n);
-  return name;
+  return detail::free_name(wanted, [&](const std::string& name) { return used.contains(name); });
 }
 
 } // namespace
@@ -129,9 +126,8 @@ void detail::expand(StepData& step, Objective& objective) {
 
 void Entry::minimize(const Tensor& loss, const Optimizer& optimizer, const MinimizeOptions& options, Location where) {
   const OperatorScope scope("minimize", where);
-  if (loss.rank() != 0 || loss.type() != f32) {
+  if (loss.rank() != 0 || loss.type() != f32)
     fail(fmt::format("a loss is an f32 scalar, not {} {}", to_string(loss.type()), to_string(loss.shape())));
-  }
   Objective objective{.name = objective_name(*step_, options.name),
                       .loss = loss.node(),
                       .groups = groups_of(*step_, optimizer, options),
@@ -143,9 +139,8 @@ void Entry::minimize(const Tensor& loss, const Optimizer& optimizer, const Minim
   metric(objective.name, loss);
 
   const std::string prefix = objective.name == "loss" ? "" : objective.name + ".";
-  if (step_->by_name.contains(prefix + "learning_rate")) {
+  if (step_->by_name.contains(prefix + "learning_rate"))
     fail(fmt::format("the optimizer needs the name '{}learning_rate', which a variable has", prefix));
-  }
   const Tensor rate = step_->declare({.name = prefix + "learning_rate", .role = Role::Scalar});
   step_->initialize(rate, constant({}, {static_cast<float>(optimizer.learning_rate)}));
   objective.rate = rate.node()->variable;

@@ -1,5 +1,3 @@
-#include "dsl/step/objective_gradients.h"
-
 #include <algorithm>
 
 #include <fmt/core.h>
@@ -59,12 +57,13 @@ void check_means_apply(const Objective& objective, const std::vector<Trained>& t
   if (!has_table) fail("GradientNormalization::Mean needs a parameter that is looked up by id");
 }
 
-/// Keeps the gradient as rows if it can, and else makes it whole.
+/// Keeps the gradient sparse, as rows, if it can, and otherwise makes it dense.
 void take_gradient(Trained& t, const SplitGradient& split, const Objective& objective) {
   t.gradient = split.whole;
   if (split.lookups.empty()) return;
   if (!t.skips_rows && !takes_means(objective)) {
-    for (const ir::Lookup& lookup : split.lookups) t.gradient = plus(t.gradient, ir::as_whole(lookup));
+    for (const ir::ReadAdjoint& lookup : split.lookups)
+      t.gradient = plus(t.gradient, Tensor(ir::transpose_read(lookup)));
     return;
   }
   ir::RowGradient merged = ir::merge_rows(split.lookups);
@@ -91,8 +90,8 @@ public:
     slopes_ = grad_if_used(pooling_.finish(totals), totals);
   }
 
-  /// For the parameter of that number. `lookups` are those of the whole loss.
-  Tensor gradient(const Trained& t, std::size_t number, const std::vector<ir::Lookup>& lookups) {
+  /// The gradient for the parameter of that number. `lookups` are those of the whole loss.
+  Tensor gradient(const Trained& t, std::size_t number, const std::vector<ir::ReadAdjoint>& lookups) {
     const std::string prefix = t.variable->name + ".";
     const bool counts_uses = takes_means(objective_) && !lookups.empty();
     Tensor whole;
@@ -104,7 +103,8 @@ public:
       };
       const SplitGradient& split = element.gradients[number];
       Tensor looked_up;
-      for (const ir::Lookup& lookup : split.lookups) looked_up = plus(looked_up, ir::as_whole(lookup));
+      for (const ir::ReadAdjoint& lookup : split.lookups)
+        looked_up = plus(looked_up, Tensor(ir::transpose_read(lookup)));
       add(whole, counts_uses ? split.whole : plus(split.whole, looked_up));
       if (counts_uses) add(of_rows, looked_up);
     }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dsl/library/support.h"
+#include "dsl/ops/support.h"
 
 namespace halograd::detail {
 namespace {
@@ -53,7 +53,7 @@ private:
       if (known.whole.node()->variable == whole.node()->variable) return Tensor(ir::make_variable_read(known.variable));
     }
     const Indices at = ir::open_indices(with(whole.shape(), 0, rows_.dim(0)));
-    const NodePtr gathered = ir::share(ir::compute_node(at, whole(with(at, 0, rows_(at[0])))));
+    const NodePtr gathered = ir::make_node(ir::compute_node(at, whole(with(at, 0, rows_(at[0])))));
     const auto clock = std::make_shared<std::int64_t>(0);
     const auto variable = std::make_shared<const ir::Variable>(
         ir::Variable{.name = whole.node()->variable->name, .shape = gathered->shape, .clock = clock});
@@ -114,8 +114,9 @@ void ParameterUpdate::assign(const Tensor& variable, const Tensor& value) {
 
 void ParameterUpdate::assign_rows(const Tensor& variable, const Tensor& rows, const Tensor& values) {
   const Indices at = ir::open_indices(values.shape());
-  const NodePtr patched = ir::share(ir::patch_node(variable.node(), at, with(at, 0, rows(at[0])), values(at)));
-  objective_.writes.push_back({.time = (*data_.clock)++, .variable = data_.variable_of(variable), .value = patched});
+  const NodePtr assigned =
+      ir::make_node(ir::assigning_scatter_node(variable.node(), at, with(at, 0, rows(at[0])), values(at)));
+  objective_.writes.push_back({.time = (*data_.clock)++, .variable = data_.variable_of(variable), .value = assigned});
 }
 
 void ParameterUpdate::leave_rows_without_gradient() {
@@ -148,7 +149,7 @@ void ParameterUpdate::count_updates(std::size_t first_write, const Tensor& rows)
   const auto own_count = [&](const NodePtr& node) {
     if (node != step.node()) return NodePtr();
     count = declare_state(data_, objective_, prefix_ + "step", {}, 0);
-    // It never passes the objective's count, so setting that one back starts all of them again.
+    // The parameter's count never exceeds the objective's, so resetting the objective's count resets all of them.
     next = minimum(count + 1, Tensor(objective_.update_number));
     return next.node();
   };

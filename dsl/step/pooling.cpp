@@ -13,12 +13,12 @@ using ir::NodePtr;
 using ir::Op;
 using enum Scaling::Kind;
 
-/// Takes a scalar's formula apart down to what is linear in the batches.
+/// Splits a scalar's formula into parts that can be summed or averaged over batches.
 class Splitter {
 public:
   Splitter(ScalingAnalysis& analysis, bool in_training) : analysis_(analysis), in_training_(in_training) {}
 
-  /// `e` over stand-ins for its parts, all of which are f32. `reached` is the condition under which it matters.
+  /// `e` with placeholders for its parts, all of which are f32. `reached` is the condition under which `e` matters.
   /// Within a ratio a sum stays a total, whatever it is divided by.
   Expr split(const Expr& e, const Expr& reached, bool in_ratio = false) {
     const Scaling scaling = analysis_.of(e);
@@ -60,7 +60,7 @@ private:
     const Tensor whole(node);
     NodePtr result;
     if (analysis_.combines_sums(*node)) {
-      result = ir::share(ir::with_operands(*node, [&](const NodePtr& operand) { return split_tensor(operand); }));
+      result = ir::make_node(ir::with_operands(*node, [&](const NodePtr& operand) { return split_tensor(operand); }));
     } else if (node->shape.empty()) {
       result = full({}, cast(split(whole(), true, true), node->type)).node();
     } else if (const Scaling scaling = analysis_.of(*node); scaling.is_factor() && node->type != f32) {
@@ -75,7 +75,7 @@ private:
   Expr rebuilt(const Expr& e, const Expr& reached, bool in_ratio) {
     const auto is_factor = [&](const Expr& arg) { return analysis_.of(arg).is_factor(); };
     in_ratio |= (e->op == Op::Div || ir::is_product(e->op)) && std::ranges::none_of(e->args, is_factor);
-    // A branch that a mode or a setting rules out must stay without cost.
+    // A branch that the training mode or a setting rules out must still cost nothing.
     const bool is_switch = e->op == Op::Select && is_factor(e->args[0]);
     std::vector<Expr> args;
     for (std::size_t i = 0; i < e->args.size(); ++i)

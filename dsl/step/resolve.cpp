@@ -1,9 +1,4 @@
-#include <algorithm>
-#include <unordered_set>
-
-#include <fmt/core.h>
-
-#include "dsl/ir/traverse.h"
+#include "dsl/ir/support.h"
 #include "dsl/step/step_data.h"
 
 namespace halograd::detail {
@@ -80,21 +75,18 @@ private:
     result_.updates.clear();
     for (const auto& variable : step_.variables) {
       const auto history = writes_.find(variable.get());
-      if (history != writes_.end() && !history->second.empty()) {
+      if (history != writes_.end() && !history->second.empty())
         result_.updates.push_back({variable, history->second.rbegin()->second});
-      }
     }
     return ir::children_first(result_.roots(), [&](const NodePtr& node) {
       if (const NodePtr value = assigned_value(*node)) return std::vector{value};
       std::vector<NodePtr> children = ir::operands(in_mode(node, entry_.training));
-      for (const ir::Check& check : node->checks) {
-        for (NodePtr& part : nodes_of(check)) children.push_back(std::move(part));
-      }
+      for (const ir::Check& check : node->checks) children = joined(std::move(children), nodes_of(check));
       return children;
     });
   }
 
-  /// Only the times in a damaged file can make a circle.
+  /// Only the timestamps in a damaged file can make a cycle.
   NodePtr resolved(const NodePtr& node) const {
     const auto found = resolved_.find(node.get());
     if (found == resolved_.end()) fail(fmt::format("an assignment in '{}' depends on its own result", entry_.name));
@@ -108,7 +100,7 @@ private:
       return node;
     }
     if (node->kind == Node::Kind::Variable) return stored_value(node->variable);
-    return ir::share(
+    return ir::make_node(
         ir::with_operands(in_mode(node, entry_.training), [&](const NodePtr& operand) { return resolved(operand); }));
   }
 
@@ -144,9 +136,8 @@ private:
     }
     if (!used_leaves_.empty())
       fail(fmt::format("'{}' of step '{}' uses an input of another step", entry_.name, step_.name));
-    if (entry_.name == ir::initialize_entry && (result_.inputs.size() > 1 || result_.batch_count)) {
+    if (entry_.name == ir::initialize_entry && (result_.inputs.size() > 1 || result_.batch_count))
       fail("the first value of a variable depends on an input");
-    }
   }
 
   const StepData& step_;

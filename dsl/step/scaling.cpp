@@ -1,17 +1,17 @@
 #include "dsl/step/scaling.h"
 
-#include <algorithm>
 #include <cmath>
+
+#include "dsl/ir/support.h"
 
 namespace halograd::detail {
 namespace {
 
+using ir::is_batch;
 using ir::Node;
 using ir::NodePtr;
 using ir::Op;
 using enum Scaling::Kind;
-
-bool is_batch(const Dim& dim) { return dim.is_counted() && dim.count()->kind == Node::Kind::BatchCount; }
 
 bool is_near(double a, double b) { return std::abs(a - b) <= 1e-6 * std::abs(b); }
 
@@ -28,7 +28,7 @@ Scaling product_of(const Scaling& a, const Scaling& b) {
   const auto [low, high] = std::minmax(a.kind, b.kind);
   const int degree = a.degree + b.degree;
   if (low >= Linear) return {Composite, degree};
-  // The fixed extents in a mean's divisor are no constant of the result.
+  // The fixed extents in a mean's divisor do not count towards the result's constant factor.
   if (high == Linear && degree == 0 && a.degree != 0) return {Linear};
   Scaling result{low == Fixed && high == Count ? Linear : high, degree, a.constant * b.constant, a.terms * b.terms,
                  std::max(a.division, b.division)};
@@ -41,7 +41,7 @@ Scaling product_of(const Scaling& a, const Scaling& b) {
 
 Scaling reciprocal(const Scaling& s) { return {s.kind == Linear ? Composite : s.kind, -s.degree, 1 / s.constant}; }
 
-/// Of a sum, a maximum or a choice. A constant beside a total, such as an epsilon, leaves it a total.
+/// The scaling of a sum, a maximum or a select. Adding a constant, such as an epsilon, to a total leaves it a total.
 int common_degree(const Scaling& a, const Scaling& b) {
   return a.is_factor() ? b.degree : b.is_factor() ? a.degree : std::max(a.degree, b.degree);
 }
@@ -170,7 +170,7 @@ Scaling ScalingAnalysis::noting_division(Scaling scaling) {
   return scaling;
 }
 
-/// In arithmetic on scalars, as in `seen + 64`, and on an example's position, as in `(i + 1) % 64` and `63 - i`.
+/// Finds the batch size in arithmetic on scalars, as in `seen + 64`, or on an example's position, as in `63 - i`.
 void ScalingAnalysis::look_for_batch_size(const Expr& e) {
   if (e->op == Op::Read || e->args.size() != 2 || batch_ < 3) return;
   const int side = of(e->args[0]).kind == Literal ? 0 : 1;

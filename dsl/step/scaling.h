@@ -54,7 +54,7 @@ private:
   std::optional<double> suspect_;
   std::vector<double> divisors_; ///< of each division; 0 once its result is divided by a count as well
   std::unordered_set<const ir::Node*> of_batch_;
-  std::unordered_set<const ir::Node*> summaries_; ///< they see the batch only through sums over it
+  std::unordered_set<const ir::Node*> summaries_; ///< nodes that depend on the batch only through sums over it
   std::unordered_set<const ir::Node*> combining_;
   ir::NodeMap<Scaling> nodes_;
   ir::ExprMap<std::pair<Expr, Scaling>> expressions_;

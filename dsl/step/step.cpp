@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 
 #include "dsl/step/step_data.h"
-#include "halograd/digest.h"
 #include "halograd/ops.h"
+#include "support/digest.h"
 
 namespace halograd {
 namespace {
@@ -17,13 +17,10 @@ using Role = ir::Variable::Role;
 /// The full name for `name` in the current scope. Under `share` the same calls give the same names again.
 std::string claim(StepData& step, std::string_view name, const std::function<bool(const std::string&)>& is_used) {
   StepData::Frame& frame = step.frames.back();
-  const std::string wanted = frame.prefix + std::string(name);
-  std::string candidate = wanted;
-  for (int n = 2; frame.shared ? frame.taken.contains(candidate) : is_used(candidate); ++n) {
-    candidate = fmt::format("{}_{}", wanted, n);
-  }
-  frame.taken.insert(candidate);
-  return candidate;
+  const auto is_taken = [&](const std::string& full) {
+    return frame.shared ? frame.taken.contains(full) : is_used(full);
+  };
+  return *frame.taken.insert(detail::free_name(frame.prefix + std::string(name), is_taken)).first;
 }
 
 Tensor shared_variable(const StepData& step, const ir::Variable& wanted) {
@@ -72,9 +69,8 @@ std::vector<std::shared_ptr<ir::Variable>> untrained(const Step& step, std::stri
   for (const detail::EntryData& entry : step.data().entries) {
     for (const detail::Objective& objective : entry.objectives) {
       for (const detail::Write& write : objective.writes) {
-        if (write.variable->role == Role::Parameter && detail::in_scope(write.variable->name, scope)) {
+        if (write.variable->role == Role::Parameter && detail::in_scope(write.variable->name, scope))
           fail(fmt::format("'{}' is already being trained; do this before minimize", write.variable->name));
-        }
       }
     }
   }
@@ -194,7 +190,7 @@ void Step::set_rate_multiplier(std::string_view scope, double multiplier, Locati
 Tensor Step::training(const Tensor& parameter) const {
   ir::Node node{.kind = ir::Node::Kind::Training, .type = boolean};
   if (parameter.defined()) node.variable = data_->variable_of(parameter);
-  return Tensor(ir::share(std::move(node)));
+  return Tensor(ir::make_node(std::move(node)));
 }
 
 Tensor Step::random_key() {

@@ -1,7 +1,6 @@
 #include "dsl/step/step_data.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -12,12 +11,17 @@ namespace halograd::detail {
 
 using Role = ir::Variable::Role;
 
+std::string free_name(const std::string& wanted, const std::function<bool(const std::string&)>& is_taken) {
+  std::string name = wanted;
+  for (int n = 2; is_taken(name); ++n) name = fmt::format("{}_{}", wanted, n);
+  return name;
+}
+
 void check_name(std::string_view what, std::string_view name) {
   constexpr std::size_t longest = 1000;
-  const bool has_control = std::any_of(name.begin(), name.end(), [](unsigned char c) { return c < ' '; });
-  if (name.empty() || name.size() > longest || has_control || name == "__metadata__") {
+  const bool has_control = std::ranges::any_of(name, [](unsigned char c) { return c < ' '; });
+  if (name.empty() || name.size() > longest || has_control || name == "__metadata__")
     fail(fmt::format("the name of {} must have 1 to {} characters, and no control characters", what, longest));
-  }
   try {
     nlohmann::json(name).dump();
   } catch (const nlohmann::json::exception&) {
@@ -30,9 +34,8 @@ bool in_scope(std::string_view name, std::string_view scope) {
 }
 
 EntryData& StepData::entry(std::string_view entry_name) {
-  for (EntryData& existing : entries) {
-    if (existing.name == entry_name) return existing;
-  }
+  const auto found = std::ranges::find(entries, entry_name, &EntryData::name);
+  if (found != entries.end()) return *found;
   return entries.emplace_back(EntryData{.name = std::string(entry_name), .training = entry_name == ir::train_entry});
 }
 
@@ -48,16 +51,13 @@ Tensor StepData::declare(ir::Variable variable) {
 }
 
 std::string StepData::unused_name(const std::string& wanted) const {
-  std::string candidate = wanted;
-  for (int n = 2; by_name.contains(candidate); ++n) candidate = fmt::format("{}_{}", wanted, n);
-  return candidate;
+  return free_name(wanted, [&](const std::string& candidate) { return by_name.contains(candidate); });
 }
 
 std::shared_ptr<ir::Variable> StepData::variable_of(const Tensor& tensor) const {
   const ir::NodePtr node = tensor.node();
-  if (node->kind != ir::Node::Kind::Variable || node->variable->role == Role::Literal) {
+  if (node->kind != ir::Node::Kind::Variable || node->variable->role == Role::Literal)
     fail(fmt::format("this tensor of shape {} is not a parameter, state or scalar", to_string(tensor.shape())));
-  }
   if (node->variable->clock != clock) fail(fmt::format("'{}' belongs to another step", node->variable->name));
   return by_name.at(node->variable->name);
 }
@@ -65,9 +65,8 @@ std::shared_ptr<ir::Variable> StepData::variable_of(const Tensor& tensor) const 
 Write StepData::write(const Tensor& variable, const Operand& value) {
   const ir::VariablePtr target = variable_of(variable);
   const Tensor source = value.literal.defined() ? full({}, value.literal) : value.tensor;
-  if (source.type() == f32 && target->type != f32) {
+  if (source.type() == f32 && target->type != f32)
     fail(fmt::format("'{}' is {}, and the value is f32; cast it", target->name, to_string(target->type)));
-  }
   const Tensor wide = cast(broadcast_to(source, target->shape), target->type);
   const Tensor whole = compute(target->shape, [&](const Indices& at) { return wide(at); });
   return {.time = (*clock)++, .variable = target, .value = whole.node()};

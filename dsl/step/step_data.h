@@ -2,8 +2,10 @@
 
 // A step as its author wrote it.
 
+#include <array>
 #include <map>
 #include <set>
+#include <string_view>
 
 #include "halograd/ir/program.h"
 #include "halograd/step.h"
@@ -95,8 +97,19 @@ void expand(StepData& step, Objective& objective);
 ir::Program resolve(const StepData& step);
 /// Marks the updates that must stay finite. An entry point that skips bad batches gets a check of their new values.
 void guard_updates(ir::Program& program);
+/// `wanted`, or if that is taken, the first of WANTED_2, WANTED_3 and so on that is not.
+std::string free_name(const std::string& wanted, const std::function<bool(const std::string&)>& is_taken);
 void check_name(std::string_view what, std::string_view name);
 /// Whether `name` is `scope` or lies under it.
 bool in_scope(std::string_view name, std::string_view scope);
+
+// A step file is one line of text, then JSON, then the bytes of constants. The line holds the magic word, the
+// version, the lengths of the other two parts and a digest of them.
+
+inline constexpr std::string_view step_magic = "halograd-step";
+inline constexpr int step_version = 3;
+
+inline constexpr std::array<std::string_view, 7> node_kind_names = {"input",   "batch_count", "training", "variable",
+                                                                    "compute", "scatter",     "unique"};
 
 } // namespace halograd::detail

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "halograd/files.h"
+#include "support/files.h"
 
 namespace halograd {
 

@@ -1,15 +1,12 @@
-#include <algorithm>
 #include <bit>
 #include <sstream>
 
-#include "dsl/ir/names.h"
+#include "dsl/ir/support.h"
 #include "dsl/step/scaling.h"
 #include "dsl/step/step_data.h"
-#include "dsl/step/step_format.h"
-#include "dsl/strict_json.h"
-#include "halograd/digest.h"
-#include "halograd/ir/affine.h"
 #include "halograd/step_file.h"
+#include "support/digest.h"
+#include "support/strict_json.h"
 
 namespace halograd {
 namespace {
@@ -32,7 +29,7 @@ bool follows_batch(const Expr& read, const NodePtr& count) {
     const Expr& index = read->args[axis];
     if (index->has_read) continue;
     const Indices used = ir::indices_in({index});
-    const bool by_batch = std::any_of(used.begin(), used.end(), [&](const Expr& i) { return i->dim.count() == count; });
+    const bool by_batch = std::ranges::any_of(used, [&](const Expr& i) { return i->dim.count() == count; });
     const bool on_batch = dim.count() == count;
     if (on_batch ? !by_batch : by_batch && !ir::always_below(ir::normalize(index), dim)) return false;
   }
@@ -59,9 +56,8 @@ public:
     Step step(step_);
     for (const std::string& scope : overrides_.freeze) freeze(scope);
     for (const StrictJson& item : document.at("entries")) add_entry(item);
-    if (overrides_.optimizer && !replaced_optimizer_) {
+    if (overrides_.optimizer && !replaced_optimizer_)
       fail("its optimizer cannot be replaced: \"train\" has none, or one of the user's own");
-    }
     *step_->clock = document.at("time").get<std::int64_t>();
     return step;
   }
@@ -137,9 +133,8 @@ private:
         rows.push_back(ir::make_index(value, domain.at(value)));
       } else if (op == ir::Op::Read) {
         rows.push_back(ir::make_read(nodes_.at(value), rows_at(row.at(2))));
-        if (rebatched_ && !follows_batch(rows.back(), rebatched_)) {
+        if (rebatched_ && !follows_batch(rows.back(), rebatched_))
           fail("its batch size cannot be changed, because its source uses that size as a plain number");
-        }
       } else {
         rows.push_back(ir::make_op(op, type, rows_at(row.at(2))));
       }
@@ -158,11 +153,10 @@ private:
     n.type = n.body.type();
     n.targets.assign(results.begin() + 1, results.end());
     if (kind == Node::Kind::Scatter) {
-      const bool integers =
-          std::none_of(n.targets.begin(), n.targets.end(), [](const Expr& e) { return e.type() == f32; });
+      const bool integers = std::ranges::none_of(n.targets, [](const Expr& e) { return e.type() == f32; });
       if (item.contains("base")) n.base = node(item["base"]);
       require(integers && n.targets.size() == n.shape.size(), "a scatter's targets");
-      require(n.reducer == ir::Reducer::Sum || (n.is_patch() && n.base), "a scatter's reduction");
+      require(n.reducer == ir::Reducer::Sum || (n.is_assigning_scatter() && n.base), "a scatter's reduction");
       require(!n.base || (n.base->shape == n.shape && n.base->type == n.type), "a scatter's base");
     } else if (kind == Node::Kind::Unique) {
       if (rebatched_) fail("its batch size cannot be changed, because the capacity of a unique follows from it");
@@ -183,7 +177,7 @@ private:
       require(rule.inputs.size() == rule.gradients.size(), "a custom gradient");
       n.custom_gradient = rule;
     }
-    return ir::share(std::move(n));
+    return ir::make_node(std::move(n));
   }
 
   NodePtr read_batch_count(const StrictJson& item) {
@@ -209,9 +203,9 @@ private:
     }
     case Node::Kind::BatchCount: return read_batch_count(item);
     case Node::Kind::Training:
-      return ir::share({.kind = kind,
-                        .type = boolean,
-                        .variable = item.contains("variable") ? variable(item["variable"]) : nullptr});
+      return ir::make_node({.kind = kind,
+                            .type = boolean,
+                            .variable = item.contains("variable") ? variable(item["variable"]) : nullptr});
     case Node::Kind::Variable: return ir::make_variable_read(variable(item.at("variable")), item.at("time"));
     default: return read_computed(item, kind);
     }
@@ -297,13 +291,11 @@ private:
     for (const StrictJson& o : item.at("objectives"))
       entry.objectives.push_back(objective(o, entry.name == ir::train_entry));
     for (const Write& write : entry.writes) {
-      const bool newly_frozen =
-          std::any_of(overrides_.freeze.begin(), overrides_.freeze.end(), [&](const std::string& scope) {
-            return write.variable->frozen && detail::in_scope(write.variable->name, scope);
-          });
-      if (newly_frozen && entry.name != ir::initialize_entry) {
+      const bool newly_frozen = std::ranges::any_of(overrides_.freeze, [&](const std::string& scope) {
+        return write.variable->frozen && detail::in_scope(write.variable->name, scope);
+      });
+      if (newly_frozen && entry.name != ir::initialize_entry)
         fail(fmt::format("'{}' cannot be frozen, because the step's own code assigns to it", write.variable->name));
-      }
     }
     detail::EntryData& slot = step_->entry(entry.name);
     slot = std::move(entry);
@@ -336,7 +328,7 @@ void require_resizable(const Step& step, const ir::Program& program, std::int64_
   }
 }
 
-/// The JSON and the constants, once the first line has vouched for them.
+/// The JSON and the constants, checked against the first line's lengths and digest.
 std::pair<std::string_view, std::string_view> split_parts(std::string_view bytes) {
   const std::size_t line_end = bytes.substr(0, 200).find('\n');
   std::istringstream line{std::string(bytes.substr(0, std::min<std::size_t>(line_end, 200)))};
@@ -348,9 +340,8 @@ std::pair<std::string_view, std::string_view> split_parts(std::string_view bytes
   line >> magic >> version;
   if (bytes.empty()) fail("the file is empty");
   if (magic != detail::step_magic) fail("this is not a step file");
-  if (version > detail::step_version) {
+  if (version > detail::step_version)
     fail(fmt::format("it has format version {}, and this halograd reads up to {}", version, detail::step_version));
-  }
   if (!(line >> text_size >> blob_size >> expected) || line_end == std::string_view::npos)
     fail("the file is truncated");
   const std::string_view body = bytes.substr(line_end + 1);
@@ -372,8 +363,7 @@ Step deserialize(std::string_view bytes, const StepOverrides& overrides) {
     if (overrides.batch) {
       const Step unchanged = Reader(blob, {}, 0).read(document);
       const ir::Program stored = unchanged.program();
-      const bool trains = std::any_of(stored.entries.begin(), stored.entries.end(),
-                                      [](const ir::EntryPoint& entry) { return entry.name == ir::train_entry; });
+      const bool trains = std::ranges::count(stored.entries, ir::train_entry, &ir::EntryPoint::name) > 0;
       old_batch = stored.entry(trains ? ir::train_entry : ir::predict_entry).batch;
       if (old_batch == 0) fail("it has no batch axis to resize");
       if (old_batch != overrides.batch) require_resizable(unchanged, stored, old_batch);

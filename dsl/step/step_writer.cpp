@@ -5,9 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "dsl/step/step_data.h"
-#include "dsl/step/step_format.h"
-#include "halograd/digest.h"
 #include "halograd/step_file.h"
+#include "support/digest.h"
 
 namespace halograd {
 namespace {
@@ -45,14 +44,14 @@ public:
            body;
   }
 
-  /// Whether the user's own code reads state that settings would only bring back later.
+  /// Whether the user's code reads optimizer state, which settings alone would recreate too late for that read.
   bool used_left_out_state() const { return used_left_out_; }
 
 private:
   bool is_stored_as_settings(const Objective& objective) const {
-    return as_settings_ &&
-           std::all_of(objective.groups.begin(), objective.groups.end(),
-                       [](const Objective::Group& group) { return group.optimizer.settings.has_value(); });
+    return as_settings_ && std::ranges::all_of(objective.groups, [](const Objective::Group& group) {
+             return group.optimizer.settings.has_value();
+           });
   }
 
   std::size_t variable(const ir::VariablePtr& v) {

@@ -1,3 +1,2 @@
-halograd_add_test(autotuner_test SOURCES autotuner_test.cpp guide_test.cpp records_test.cpp resources_test.cpp stored_test.cpp
-                  LIBRARIES halograd_autotuner SQLite::SQLite3)
+halograd_add_test(autotuner_test FOLDERS . LIBRARIES halograd_autotuner SQLiteCpp)
 add_dependencies(autotuner_test halograd steps)

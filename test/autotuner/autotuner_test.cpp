@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 #include <sqlite3.h>
 
-#include "backends/process.h"
+#include "support/process.h"
 #include "test/autotuner/problem.h"
 
 using namespace halograd;
@@ -103,7 +103,7 @@ TEST_CASE_METHOD(User, "a kernel of a few microseconds is not given threads for 
   Problem problem(product(24));
   problem.target = make_target("host", 2);
   if (problem.target.threads < 2) {
-    WARN("this needs two cores");
+    WARN("skipped: there is no second core");
     return;
   }
   const Schedule serial = default_schedule(problem.kernel(), problem.target);

@@ -1,6 +1,6 @@
 // The cost model that ships, as the search's guide, here and for other machines.
 
-#include "autotuner/guide.h"
+#include "autotuner/search/guide.h"
 
 #include "test/autotuner/problem.h"
 
@@ -15,18 +15,22 @@ constexpr const char* shipped = HALOGRAD_BINARY_DIR "/share/halograd/cost.model"
 
 } // namespace
 
-TEST_CASE("the guide writes legal schedules that it rates above random ones") {
+TEST_CASE("the guide writes legal schedules that take fewer cycles than random ones") {
   const Problem problem(product(96));
-  cost::Model model = cost::Model::load(shipped);
+  cost::CostModel model = cost::CostModel::load(shipped);
   Guide guide(model, {problem.target, describe_hardware(problem.target)}, 1);
   std::mt19937_64 random(1);
+  const backend::ScheduleSpace space(problem.kernel(), problem.target);
+  const auto cycles = [&](const Schedule& schedule) { // by the hand-written estimate, which the guide did not make
+    const backend::Traits traits = space.traits(schedule);
+    return std::ranges::find(traits, backend::estimate_trait, &backend::Trait::name)->value;
+  };
   std::set<std::string> distinct;
   double advantage = 0;
   for (const Schedule& schedule : guide.write(problem.kernel(), 40)) {
     CHECK(restore_schedule(problem.kernel(), problem.target, schedule) == schedule);
     distinct.insert(to_string(schedule));
-    advantage += std::log(guide.predict(problem.kernel(), random_schedule(problem.kernel(), problem.target, random)) /
-                          guide.predict(problem.kernel(), schedule));
+    advantage += std::log(cycles(space.random(random, 1)) / cycles(schedule));
   }
   CHECK(distinct.size() > 10);
   CHECK(advantage / 40 > 0.3);
@@ -34,7 +38,7 @@ TEST_CASE("the guide writes legal schedules that it rates above random ones") {
 
 TEST_CASE("the guide learns from measurements as the search goes") {
   const Problem problem(product(96));
-  cost::Model model = cost::Model::load(shipped);
+  cost::CostModel model = cost::CostModel::load(shipped);
   Guide guide(model, {problem.target, describe_hardware(problem.target)}, 1);
   const Schedule usual = default_schedule(problem.kernel(), problem.target);
   const Schedule unusual = problem.unusual_schedule();

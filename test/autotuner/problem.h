@@ -1,8 +1,9 @@
 #pragma once
 
-#include "autotuner/tuner.h"
+#include "autotuner/search/tuner.h"
 #include "halograd/dsl.h"
-#include "test/apps/user.h"
+#include "test/support/schedules.h"
+#include "test/support/user.h"
 
 namespace halograd::test {
 
@@ -28,7 +29,6 @@ struct Problem {
 
   const Kernel& kernel() const { return plan.kernels.front(); }
   Database open(Database::Mode mode = Database::Mode::Write) const { return {"halograd.db", target, mode}; }
-  Dataset data() const { return Dataset::invent(program.entry(ir::predict_entry), 1, 1); }
 
   Schedule unusual_schedule() const {
     Schedule schedule = make_schedule(kernel(), target, [](const Choice& choice) { return choice.values.front(); });
@@ -38,10 +38,10 @@ struct Problem {
 
   TuneReport tune(const TuneOptions& options) const {
     Database database = open();
-    Dataset examples = data();
+    const RandomBatch batch(program.entry(ir::predict_entry), 1);
     const Executable defaults(plan, target, default_schedules(plan, target));
     runtime::Instance start(defaults.program(), {.threads = target.threads});
-    StepTimer timer(start, entry, target.threads, examples.full_batches());
+    StepTimer timer(start, entry, target.threads, {batch});
     return tuning::tune(defaults, entry, target, timer, database, options);
   }
 

@@ -3,11 +3,10 @@
 #include <set>
 #include <sstream>
 
-#include "autotuner/corpus/family.h"
-#include "autotuner/description.h"
-#include "costmodel/model.h"
-#include "costmodel/ranking.h"
-#include "costmodel/splits.h"
+#include "autotuner/corpus/collector.h"
+#include "autotuner/store/description.h"
+#include "costmodel/evaluation/evaluation.h"
+#include "costmodel/network/cost_model.h"
 #include "test/autotuner/problem.h"
 #include "test/costmodel/toy.h"
 
@@ -21,6 +20,19 @@ namespace {
 std::vector<double> numbers_in(const std::string& text) {
   std::istringstream lines(text);
   return {std::istream_iterator<double>(lines), {}};
+}
+
+constexpr const char* shipped_model = HALOGRAD_SOURCE_DIR "/costmodel/cost.model";
+
+std::vector<cost::Pool> held_out() {
+  return load_records({HALOGRAD_SOURCE_DIR "/test/data/held-out.jsonl.gz"}, cost::Timings::Required);
+}
+
+double mean_tau(const std::string& cost_model, const std::vector<cost::Pool>& pools) {
+  const std::vector<std::vector<double>> predicted = cost::CostModel::load(cost_model).predict(pools);
+  double sum = 0;
+  for (std::size_t i = 0; i < pools.size(); ++i) sum += cost::kendall_tau(predicted[i], seconds_of(pools[i]));
+  return sum / static_cast<double>(pools.size());
 }
 
 } // namespace
@@ -135,7 +147,9 @@ TEST_CASE_METHOD(User, "score prints one cost a line, in the records' order") {
     seconds.push_back(seconds_of(pool)[i / 2]);
   }
   write_file("toy.jsonl", text);
-  result({"model", "train", "--records", "toy.jsonl", "--out", "toy.model", "--steps", "200", "--threads", "1"});
+  write_file("others.jsonl", records_text(toy_pool(2, 70)) + records_text(toy_pool(2, 140)) +
+                                 records_text(toy_pool(32, 700)) + records_text(toy_pool(32, 1400)));
+  result({"model", "train", "--records", "others.jsonl", "--out", "toy.model", "--steps", "200", "--threads", "1"});
   const std::vector<double> costs =
       numbers_in(run({"model", "score", "--model", "toy.model", "--records", "toy.jsonl"}).out);
   REQUIRE(costs.size() == seconds.size());
@@ -151,7 +165,7 @@ TEST_CASE_METHOD(User, "score prints one cost a line, in the records' order") {
   CHECK_FALSE(std::filesystem::exists("none.model"));
 }
 
-TEST_CASE("the corpus is whole, and the model that ships ranks it better than counting cycles does") {
+TEST_CASE("the corpus is whole, and holds none of the held-out kernels") {
   std::vector<std::string> files;
   std::uintmax_t bytes = 0;
   for (const auto& file : std::filesystem::directory_iterator(HALOGRAD_SOURCE_DIR "/costmodel/corpus")) {
@@ -163,49 +177,40 @@ TEST_CASE("the corpus is whole, and the model that ships ranks it better than co
   const std::vector<cost::Pool> pools = load_records(files, cost::Timings::Required);
   CHECK(count_trials(pools) >= 30'000);
 
-  // What is legal depends on estimates and preferred values, and a change to those must not strand users' schedules.
-  // Only a legal one gets traits. The exceptions have tiles that take LLVM minutes, and are ruled out for that.
+  // No change to the schedule space may strand stored schedules. Only a legal one gets traits.
   std::ptrdiff_t stranded = 0;
   for (const cost::Pool& pool : pools)
     stranded += std::ranges::count_if(pool.trials, [](const cost::Trial& trial) { return trial.derived.empty(); });
-  CHECK(stranded == 11);
+  CHECK(stranded == 0);
 
-  const std::vector<cost::Split> splits = make_splits(pools);
-  REQUIRE(splits.size() == 4);
-
-  // This fails if a change to the traits or the schedule space leaves the weights behind.
-  cost::Model model = cost::Model::load(HALOGRAD_SOURCE_DIR "/costmodel/cost.model");
-  double lead = 0;
-  for (const std::size_t i : splits[0].test) {
-    std::vector<double> counted;
-    for (const cost::Trial& trial : pools[i].trials)
-      counted.push_back(cost::number_in(trial.derived, estimate_trait).value_or(INFINITY));
-    const std::vector<double> seconds = seconds_of(pools[i]);
-    lead += cost::kendall_tau(model.predict(pools[i]), seconds) - cost::kendall_tau(counted, seconds);
-  }
-  CHECK(lead / static_cast<double>(splits[0].test.size()) > 0.05);
+  CHECK(make_splits(pools).size() == 4);
+  for (const cost::Pool& pool : held_out()) CHECK(std::ranges::count(pools, pool.shape, &cost::Pool::shape) == 0);
 }
 
-TEST_CASE_METHOD(User, "training on from the shipped model learns new records, and keeps the corpus") {
-  const std::string shipped = HALOGRAD_SOURCE_DIR "/costmodel/cost.model";
-  const std::vector<cost::Pool> corpus =
-      load_records({HALOGRAD_SOURCE_DIR "/costmodel/corpus/amd-epyc-zen4.jsonl.gz"}, cost::Timings::Required);
-  const auto mean_tau = [](const std::string& file, const std::vector<cost::Pool>& pools) {
-    const std::vector<std::vector<double>> predicted = cost::Model::load(file).predict(pools);
-    double sum = 0;
-    for (std::size_t i = 0; i < pools.size(); ++i) sum += cost::kendall_tau(predicted[i], seconds_of(pools[i]));
-    return sum / static_cast<double>(pools.size());
-  };
+// This fails if a change to the traits or the schedule space leaves the weights behind.
+TEST_CASE("the cost model that ships ranks kernels that it has never seen better than counting cycles does") {
+  const std::vector<cost::Pool> pools = held_out();
+  double counting = 0;
+  for (const cost::Pool& pool : pools) {
+    std::vector<double> cycles;
+    for (const cost::Trial& trial : pool.trials)
+      cycles.push_back(cost::number_in(trial.derived, estimate_trait).value_or(INFINITY));
+    counting += cost::kendall_tau(cycles, seconds_of(pool)) / static_cast<double>(pools.size());
+  }
+  CHECK(mean_tau(shipped_model, pools) > counting);
+}
+
+TEST_CASE_METHOD(User, "training on from the shipped model learns new records, and forgets little") {
   write_file("toy.jsonl", records_text(toy_pool(8, 100)));
-  const json trained =
-      result({"model", "train", "--from", shipped, "--records", "toy.jsonl", "--steps", "100", "-o", "mine.model"});
-  CHECK(trained["rehearsed"] > cost::count_trials(corpus));
-  CHECK(mean_tau("mine.model", corpus) > mean_tau(shipped, corpus) - 0.03);
-  CHECK(mean_tau("mine.model", {toy_pool(8, 100)}) > 0.6);
+  const json trained = result(
+      {"model", "train", "--from", shipped_model, "--records", "toy.jsonl", "--steps", "100", "-o", "mine.model"});
+  CHECK(trained["rehearsed"] >= 30'000);
+  CHECK(mean_tau("mine.model", held_out()) > mean_tau(shipped_model, held_out()) - 0.03);
+  CHECK(mean_tau("mine.model", {toy_pool(8, 130)}) > 0.6);
 }
 
 TEST_CASE_METHOD(User, "a database of version 1 is read unchanged, and upgraded by a writer") {
-  std::filesystem::copy(HALOGRAD_SOURCE_DIR "/test/data/version1/tuning.db", "halograd.db");
+  std::filesystem::copy(HALOGRAD_SOURCE_DIR "/test/data/formats/database-1/tuning.db", "halograd.db");
   const std::string before = read_file("halograd.db");
   CHECK(result({"model", "export", "-o", "old.jsonl"})["records"] == 10);
   CHECK((read_file("halograd.db") == before));
@@ -216,7 +221,8 @@ TEST_CASE_METHOD(User, "a database of version 1 is read unchanged, and upgraded 
 }
 
 TEST_CASE_METHOD(User, "the files of the cost model's first release open") {
-  std::filesystem::copy(HALOGRAD_SOURCE_DIR "/test/data/version2", ".");
+  for (const std::string format : {"step-1", "database-2", "records-1", "hardware-1", "cost-model-1"})
+    std::filesystem::copy(HALOGRAD_SOURCE_DIR "/test/data/formats/" + format, ".");
   CHECK(result({"model", "import", "records.jsonl", "--db", "tuning.db"})["added"] == 0);
   const Words there = {"tiny.step", "--db", "tuning.db", "--hardware", "hardware.json"};
   CHECK_THAT(result(Words{"explain"} + there)["kernels"][0]["sentence"], Contains("threads=64"));

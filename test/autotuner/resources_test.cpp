@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include "apps/command/core_share.h"
-#include "backends/runtime/cpu_quota.h"
-#include "backends/runtime/processor_flags.h"
-#include "backends/this_machine.h"
+#include "backends/runtime/host/processor.h"
+#include "backends/runtime/host/team.h"
+#include "backends/target/this_machine.h"
 #include "test/autotuner/problem.h"
 
 using namespace halograd;
@@ -114,7 +114,7 @@ TEST_CASE("ranks divide the cores that their job may use") {
     for (const auto& [first, end] : ranges) {
       for (int core = first; core < end; ++core) ++users[core];
     }
-    return command::share_of_cores(own, users, quota, static_cast<int>(ranges.size()));
+    return command::cores_of_rank(own, users, quota, static_cast<int>(ranges.size()));
   };
   CHECK(threads({{0, 64}, {0, 64}}) == 32);
   CHECK(threads({{8, 16}, {8, 16}, {8, 16}, {8, 16}}) == 2);

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "autotuner/database_file.h"
-#include "autotuner/schedule_file.h"
-#include "backends/runtime/safetensors.h"
-#include "costmodel/model.h"
+#include "autotuner/store/database_file.h"
+#include "autotuner/store/schedule_file.h"
+#include "backends/runtime/checkpoint/safetensors.h"
+#include "costmodel/network/cost_model.h"
 #include "halograd/step_file.h"
 #include "test/autotuner/problem.h"
 
@@ -28,9 +28,9 @@ void save_product(const std::string& file, const std::string& name, std::int64_t
 
 TEST_CASE_METHOD(User, "every stored sample opens") {
   int opened = 0;
-  for (const auto& item : std::filesystem::recursive_directory_iterator(samples)) {
+  for (const auto& item : std::filesystem::recursive_directory_iterator(samples / "formats")) {
     const std::filesystem::path& file = item.path();
-    if (!file.parent_path().filename().string().starts_with("version")) continue;
+    if (item.is_directory()) continue;
     CAPTURE(file);
     const std::string kind = file.extension();
     if (kind == ".step") {
@@ -42,7 +42,7 @@ TEST_CASE_METHOD(User, "every stored sample opens") {
     } else if (kind == ".jsonl") {
       CHECK(!cost::read_pools({file}, cost::Timings::Required).empty());
     } else if (kind == ".model") {
-      CHECK(cost::Model::load(file).vocabulary().rows() > 0);
+      CHECK(cost::CostModel::load(file).vocabulary().rows() > 0);
     } else if (kind == ".schedules") {
       CHECK(ScheduleFile(file).text() == read_file(file));
     } else if (file.filename() == "trials.json") {
@@ -56,16 +56,16 @@ TEST_CASE_METHOD(User, "every stored sample opens") {
 }
 
 TEST_CASE_METHOD(User, "each measured choice of the stored databases applies, or is named") {
-  const std::string file = samples / GENERATE("version1", "version2", "version6") / "tuning.db";
-  const std::string step = samples / "version2/tiny.step";
-  const std::optional<Connection> connection = open_database(file, false);
-  Statement rows(*connection, "SELECT kernel, schedule, type, shape, target, threads, processor "
+  const std::string file = samples / "formats" / GENERATE("database-1", "database-2", "database-3") / "tuning.db";
+  const std::string step = samples / "formats/step-1/tiny.step";
+  const auto connection = open_database(file, false);
+  SQLite::Statement rows(*connection, "SELECT kernel, schedule, type, shape, target, threads, processor "
                               "FROM choices JOIN kernels ON kernel = digest");
-  REQUIRE(rows.step());
+  REQUIRE(rows.executeStep());
   const nlohmann::json machine = {{"version", 1},
-                                  {"target", rows.text(4)},
-                                  {"processor", rows.text(6)},
-                                  {"hardware", {{"threads", rows.integer(5)}}}};
+                                  {"target", rows.getColumn(4).getString()},
+                                  {"processor", rows.getColumn(6).getString()},
+                                  {"hardware", {{"threads", rows.getColumn(5).getInt()}}}};
   write_file("machine.json", machine.dump());
   const Outcome there = run({"schedules", step, "--db", file, "--hardware", "machine.json", "-o", "chosen"});
   const Outcome elsewhere = run({"schedules", step, "--db", file, "--target", "x86-64-linux", "-o", "other"});
@@ -73,13 +73,13 @@ TEST_CASE_METHOD(User, "each measured choice of the stored databases applies, or
   REQUIRE(there.status == 0);
   int applied = 0;
   do {
-    const std::string name = fmt::format("{} {} [{:.8}]", rows.text(2), rows.text(3), rows.text(0));
-    const bool applies = read_file("chosen").find(rows.text(0) + " " + rows.text(1)) != std::string::npos;
+    const std::string name = fmt::format("{} {} [{:.8}]", rows.getColumn(2).getString(), rows.getColumn(3).getString(), rows.getColumn(0).getString());
+    const bool applies = read_file("chosen").find(rows.getColumn(0).getString() + " " + rows.getColumn(1).getString()) != std::string::npos;
     CAPTURE(name);
     CHECK(applies != (there.err.find(name) != std::string::npos));
-    CHECK_THAT(elsewhere.err, Contains(name) && Contains("they are for " + rows.text(4)));
+    CHECK_THAT(elsewhere.err, Contains(name) && Contains("they are for " + rows.getColumn(4).getString()));
     applied += applies ? 1 : 0;
-  } while (rows.step());
+  } while (rows.executeStep());
   CHECK(applied > 0);
 }
 
@@ -102,9 +102,9 @@ TEST_CASE_METHOD(User, "a step's measured choices are named once they do not app
   CHECK_THAT(run(tune).err, Contains("contraction 37x37 over 37 ["));
   CHECK(warnings("a.step").empty());
 
-  const std::optional<Connection> connection = open_database("halograd.db", true);
-  connection->execute("UPDATE choices SET schedule = 'lanes=77'");
+  const auto connection = open_database("halograd.db", true);
+  connection->exec("UPDATE choices SET schedule = 'lanes=77'");
   CHECK_THAT(warnings("a.step"), Contains("no longer legal") && Contains("21x21") && !Contains("37x37"));
-  connection->execute("UPDATE choices SET lowering = 0; UPDATE tunings SET lowering = 0");
+  connection->exec("UPDATE choices SET lowering = 0; UPDATE tunings SET lowering = 0");
   CHECK_THAT(warnings("a.step"), Contains("another release") && Contains("21x21"));
 }

@@ -1,6 +1,6 @@
-halograd_add_test(backends_test
-  SOURCES cases_test.cpp chains_test.cpp defaults_test.cpp maths_test.cpp memory_limit_test.cpp non_finite_test.cpp
-          operators_test.cpp
-          plan_test.cpp process_test.cpp random_programs_test.cpp shard_test.cpp sparse_test.cpp traits_test.cpp
-          winograd_test.cpp ../support/operators.cpp
-  LIBRARIES test_support workloads)
+halograd_add_test(backends_test FOLDERS plan schedule codegen cpu SOURCES ../support/operators.cpp ../support/process_test.cpp
+                  LIBRARIES test_support workloads)
+add_test(NAME "each folder includes only from those before it"
+         COMMAND "${CMAKE_COMMAND}" "-DROOT=${halograd_SOURCE_DIR}" -P "${CMAKE_CURRENT_SOURCE_DIR}/include_order.cmake")
+add_subdirectory(gpu)
+add_subdirectory(runtime)

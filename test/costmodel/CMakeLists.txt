@@ -1,2 +1,1 @@
-halograd_add_test(costmodel_test SOURCES evaluation_test.cpp model_test.cpp records_test.cpp
-                  LIBRARIES halograd_costmodel halograd::runtime fmt::fmt)
+halograd_add_test(costmodel_test FOLDERS . LIBRARIES halograd_costmodel halograd::runtime fmt::fmt)

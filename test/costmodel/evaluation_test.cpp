@@ -1,4 +1,4 @@
-#include "costmodel/evaluation.h"
+#include "costmodel/evaluation/evaluation.h"
 
 #include <set>
 

@@ -1,7 +1,7 @@
-#include "costmodel/ranking.h"
-#include "costmodel/training.h"
-#include "test/apps/user.h"
+#include "costmodel/evaluation/evaluation.h"
+#include "costmodel/training/training.h"
 #include "test/costmodel/toy.h"
+#include "test/support/user.h"
 
 using namespace halograd;
 using namespace halograd::test;
@@ -10,13 +10,15 @@ using cost::Pool;
 
 namespace {
 
-cost::Model trained(const std::vector<Pool>& pools, int steps) {
-  cost::Model model(1, 1);
+cost::CostModel trained(const std::vector<Pool>& pools, int steps) {
+  cost::CostModel model(1, 1);
   cost::train(model, pools, {.steps = steps});
   return model;
 }
 
-double tau_on(cost::Model& model, const Pool& pool) { return cost::kendall_tau(model.predict(pool), seconds_of(pool)); }
+double tau_on(cost::CostModel& model, const Pool& pool) {
+  return cost::kendall_tau(model.predict(pool), seconds_of(pool));
+}
 
 } // namespace
 
@@ -25,14 +27,14 @@ TEST_CASE("the model learns what depends on the hardware, and carries it to new 
   for (const double lanes : {2, 8, 32}) {
     for (const double size : {100, 1000, 160, 250, 384, 600}) pools.push_back(toy_pool(lanes, size));
   }
-  cost::Model model = trained(pools, 500);
+  cost::CostModel model = trained(pools, 500);
   for (const double lanes : {2, 32}) {
     CHECK(tau_on(model, toy_pool(lanes, 300)) > 0.85);
     CHECK(tau_on(model, toy_pool(lanes, 300, "sharpen")) > 0.8);
 
     Pool question = toy_pool(lanes, 100);
     question.trials = {{{{"tile", 1.0}}}};
-    const cost::Model::Logits logits = model.last_decision(question).front();
+    const cost::CostModel::Logits logits = model.last_decision(question).front();
     CHECK(std::ranges::max_element(logits) - logits.begin() == cost::class_of(lanes, std::nullopt));
   }
   CHECK(model.predict(pools[1])[0] == Approx(seconds_of(pools[1])[0]).epsilon(0.3));
@@ -42,7 +44,7 @@ TEST_CASE("the model learns what depends on the hardware, and carries it to new 
 
 TEST_CASE("a prediction depends on neither its neighbours in a batch nor the order of keys") {
   const Pool pool = toy_pool(8, 100);
-  cost::Model model = trained({pool}, 20);
+  cost::CostModel model = trained({pool}, 20);
   const std::vector<double> together = model.predict(pool);
   CHECK(together[0] != together[77]);
 
@@ -65,9 +67,9 @@ TEST_CASE("a prediction depends on neither its neighbours in a batch nor the ord
 
 TEST_CASE_METHOD(User, "a model goes on from its file, and growing its vocabulary changes no prediction") {
   const Pool pool = toy_pool(8, 100);
-  cost::Model first = trained({pool, toy_pool(4, 1000)}, 30);
+  cost::CostModel first = trained({pool, toy_pool(4, 1000)}, 30);
   first.save("toy.model");
-  cost::Model model = cost::Model::load("toy.model", 1);
+  cost::CostModel model = cost::CostModel::load("toy.model", 1);
   const std::vector<double> before = model.predict(pool);
   CHECK(before == first.predict(pool));
 
@@ -118,7 +120,7 @@ TEST_CASE_METHOD(User, "a model file of another version, and a damaged one, are 
   const std::string bytes = read_file("toy.model");
   const auto load_with = [&](const std::string& old_text, const std::string& new_text) {
     write_file("other.model", std::string(bytes).replace(bytes.find(old_text), old_text.size(), new_text));
-    return cost::Model::load("other.model");
+    return cost::CostModel::load("other.model");
   };
   CHECK_THROWS_WITH(load_with(R"("version":"1")", R"("version":"7")"),
                     "other.model: it has model version 7, and this halograd reads version 1");
@@ -126,5 +128,5 @@ TEST_CASE_METHOD(User, "a model file of another version, and a damaged one, are 
   CHECK_THROWS_WITH(load_with("first_row", "first_cow"), Contains("vocabulary is damaged"));
   CHECK_THROWS_WITH(load_with("next.bias", "next.bean"), Contains("'next.bias' is missing"));
   write_file("other.model", bytes.substr(0, bytes.size() / 2));
-  CHECK_THROWS_WITH(cost::Model::load("other.model"), Contains("cannot load a cost model from other.model"));
+  CHECK_THROWS_WITH(cost::CostModel::load("other.model"), Contains("cannot load a cost model from other.model"));
 }

@@ -1,7 +1,8 @@
-#include "costmodel/records.h"
-
-#include "costmodel/text_file.h"
-#include "test/apps/user.h"
+#include "costmodel/records/records.h"
+#include "support/files.h"
+#include "support/gzip.h"
+#include "support/text_file.h"
+#include "test/support/user.h"
 
 using namespace halograd;
 using namespace halograd::cost;

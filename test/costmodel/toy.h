@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "costmodel/records.h"
+#include "costmodel/records/records.h"
 
 namespace halograd::test {
 

@@ -1,7 +1,5 @@
 // Losses, metrics and accumulated gradients do not depend on how the examples are cut into batches.
 
-#include <numeric>
-
 #include <catch2/catch.hpp>
 
 #include "test/support/compiled.h"

@@ -2,7 +2,7 @@
 
 #include <catch2/catch.hpp>
 
-#include "backends/memory_limit.h"
+#include "backends/link/compile.h"
 
 namespace halograd::testing {
 namespace {
@@ -143,7 +143,8 @@ void require_agreement(const Step& step, Compiled& compiled, int calls, double l
   };
   for (int call = 0; call < calls; ++call) {
     for (const ir::EntryPoint& entry : std::span(program.entries).subspan(1)) {
-      if (!compiled.plan().has_entry(entry.name)) continue;
+      const auto is_this = [&](const backend::EntryPlan& plan) { return plan.entry.name == entry.name; };
+      if (std::ranges::none_of(compiled.plan().entries, is_this)) continue;
       CAPTURE(call, entry.name);
       const Arrays inputs = random_inputs(entry, call, call == 1 ? (2 * entry.batch + 1) / 3 : 0, low);
       const Arrays got = compiled.run(entry.name, inputs);

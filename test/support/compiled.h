@@ -2,9 +2,10 @@
 
 #include <random>
 
-#include "backends/executable.h"
+#include "backends/link/executable.h"
 #include "halograd/dsl.h"
 #include "halograd/interpreter.h"
+#include "test/support/schedules.h"
 
 namespace halograd::testing {
 

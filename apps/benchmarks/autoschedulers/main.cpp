@@ -1,6 +1,5 @@
 // Times a step's slowest kernels under halograd's schedules and under Halide's autoschedulers. One JSON object a line.
 
-#include <cstring>
 #include <iostream>
 #include <numeric>
 
@@ -8,11 +7,12 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/benchmarks/autoschedulers/pipeline.h"
-#include "autotuner/database.h"
-#include "autotuner/statistics.h"
-#include "autotuner/step_timer.h"
-#include "backends/runtime/team.h"
+#include "apps/data/dataset.h"
+#include "autotuner/measure/step_timer.h"
+#include "autotuner/store/database.h"
+#include "backends/runtime/host/team.h"
 #include "halograd/step_file.h"
+#include "support/statistics.h"
 
 namespace halograd::baseline {
 namespace {
@@ -49,12 +49,12 @@ Kernel with_live_extents(Kernel kernel, const Operands& operands) {
 double median_seconds(const std::function<void()>& run) {
   const runtime::KernelFloatMode mode;
   std::vector<double> samples;
-  for (const double end = tuning::now() + 0.2; samples.size() < 3 || tuning::now() < end;) {
-    const double start = tuning::now();
+  for (const double end = now() + 0.2; samples.size() < 3 || now() < end;) {
+    const double start = now();
     run();
-    samples.push_back(tuning::now() - start);
+    samples.push_back(now() - start);
   }
-  return tuning::median(samples);
+  return median(samples);
 }
 
 /// Runs the code once, or for its time as well.
@@ -70,7 +70,7 @@ double run_ours(const backend::LoadedCode& loaded, int threads, Operands& operan
       team.run(stages[i], operands.addresses.data(), loaded.code.stages[i].tasks, loaded.code.stages[i].parallel);
   };
   double seconds = 0;
-  team.gather([&] { timed ? void(seconds = median_seconds(run)) : run(); });
+  team.with_workers([&] { timed ? void(seconds = median_seconds(run)) : run(); });
   return seconds;
 }
 
@@ -108,10 +108,10 @@ nlohmann::json run_theirs(const std::string& scheduler, const Kernel& kernel, co
   Halide::Pipeline pipeline(translation.result);
   const Halide::Target halide =
       Halide::Target(target.halide).with_feature(Halide::Target::NoAsserts).with_feature(Halide::Target::NoBoundsQuery);
-  const double start = tuning::now();
+  const double start = now();
   pipeline.apply_autoscheduler(halide,
                                {scheduler, {{"parallelism", std::to_string(kernel.serial ? 1 : target.threads)}}});
-  const double scheduling = tuning::now() - start;
+  const double scheduling = now() - start;
 
   // Like ours, the code is for one shape.
   std::vector<Halide::Buffer<>> outputs;
@@ -145,7 +145,7 @@ void compare(const std::string& step, const std::string& database, std::size_t m
   const backend::Executable executable(
       plan, target, tuning::Database(database, target, tuning::Database::Mode::Read).schedules(plan));
   runtime::Instance instance(executable.program(), {.threads = target.threads});
-  tuning::Dataset data = tuning::Dataset::invent(program.entry(ir::train_entry), 16, 0);
+  data::Dataset data = data::Dataset::invent(program.entry(ir::train_entry), 16, 0);
   tuning::StepTimer timer(instance, entry, target.threads, data.full_batches());
 
   const std::vector<double> seconds = timer.profile(executable, 0.3);

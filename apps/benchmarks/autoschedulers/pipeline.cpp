@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/codegen/arithmetic.h"
+#include "backends/kernel/contraction.h"
 
 namespace halograd::baseline {
 namespace {
@@ -53,7 +54,8 @@ private:
     const HExpr running = total(variables_);
     // Halide's own sums and products, which an autoscheduler knows to be associative and LLVM may fuse.
     const bool sums = reduction.reducer == ir::Reducer::Sum;
-    HExpr next = sums && term.op == ir::Op::Mul ? value(term.args[0]) * value(term.args[1]) : value(reduction.value);
+    const auto factors = backend::summed_factors(reduction.reducer, term);
+    HExpr next = factors.empty() ? value(reduction.value) : value(factors[0]) * value(factors[1]);
     if (reduction.guard >= 0) next = Halide::select(value(reduction.guard), next, hl::make_zero(next.type()));
     total(variables_) =
         sums ? running + next

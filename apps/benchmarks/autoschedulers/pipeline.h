@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/codegen/halide_ir.h"
-#include "backends/kernel.h"
+#include "backends/kernel/kernel.h"
 
 namespace halograd::baseline {
 

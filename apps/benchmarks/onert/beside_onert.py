@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Trains a model in onert and in halograd on the same raw files, and prints their losses and step times.
+"""Trains a model in onert and in halograd on the same raw files, and prints losses and step times as JSON.
 
 It needs PyPI's onert. Both report the time of the training call alone.
 """
@@ -57,7 +57,7 @@ def in_halograd(options: argparse.Namespace) -> Result:
         "loss_reduction_type": 1,
         "epoch": options.epochs,
     }
-    command = [str(HALOGRAD), "train", options.model, "--json", "--no-added-weights", "--untie-weights"]
+    command = [str(options.command), "train", options.model, "--json", "--no-added-weights", "--untie-weights"]
     command += [f"--{flag}={value}" for flag, value in flags.items()]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     return report["losses"], report["step_us"]
@@ -72,11 +72,12 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--optimizer", choices=["sgd", "adam"], default="adam")
     parser.add_argument("--loss", choices=["mse", "cce"], default="cce")
+    parser.add_argument("--command", type=Path, default=HALOGRAD)
     options = parser.parse_args()
     for name, (step_losses, step_us) in {"onert": in_onert(options), "halograd": in_halograd(options)}.items():
-        first = " ".join(f"{step_losses[i]:.6f}" for i in (0, min(9, len(step_losses) - 1)))
-        epochs = " ".join(f"{mean:.4f}" for mean in np.reshape(step_losses, (options.epochs, -1)).mean(axis=1))
-        print(f"{name:9} steps 1 and 10: {first}   epochs: {epochs}   {step_us:.1f} us a step")
+        first, tenth = (float(step_losses[i]) for i in (0, min(9, len(step_losses) - 1)))
+        epochs = np.reshape(step_losses, (options.epochs, -1)).mean(axis=1).tolist()
+        print(json.dumps({"trainer": name, "first": first, "tenth": tenth, "epochs": epochs, "step_us": step_us}))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Runs the programs whose figures stand in docs/performance.md."""
 
+import argparse
 import functools
 import json
 import os
@@ -17,10 +18,10 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
-Measurement = Callable[..., Any]
 Record = dict[str, Any]
 
-PEERS = {"torch": "torch==2.14.1", "jax": "jax==0.10.2"}
+WORKLOADS = ["tiny", "mlp", "cnn", "resnet", "gpt", "two_tower", "shortlist"]
+PEERS = {"torch": "torch==2.14.1", "jax": "jax==0.10.2", "onert": "onert==0.1.0"}
 # Each peer at its best: its heap is never given back, and its threads do not sleep between steps.
 PEER_SETTINGS = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
@@ -67,17 +68,38 @@ def write_random(path: Path, tensors: dict[str, tuple[list[int], int | None]], c
 
 
 class Bench:
-    def __init__(self, folder: Path, build: Path, torch: str | None, jax: str | None) -> None:
-        self.folder = folder
-        self.build = build
-        self.pythons = {"torch": torch, "jax": jax}
-        self.database = folder / "tuning.db"
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.folder: Path = options.folder.resolve()
+        self.build: Path = options.build.resolve()
+        self.command = self.build / "bin/halograd"
+        self.database = self.folder / "tuning.db"
+        self.no_database = self.folder / "none.db"
+        self.results_file = self.folder / "results.json"
+        self.results: Record = json.loads(self.results_file.read_text()) if self.results_file.exists() else {}
+
+    def once(self, take: Callable[..., Any], *arguments: object) -> Any:
+        """A measurement, which is taken only if the folder does not have it from an earlier run."""
+        key = " ".join([take.__name__, *(str(argument) for argument in arguments if argument is not self)])
+        if key not in self.results:
+            print(f"measuring {key}", file=sys.stderr)
+            self.results[key] = take(*arguments)
+            self.results_file.with_suffix(".new").write_text(json.dumps(self.results, indent=1))
+            self.results_file.with_suffix(".new").replace(self.results_file)
+        return self.results[key]
 
     def step(self, name: str) -> Path:
         return self.build / f"steps/{name}.step"
 
+    def run(self, *arguments: object) -> Record:
+        """Runs halograd, and returns its JSON. An interrupted run is no measurement."""
+        result = records_of(self.command, *arguments, "--json")[-1]
+        if result.get("interrupted"):
+            raise KeyboardInterrupt
+        return result
+
     def halograd(self, command: str, name: str, *flags: object, tuned: bool = True) -> Record:
-        """Runs a command that takes data."""
+        """Runs a command on a workload, with the data that it needs."""
         data, weights = (self.folder / f"{name}.{kind}.safetensors" for kind in ("data", "weights"))
         if name in SPARSE_INPUTS:
             write_random(data, SPARSE_INPUTS[name], 256)
@@ -85,11 +107,10 @@ class Bench:
         if name in SPARSE_STATE:
             write_random(weights, SPARSE_STATE[name], 1)
             flags += ("--weights", weights, "--partial")
-        database = self.database if tuned else self.folder / "none.db"
-        return records_of(self.build / "bin/halograd", command, self.step(name), "--json", "--db", database, *flags)[-1]
+        return self.run(command, self.step(name), "--db", self.database if tuned else self.no_database, *flags)
 
-    def peer(self, package: str, script: str, *arguments: str, **environment: str) -> list[Record]:
-        python = self.pythons[package]
+    def peer(self, package: str, script: str, *arguments: object, **environment: str) -> list[Record]:
+        python = getattr(self.options, package)
         if python is None:
             target = self.folder / "packages" / package
             if not target.exists():
@@ -99,18 +120,12 @@ class Bench:
             environment["PYTHONPATH"] = str(target)
         return records_of(python or sys.executable, HERE.parent / script, *arguments, **environment)
 
-    def machine(self) -> Record:
-        return {
-            "hardware": json.loads(output_of(self.build / "bin/halograd", "hardware", "--json")),
-            "compiler": output_of("c++", "--version").splitlines()[0],
-        }
-
-    def tune(self, name: str, seconds: int) -> Record:
+    def tune(self, name: str) -> Record:
         start = time.monotonic()
-        self.halograd("tune", name, "--time", f"{seconds}s")
+        self.halograd("tune", name, "--time", f"{self.options.tune}s")
         return {"seconds": time.monotonic() - start}
 
-    def race(self, name: str, rounds: int) -> list[Record]:
+    def race(self, name: str) -> list[Record]:
         def one_round() -> Record:
             peers = self.peer("jax", "jax/time_jax.py", name, **PEER_SETTINGS)
             for mode in ("eager", "serial", "compile"):
@@ -121,7 +136,7 @@ class Bench:
                 "default_us": self.halograd("bench", name, tuned=False)["step_us"],
             }
 
-        return [one_round() for _ in range(rounds)]
+        return [one_round() for _ in range(self.options.rounds)]
 
     def profile(self, name: str) -> Record:
         profile = self.halograd("explain", name, "--profile")
@@ -133,7 +148,7 @@ class Bench:
         with tempfile.TemporaryDirectory() as cache:
             start = time.monotonic()
             flags = ("-o", out, "--name", "app", "--db", self.database)
-            output_of(self.build / "bin/halograd", "compile", self.step(name), *flags, HALOGRAD_CACHE=cache)
+            output_of(self.command, "compile", self.step(name), *flags, HALOGRAD_CACHE=cache)
             seconds = time.monotonic() - start
         output_of("cc", "-O2", "-c", "-I", ROOT / "backends/runtime/include", HERE / "app.c", "-o", out / "app.o")
         output_of("c++", "-s", out / "app.o", out / "libapp.a", "-ltbb", "-o", out / "app")

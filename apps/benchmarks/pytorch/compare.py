@@ -6,15 +6,13 @@ PyTorch keeps its default precision, which lets cuDNN use TF32.
 
 import argparse
 import json
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from torch import Tensor
-from workloads import WORKLOADS, Batch, Workload
+from workloads import WORKLOADS, Batch, Workload, median_microseconds
 
 Step = Callable[[Batch], float]
 
@@ -70,20 +68,10 @@ def microseconds(name: str, make_step: Callable[[Workload, str], Step], device: 
         return None  # the shapes of sparse steps depend on the ids
     try:
         work.model.to(device)
-        step = make_step(work, device)
-        batches = [work.batch() for _ in range(3)]
-        for batch in 3 * batches:
-            step(batch)
-        times: list[float] = []
-        end = time.perf_counter() + 1
-        while len(times) < 5 or time.perf_counter() < end:
-            start = time.perf_counter()
-            step(batches[len(times) % len(batches)])
-            times.append(time.perf_counter() - start)
+        return median_microseconds(make_step(work, device), [work.batch() for _ in range(3)], warm_up=9, fewest=5)
     except (RuntimeError, TypeError) as error:
         print(f"{name}: {error}", file=sys.stderr)
         return None
-    return 1e6 * statistics.median(times)
 
 
 def main() -> None:

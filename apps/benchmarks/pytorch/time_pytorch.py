@@ -1,14 +1,11 @@
 """Times the steps of apps/workloads in PyTorch, on the processor. Prints one JSON object a line."""
 
 import argparse
-import itertools
 import json
 import resource
-import statistics
-import time
 
 import torch
-from workloads import WORKLOADS, Workload
+from workloads import WORKLOADS, Batch, Workload, median_microseconds
 
 
 def microseconds(work: Workload, compiled: bool) -> float:
@@ -21,19 +18,15 @@ def microseconds(work: Workload, compiled: bool) -> float:
         parameter.data = in_fastest_layout(parameter.data)
     optimizer = work.optimizer(False)
     loss_of = torch.compile(work.loss) if compiled else work.loss
-    warm_up = 5
-    times: list[float] = []
-    # With few batches, the rows of sparse tables would stay in cache.
-    batches = [list(map(in_fastest_layout, work.batch())) for _ in range(256 if work.sparse else 16)]
-    for batch in itertools.cycle(batches):
-        start = time.perf_counter()
+
+    def step(batch: Batch) -> None:
         optimizer.zero_grad()
         loss_of(*batch).backward()
         optimizer.step()
-        times.append(time.perf_counter() - start)
-        if len(times) >= warm_up + 10 and sum(times[warm_up:]) >= 1:
-            break
-    return 1e6 * statistics.median(times[warm_up:])
+
+    # With few batches, the rows of sparse tables would stay in cache.
+    batches = [list(map(in_fastest_layout, work.batch())) for _ in range(256 if work.sparse else 16)]
+    return median_microseconds(step, batches, warm_up=5, fewest=10)
 
 
 def main() -> None:

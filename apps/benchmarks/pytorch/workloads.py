@@ -1,5 +1,8 @@
-"""The steps of apps/workloads, at full size, in PyTorch."""
+"""The steps of apps/workloads, at full size, in PyTorch, and their timing."""
 
+import itertools
+import statistics
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -19,6 +22,17 @@ class Workload:
     loss: Callable[..., Tensor]
     optimizer: Callable[[bool], torch.optim.Optimizer]
     sparse: bool = False
+
+
+def median_microseconds(step: Callable[[Batch], object], batches: list[Batch], warm_up: int, fewest: int) -> float:
+    times: list[float] = []
+    for batch in itertools.cycle(batches):
+        start = time.perf_counter()
+        step(batch)
+        times.append(time.perf_counter() - start)
+        if len(times) >= warm_up + fewest and sum(times[warm_up:]) >= 1:
+            break
+    return 1e6 * statistics.median(times[warm_up:])
 
 
 def adam(model: nn.Module) -> Callable[[bool], torch.optim.Optimizer]:

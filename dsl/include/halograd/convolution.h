@@ -1,53 +1,66 @@
 #pragma once
 
-// Sliding windows, in PyTorch's layouts: images are [batch, channels, spatial axes...].
+// Convolutions and pooling, in PyTorch's layouts: an image is [batch, channels, spatial axes...], and the batch axis
+// cannot be left out. The layers of the same names in `nn::` also declare the weights.
 
 #include "halograd/tensor.h"
 
 namespace halograd {
 
-/// A number for each spatial axis, or one for all of them.
+/// One number for all spatial axes, such as `3`, or one for each, such as `{3, 5}` for height and width.
 struct Window {
   Window() = default;
   template <std::integral T> Window(T all) : values{static_cast<std::int64_t>(all)} {}
   Window(std::initializer_list<std::int64_t> each) : values(each) {}
 
-  /// The numbers for this many axes, which must be at least `least`.
+  /// Internal: the numbers for this many axes, which must be at least `least`.
   std::vector<std::int64_t> for_axes(int axes, std::string_view name, std::int64_t least) const;
 
   std::vector<std::int64_t> values;
 };
 
+/// The options of a convolution, as in `{.stride = 2, .padding = 1}`. C++ needs the fields in this order.
 struct ConvOptions {
   Window stride = 1;
-  Window padding = 0;
-  Window dilation = 1;
-  std::int64_t groups = 1;   ///< the number of input channels makes it depthwise
-  Window output_padding = 0; ///< of a transposed convolution
+  Window padding = 0;        ///< zeros on both sides. For "same", give (window - 1) / 2; for unequal sides, use `pad`
+  Window dilation = 1;       ///< the distance between the window's taps
+  std::int64_t groups = 1;   ///< must divide both numbers of channels; that of the input makes it depthwise
+  Window output_padding = 0; ///< lengthens a transposed convolution's result; it must be less than the stride
 };
 
-/// `weight` is [out, in / groups, window...] and `bias`, if defined, is [out].
+/// As `F.conv1d`. `x` is [batch, in, length], `weight` is [out, in / groups, window], and `bias`, if it is defined, is
+/// [out]. The result is [batch, out, length'], with a length as for `conv2d`.
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {},
               Location where = Location::here());
+/// As `F.conv2d`. `x` is [batch, in, height, width], `weight` is [out, in / groups, window height, window width], and
+/// `bias` is [out] or `{}`. The result is [batch, out, height', width'], where an axis of length n becomes (n + 2 *
+/// padding - dilation * (window - 1) - 1) / stride + 1, rounded down. For example, `conv2d(x, weight, {}, {.stride = 2,
+/// .padding = 1})` with a 3 x 3 window halves an image.
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {},
               Location where = Location::here());
-/// `weight` is [in, out / groups, window...].
+/// As `F.conv_transpose1d` and `F.conv_transpose2d`. `x` is [batch, in, spatial axes...], `weight` is [in, out /
+/// groups, window...], and `bias` is [out] or `{}`. An axis of length n becomes (n - 1) * stride - 2 * padding +
+/// dilation * (window - 1) + 1 + output_padding.
 Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {},
                         Location where = Location::here());
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {},
                         Location where = Location::here());
 
+/// The options of pooling. There is no dilation and no `ceil_mode`.
 struct PoolOptions {
-  Window stride; ///< left out, the window's size
-  Window padding = 0;
-  bool count_padding = true; ///< whether an average divides by the padded positions too
+  Window stride;             ///< left out, the window's size
+  Window padding = 0;        ///< on both sides, and at most half the window
+  bool count_padding = true; ///< whether an average counts the padding, as PyTorch's `count_include_pad`
 };
 
-/// The whole gradient goes to the first maximum in each window.
+/// The maximum of each window of `size`, in each channel of `x` [batch, channels, spatial axes...]. An axis of length n
+/// becomes (n + 2 * padding - size) / stride + 1, rounded down, so `max_pool2d(x, 2)` halves an image. The whole
+/// gradient goes to the first maximum in each window.
 Tensor max_pool1d(const Tensor& x, const Window& size, const PoolOptions& options = {},
                   Location where = Location::here());
 Tensor max_pool2d(const Tensor& x, const Window& size, const PoolOptions& options = {},
                   Location where = Location::here());
+/// The mean of each window, with the shapes of max pooling. For global pooling, use `mean(x, {2, 3})`.
 Tensor avg_pool1d(const Tensor& x, const Window& size, const PoolOptions& options = {},
                   Location where = Location::here());
 Tensor avg_pool2d(const Tensor& x, const Window& size, const PoolOptions& options = {},

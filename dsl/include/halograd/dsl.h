@@ -1,6 +1,6 @@
 #pragma once
 
-// The whole language. docs/language.md is its reference.
+// The whole language. docs/reference/language.md explains it.
 
 #include "halograd/grad.h"
 #include "halograd/interpreter.h"

@@ -1,12 +1,14 @@
 #pragma once
 
-// Operators and maths functions. Each works on an Expr, and on whole Tensors with NumPy's broadcasting.
+// Operators and maths functions. Each has two forms. The one on `Expr` serves the body of `compute`. The one on
+// `Operand` takes whole tensors and C++ numbers, and broadcasts them as NumPy and PyTorch do.
 
 #include "halograd/tensor.h"
 
 namespace halograd {
 
-/// A tensor or a number, with the line where it was used: C++ operators cannot take a Location themselves.
+/// A tensor or a number. Both convert to it, so you never write one yourself. It also records the source line for error
+/// messages.
 struct Operand {
   Operand(Tensor value, Location where = Location::here()) : tensor(std::move(value)), where(where) {}
   template <class T>
@@ -17,14 +19,18 @@ struct Operand {
   Location where;
 };
 
-/// Broadcasts the operands together and calls `f` on one element of each. `name` is for errors.
+/// Makes an elementwise operator of your own. It broadcasts the operands together, and calls `f` on one element of
+/// each. Errors start with `name`.
 Tensor map(std::string_view name, const std::vector<Operand>& operands,
            const std::function<Expr(const std::vector<Expr>&)>& f);
 
+/// Converts every element, like PyTorch's `to(dtype)`. From f32 to an integer it rounds towards zero and saturates, and
+/// NaN gives the type's lowest value.
 Tensor cast(const Tensor& x, DType type, Location where = Location::here());
+/// The same bits as another 32-bit type, like PyTorch's `view(dtype)`. It has no derivative.
 Tensor bit_cast(const Tensor& x, DType type, Location where = Location::here());
 
-// One line gives both forms of a function. `formula` uses the expressions `a`, `b` and `c`.
+// Internal: one line gives both forms of a function. `formula` uses the expressions `a`, `b` and `c`.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define HALOGRAD_UNARY(function, formula)                                                                              \
   inline Expr function(const Expr& a) { return formula; }                                                              \
@@ -43,18 +49,24 @@ Tensor bit_cast(const Tensor& x, DType type, Location where = Location::here());
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
-// On integers `%` takes the divisor's sign, as in NumPy, and is 0 for a divisor of 0.
+// # Arithmetic
+
+/// On integers `%` takes the divisor's sign, as in NumPy, and is 0 for a divisor of 0.
 HALOGRAD_UNARY(operator-, apply(ir::Op::Neg, {a}))
 HALOGRAD_BINARY(operator+, apply(ir::Op::Add, {a, b}))
 HALOGRAD_BINARY(operator-, apply(ir::Op::Sub, {a, b}))
 HALOGRAD_BINARY(operator*, apply(ir::Op::Mul, {a, b}))
 HALOGRAD_BINARY(operator%, apply(ir::Op::Mod, {a, b}))
 
-/// Between integer indices it rounds down, and dividing by 0 gives 0.
+/// Divides two elements. Between integers, such as indices, it rounds down, and dividing by 0 gives 0.
 inline Expr operator/(const Expr& a, const Expr& b) { return apply(ir::Op::Div, {a, b}); }
-/// Fails if both are integers, where C++ and NumPy disagree on its meaning. Use `floor_divide` or `cast`.
+/// Divides tensors. It fails if both are integers, where C++ and NumPy disagree on the result. Use `floor_divide`, or
+/// `cast` one side to f32.
 Tensor operator/(const Operand& a, const Operand& b);
 
+// # Bits, logic and comparisons
+
+/// Bitwise operators on integers. The first four also take booleans.
 HALOGRAD_UNARY(operator~, apply(ir::Op::Not, {a}))
 HALOGRAD_BINARY(operator&, apply(ir::Op::And, {a, b}))
 HALOGRAD_BINARY(operator|, apply(ir::Op::Or, {a, b}))
@@ -62,9 +74,11 @@ HALOGRAD_BINARY(operator^, apply(ir::Op::Xor, {a, b}))
 HALOGRAD_BINARY(operator<<, apply(ir::Op::ShiftLeft, {a, b}))
 HALOGRAD_BINARY(operator>>, apply(ir::Op::ShiftRight, {a, b}))
 
+/// Logical operators. They take any value other than 0 as true, give booleans, and do not short-circuit.
 HALOGRAD_UNARY(operator!, ~cast(a, boolean))
 HALOGRAD_BINARY(operator&&, cast(a, boolean) & cast(b, boolean))
 HALOGRAD_BINARY(operator||, cast(a, boolean) | cast(b, boolean))
+/// Comparisons, which give booleans. Every comparison with NaN is false, except `!=`.
 HALOGRAD_BINARY(operator<, apply(ir::Op::Less, {a, b}))
 HALOGRAD_BINARY(operator<=, apply(ir::Op::LessEqual, {a, b}))
 HALOGRAD_BINARY(operator>, apply(ir::Op::Less, {b, a}))
@@ -72,14 +86,22 @@ HALOGRAD_BINARY(operator>=, apply(ir::Op::LessEqual, {b, a}))
 HALOGRAD_BINARY(operator==, apply(ir::Op::Equal, {a, b}))
 HALOGRAD_BINARY(operator!=, ~apply(ir::Op::Equal, {a, b}))
 
-/// `b` where `a` holds, else `c`. The branch not taken may read out of range, and gets no gradient.
+/// `b` where `a` holds and `c` elsewhere, like `torch.where`. The branch that is not taken gets no gradient, and inside
+/// `compute` it may read out of range. That does not cover reads inside a `sum`, `max` or `min` in the branch, so put
+/// the `select` in the reduction's body.
 HALOGRAD_TERNARY(select, apply(ir::Op::Select, {a, b, c}))
+
+// # Maths
+
+/// The smaller and the larger of two values. NaN in either gives NaN. To reduce a tensor, use `min` and `max`.
 HALOGRAD_BINARY(minimum, apply(ir::Op::Min, {a, b}))
 HALOGRAD_BINARY(maximum, apply(ir::Op::Max, {a, b}))
 /// `a` limited to [b, c]. The gradient goes to `a` at the limits too, as in PyTorch.
 HALOGRAD_TERNARY(clamp, select(a < b, b, select(a > c, c, a)))
+/// `a` to the power `b`.
 HALOGRAD_BINARY(pow, apply(ir::Op::Pow, {a, b}))
 
+/// The magnitude, the sign as -1, 0 or 1, and rounding down and up.
 HALOGRAD_UNARY(abs, apply(ir::Op::Abs, {a}))
 HALOGRAD_UNARY(sign, cast(a > 0, a.type()) - cast(a < 0, a.type()))
 HALOGRAD_UNARY(floor, apply(ir::Op::Floor, {a}))
@@ -88,8 +110,9 @@ HALOGRAD_UNARY(ceil, -floor(-a))
 HALOGRAD_BINARY(floor_divide, (a / b).type() == f32 ? floor(a / b) : a / b)
 /// `a * b`, but 0 wherever `a` is 0, even if `b` is NaN or infinite. It suits weights and masks.
 HALOGRAD_BINARY(multiply_no_nan, apply(ir::Op::MulNoNan, {a, b}))
-/// Halves round to even.
+/// Rounds to the nearest whole number. Halves round to even, as in PyTorch.
 HALOGRAD_UNARY(round, apply(ir::Op::Round, {a}))
+/// As the PyTorch functions of these names.
 HALOGRAD_UNARY(square, (a * a))
 HALOGRAD_UNARY(sqrt, apply(ir::Op::Sqrt, {a}))
 HALOGRAD_UNARY(rsqrt, 1.0 / sqrt(a))
@@ -100,14 +123,21 @@ HALOGRAD_UNARY(log1p, apply(ir::Op::Log1p, {a}))
 HALOGRAD_UNARY(erf, apply(ir::Op::Erf, {a}))
 HALOGRAD_UNARY(sin, apply(ir::Op::Sin, {a}))
 HALOGRAD_UNARY(cos, apply(ir::Op::Cos, {a}))
+/// True where `a` is neither NaN nor infinite.
 HALOGRAD_UNARY(is_finite, apply(ir::Op::IsFinite, {a}))
-/// The value of `a`, treated as a constant by `grad`.
+/// The value of `a`, treated as a constant by `grad`, like PyTorch's `detach`.
 HALOGRAD_UNARY(stop_gradient, apply(ir::Op::StopGradient, {a}))
 
-// Activations, with PyTorch's definitions.
+// # Activations
+
+/// max(a, 0), and that limited to 6.
 HALOGRAD_UNARY(relu, apply(ir::Op::Relu, {a}))
 HALOGRAD_UNARY(relu6, select(a <= 0, 0.0, select(a >= 6, 6.0, a)))
+/// `a` where it is positive, and `a * b` elsewhere. The slope `b` has no default (PyTorch's is 0.01), and may be a
+/// parameter, which makes a PReLU.
 HALOGRAD_BINARY(leaky_relu, select(a > 0, a, (a * b)))
+/// As in `torch.nn.functional`, with its default settings: alpha is 1 for `elu`, `softplus` has beta 1 and threshold
+/// 20, and `gelu` is the exact form.
 HALOGRAD_UNARY(elu, select(a > 0, a, expm1(a)))
 HALOGRAD_UNARY(tanh, apply(ir::Op::Tanh, {a}))
 HALOGRAD_UNARY(sigmoid, apply(ir::Op::Sigmoid, {a}))

@@ -16,8 +16,9 @@ struct ExposedLoss {
 /// Adds entry points that show what `minimize` computes, so that it can be checked.
 std::vector<ExposedLoss> expose_gradients(Step& step);
 
-/// How far `gradient` is from a central difference of the loss along a random direction of that parameter,
-/// as a share of the slope that a gradient of that length typically gives. The interpreter is left unchanged.
+/// Compares `gradient` with a central difference of the loss, along a random direction of that parameter. The result is
+/// their distance, divided by the slope that a gradient of that length typically gives. The interpreter is left
+/// unchanged.
 double finite_difference_error(Interpreter& interpreter, const ExposedLoss& loss, const Arrays& inputs,
                                const std::string& parameter, const Array& gradient);
 

@@ -7,7 +7,7 @@
 
 namespace halograd {
 
-/// A tensor's elements, row-major.
+/// A tensor's elements, row-major, as the interpreter takes and returns them.
 struct Array {
   DType type = f32;
   std::vector<ir::Scalar> elements;
@@ -18,11 +18,14 @@ struct Array {
   std::vector<std::byte> bytes() const;
 };
 
+/// Tensors by name.
 using Arrays = std::map<std::string, Array>;
 
-/// Runs a program element by element in float64, with no simplification. Compiled code is tested against it.
+/// Runs a step element by element in float64, with no compiler and no simplification. It is slow, and suits checking an
+/// operator at small sizes. Compiled code is tested against it.
 class Interpreter {
 public:
+  /// Takes `step.program()`, and gives the variables their first values from `seed`.
   explicit Interpreter(ir::Program program, std::int64_t seed = 0);
 
   /// Runs an entry point and returns its outputs. The number of examples follows from the inputs' sizes.

@@ -8,6 +8,7 @@
 
 namespace halograd {
 
+/// The id of each word of a vocabulary.
 using WordIds = std::unordered_map<std::string, std::int32_t>;
 
 /// The likeliest target words of each source word, for `nn::shortlist`. Failures throw an Error.

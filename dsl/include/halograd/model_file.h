@@ -1,6 +1,6 @@
 #pragma once
 
-// Models from circle, circle+ and TensorFlow Lite files. docs/model-files.md describes what is read.
+// Models from circle, circle+ and TensorFlow Lite files. docs/reference/model-files.md describes what is read.
 
 #include <filesystem>
 
@@ -30,7 +30,7 @@ struct TrainingSettings {
 /// What becomes of the float constants that are no weights, such as masks, scales and the means of the data.
 enum class Constants : std::uint8_t { Fixed, Trained };
 
-/// With both off, a model has the weights that onert sees in it, and those that are written as arithmetic.
+/// Which weights a model has. With both off, they are those that onert sees and those that are written as arithmetic.
 struct ImportOptions {
   bool trains_added = true; ///< the biases and gains that the converter left out train, and else stay at 0 and 1
   bool ties = true;         ///< a weight that several operators share is one parameter, and else one for each
@@ -57,8 +57,10 @@ struct AppliedModel {
   std::vector<Weight> weights;
 };
 
+/// A model file that has been read into memory.
 class ModelFile {
 public:
+  /// One input of the model.
   struct Input {
     std::string name;
     DType type;
@@ -74,13 +76,15 @@ public:
   /// Whether the file is one of these, by its identifier or its extension.
   static bool recognises(const std::filesystem::path& path);
 
+  /// The file's path, whether it is TensorFlow Lite and not circle, and its operators, inputs and outputs.
   const std::string& path() const;
   bool is_tflite() const;
   int operator_count() const;
   std::vector<Input> inputs() const;
   std::vector<std::string> output_names() const;
-  /// Those that operators compute, in order. A model can be cut at any of them.
+  /// The names of the tensors that operators compute, in order. A model can be cut at any of them.
   std::vector<std::string> tensor_names() const;
+  /// The training settings that the file holds.
   TrainingSettings settings() const;
   /// The file's metadata of that name.
   std::optional<std::string> note(std::string_view name) const;
@@ -96,6 +100,7 @@ public:
                         const std::optional<TrainingSettings>& settings = {},
                         const std::map<std::string, std::string>& notes = {}) const;
 
+  /// The options that the file was opened with.
   ImportOptions options;
 
 private:
@@ -105,13 +110,14 @@ private:
 
 namespace nn {
 
-/// A model with one input as a layer, up to the tensor `until` or to its one output. Its weights are under NAME,
-/// which `Step::freeze` takes.
+/// A model with one input as a layer, up to the tensor named `until` or else to its one output. `x` has a batch axis in
+/// place of the file's first axis. The weights are declared under `name`, so `step.freeze(name)` freezes them.
 Tensor imported(Step& step, std::string_view name, const ModelFile& model, const Tensor& x, std::string_view until = {},
                 Location where = Location::here());
 
 } // namespace nn
 
+/// The options of `make_step`.
 struct ModelStepOptions {
   bool accuracy = false;           ///< adds the metric "categorical_accuracy"
   std::vector<std::string> freeze; ///< names of weights
@@ -134,8 +140,9 @@ struct ModelStep {
   std::vector<Target> targets;
 };
 
-/// "predict", and if the settings have a loss also "train" and "evaluate", with onert's formulas. The settings must
-/// then have a rate, a reduction and an optimizer too. They always need a batch size.
+/// The step that the commands make from a model file. It has "predict", and if the settings have a loss also "train"
+/// and "evaluate", with onert's formulas. The settings must then have a rate, a reduction and an optimizer too. They
+/// always need a batch size.
 ModelStep make_step(const ModelFile& model, std::string_view name, const TrainingSettings& settings,
                     const ModelStepOptions& options = {});
 

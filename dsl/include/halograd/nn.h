@@ -1,6 +1,8 @@
 #pragma once
 
-// Layers: functions that declare their parameters in a step, under PyTorch's names, layouts and initialisers.
+// A layer is a function that declares its parameters in a step and applies them at once. It reads the size of its input
+// from `x`. Its variables are named after the argument `name`, written NAME here, and have PyTorch's names, layouts and
+// first values.
 
 #include "halograd/convolution.h"
 #include "halograd/ops.h"
@@ -8,16 +10,19 @@
 
 namespace halograd::nn {
 
+/// The options of `nn::linear`.
 struct LinearOptions {
   bool bias = true;
   Initializer weight_init; ///< left out, uniform within 1 / sqrt(inputs)
   Initializer bias_init;   ///< likewise
 };
 
-/// A dense layer on the last axis, with NAME.weight [outputs, inputs] and NAME.bias.
+/// A dense layer from `x` [..., inputs] to [..., outputs]. It declares NAME.weight [outputs, inputs] and NAME.bias
+/// [outputs].
 Tensor linear(Step& step, std::string_view name, const Tensor& x, std::int64_t outputs,
               const LinearOptions& options = {}, Location where = Location::here());
 
+/// The options of a convolution layer. The first five are those of `ConvOptions`.
 struct ConvLayerOptions {
   Window stride = 1;
   Window padding = 0;
@@ -25,41 +30,49 @@ struct ConvLayerOptions {
   std::int64_t groups = 1;
   Window output_padding = 0;
   bool bias = true;
-  Initializer weight_init;
-  Initializer bias_init;
+  Initializer weight_init; ///< left out, uniform within 1 / sqrt(fan in)
+  Initializer bias_init;   ///< likewise
 };
 
-/// Convolutions to `channels` channels with a window of `size`, with NAME.weight and NAME.bias.
+/// A convolution from `x` [batch, in, spatial axes...] to `channels` channels, with a window of `size`. It declares
+/// NAME.weight [channels, in / groups, window...] and NAME.bias [channels]. PyTorch's `Conv2d(3, 16, 5, padding=2)` is
+/// `nn::conv2d(step, "conv1", x, 16, 5, {.padding = 2})`.
 Tensor conv1d(Step& step, std::string_view name, const Tensor& x, std::int64_t channels, const Window& size,
               const ConvLayerOptions& options = {}, Location where = Location::here());
 Tensor conv2d(Step& step, std::string_view name, const Tensor& x, std::int64_t channels, const Window& size,
               const ConvLayerOptions& options = {}, Location where = Location::here());
+/// A transposed convolution, with the same arguments. Its NAME.weight is [in, channels / groups, window...].
 Tensor conv_transpose1d(Step& step, std::string_view name, const Tensor& x, std::int64_t channels, const Window& size,
                         const ConvLayerOptions& options = {}, Location where = Location::here());
 Tensor conv_transpose2d(Step& step, std::string_view name, const Tensor& x, std::int64_t channels, const Window& size,
                         const ConvLayerOptions& options = {}, Location where = Location::here());
 
+/// The options of `nn::batch_norm`.
 struct BatchNormOptions {
-  double momentum = 0.1;
+  double momentum = 0.1; ///< the weight of each batch in the running statistics
   double epsilon = 1e-5;
 };
 
-/// Over all axes but the second, with NAME.weight, .bias, .running_mean and .running_var. In training it uses
-/// the batch's statistics and moves the running ones. Elsewhere, and when it is frozen, it uses the running ones.
+/// Normalises each channel of `x` [batch, channels, ...], and so serves as `BatchNorm1d` and `BatchNorm2d`. It declares
+/// NAME.weight, .bias, .running_mean, .running_var and .num_batches_tracked. In training it uses the batch's statistics
+/// and moves the running ones. It uses the running ones, and leaves them as they are, outside training, when it is
+/// frozen, and when it gets only one value for each channel.
 Tensor batch_norm(Step& step, std::string_view name, const Tensor& x, const BatchNormOptions& options = {},
                   Location where = Location::here());
-/// Over the last axis, with NAME.weight and NAME.bias.
+/// Layer normalisation over the last axis. It declares NAME.weight and NAME.bias.
 Tensor layer_norm(Step& step, std::string_view name, const Tensor& x, double epsilon = 1e-5,
                   Location where = Location::here());
-/// Over the last axis, with NAME.weight.
+/// RMS normalisation over the last axis. It declares NAME.weight. PyTorch's default epsilon is 1.19e-7.
 Tensor rms_norm(Step& step, std::string_view name, const Tensor& x, double epsilon = 1e-6,
                 Location where = Location::here());
 
-/// Rows of NAME.weight [rows, width], which starts standard normal.
+/// Looks up the integer `ids` [...], and gives [..., width]. It declares NAME.weight [rows, width], which starts
+/// standard normal.
 Tensor embedding(Step& step, std::string_view name, const Tensor& ids, std::int64_t rows, std::int64_t width,
                  Location where = Location::here());
 
-/// Dropout in training, with a new mask at each call. Elsewhere, `x`.
+/// In training, zeroes each element with this probability and scales up the rest, with a new mask at each call.
+/// Elsewhere it gives `x`.
 Tensor dropout(Step& step, const Tensor& x, double probability, Location where = Location::here());
 
 /// A GRU, unrolled over axis 1 of `x` [batch, time, inputs], with NAME.weight_ih_l0, .weight_hh_l0, .bias_ih_l0
@@ -67,7 +80,8 @@ Tensor dropout(Step& step, const Tensor& x, double probability, Location where =
 Tensor gru(Step& step, std::string_view name, const Tensor& x, std::int64_t hidden, const Tensor& initial = {},
            Location where = Location::here());
 
-/// Any function from a tensor to a tensor. It may take the Step first, and then gets a scope of its own.
+/// An element of `sequential`: an activation such as `relu`, a function of a tensor, or a function of the `Step` and a
+/// tensor.
 class Layer {
 public:
   Layer(Tensor (*elementwise)(const Operand&)) : apply_([=](Step&, const Tensor& x) { return elementwise(x); }) {}

@@ -1,6 +1,6 @@
 #pragma once
 
-// The .step file. docs/formats.md describes it.
+// Reading and writing .step files. docs/reference/formats.md describes their contents.
 
 #include <filesystem>
 
@@ -16,11 +16,11 @@ struct StepOverrides {
   bool skip_non_finite = false;    ///< turns that option on in "train"
 };
 
-/// The same step always gives the same bytes.
+/// A step as the bytes of a step file, and back. The same step always gives the same bytes.
 std::string serialize(const Step& step);
 Step deserialize(std::string_view bytes, const StepOverrides& overrides = {});
 
-/// Errors name the file.
+/// Write and read a step file. Errors name the file.
 void save_step(const Step& step, const std::filesystem::path& path);
 Step load_step(const std::filesystem::path& path, const StepOverrides& overrides = {});
 

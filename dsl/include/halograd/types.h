@@ -9,9 +9,11 @@
 
 namespace halograd {
 
-/// Element types, in order of promotion.
+/// The types of elements. An operator with mixed operands gives the type that comes later in this list, except that i32
+/// with u32 gives i64. There is no f16 or f64.
 enum class DType : std::uint8_t { Bool, U8, I32, U32, I64, F32 };
 
+/// Short names for the types, as in `step.input("label", {64}, i32)`.
 inline constexpr DType boolean = DType::Bool;
 inline constexpr DType u8 = DType::U8;
 inline constexpr DType i32 = DType::I32;
@@ -19,6 +21,7 @@ inline constexpr DType u32 = DType::U32;
 inline constexpr DType i64 = DType::I64;
 inline constexpr DType f32 = DType::F32;
 
+/// A type's name such as "f32", the type of such a name, and the bytes that one element takes.
 std::string_view to_string(DType type);
 DType parse_dtype(std::string_view name);
 std::int64_t size_of(DType type);
@@ -28,29 +31,33 @@ struct Node;
 using NodePtr = std::shared_ptr<const Node>;
 } // namespace ir
 
-/// Indices are i32, which bounds an axis.
+/// The limits on one axis, on a tensor's elements and on its number of axes. Indices are i32, which bounds an axis.
 inline constexpr std::int64_t max_extent = INT32_MAX;
 inline constexpr std::int64_t max_elements = std::int64_t{1} << 40;
 inline constexpr std::size_t max_rank = 12;
 
-/// The length of an axis. Memory is laid out for `capacity()`. A counted axis, such as the batch, has
-/// `count * scale` live elements, where `count` is known only at run time.
+/// The length of an axis. A fixed axis always has `capacity()` elements. A counted axis, such as the batch, has a
+/// length that is known only at run time and is at most `capacity()`. Pass a `Dim` on, rather than its capacity, so
+/// that the result keeps the run-time length.
 class Dim {
 public:
+  /// An integer converts to a fixed axis, so `{64, 784}` is a `Shape`.
   template <std::integral T> Dim(T extent) : capacity_(static_cast<std::int64_t>(extent)) {}
 
-  /// `count` is an i32 scalar from 0 to `capacity / scale`. Users call `counted` in tensor.h instead.
+  /// Internal: `count` is an i32 scalar from 0 to `capacity / scale`. Users call `counted` in tensor.h instead.
   static Dim with_count(ir::NodePtr count, std::int64_t capacity, std::int64_t scale = 1);
 
+  /// The most elements that the axis can have, and whether it can have fewer at run time.
   std::int64_t capacity() const { return capacity_; }
   bool is_counted() const { return count_ != nullptr; }
+  /// Internal: a counted axis has `count * scale` live elements.
   const ir::NodePtr& count() const { return count_; }
   std::int64_t scale() const { return scale_; }
 
-  /// This axis merged with a fixed inner one.
+  /// This axis merged with a fixed inner one of length `factor`, as in a reshape.
   Dim times(std::int64_t factor) const;
+  /// `over` is the outer part of this axis once a fixed inner one is split off. It needs `divisible_by(factor)`.
   bool divisible_by(std::int64_t factor) const { return (count_ ? scale_ : capacity_) % factor == 0; }
-  /// The outer part of this axis, once a fixed inner one is split off. Needs `divisible_by(factor)`.
   Dim over(std::int64_t factor) const;
 
   bool operator==(const Dim&) const = default;
@@ -61,10 +68,12 @@ private:
   std::int64_t scale_ = 1;
 };
 
+/// The axes of a tensor, outermost first. `{}` is the shape of a scalar.
 using Shape = std::vector<Dim>;
 
-/// Such as "[64, 784]".
+/// The shape as text, such as "[64, 784]".
 std::string to_string(const Shape& shape);
+/// The capacity of each axis.
 std::vector<std::int64_t> capacities(const Shape& shape);
 /// The product of the capacities, saturating at INT64_MAX.
 std::int64_t element_count(const Shape& shape);

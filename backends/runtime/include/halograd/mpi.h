@@ -6,9 +6,10 @@
 
 #include "halograd/runtime.h"
 
-enum { HALOGRAD_MPI_SUMS = 64 }; /* that may be under way at once */
+/* How many sums may be under way at once. */
+enum { HALOGRAD_MPI_SUMS = 64 };
 
-/* One for each instance. Its fields are halograd's. */
+/* The state of one instance's communication. Only halograd uses its fields. */
 typedef struct halograd_mpi {
   halograd_ranks ranks;
   MPI_Comm communicator;
@@ -16,6 +17,7 @@ typedef struct halograd_mpi {
   int sum_count;
 } halograd_mpi;
 
+/* Internal: halograd_ranks::advance_sums. */
 static inline int halograd_mpi_advance_sums(void* context, int wait) {
   halograd_mpi* const mpi = (halograd_mpi*)context;
   int done = 1;
@@ -25,6 +27,7 @@ static inline int halograd_mpi_advance_sums(void* context, int wait) {
   return error;
 }
 
+/* Internal: halograd_ranks::start_sum. */
 static inline int halograd_mpi_start_sum(void* context, float* values, int count) {
   halograd_mpi* const mpi = (halograd_mpi*)context;
   const int error = mpi->sum_count == HALOGRAD_MPI_SUMS ? halograd_mpi_advance_sums(context, 1) : MPI_SUCCESS;
@@ -33,6 +36,7 @@ static inline int halograd_mpi_start_sum(void* context, float* values, int count
                         &mpi->sums[mpi->sum_count++]);
 }
 
+/* Internal: halograd_ranks::gather. */
 static inline int halograd_mpi_gather(void* context, const void* own, void* all, const int* sizes, const int* offsets) {
   const halograd_mpi* const mpi = (const halograd_mpi*)context;
   return MPI_Allgatherv(own, sizes[mpi->ranks.rank], MPI_BYTE, all, sizes, offsets, MPI_BYTE, mpi->communicator);

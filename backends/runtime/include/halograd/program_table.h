@@ -10,7 +10,7 @@ extern "C" {
 
 /* Changes with the layout or meaning of anything below. */
 enum { HALOGRAD_TABLE_VERSION = 5 };
-enum { HALOGRAD_MOST_PLACES_IN_CHAIN = 64 }; /* of one action */
+enum { HALOGRAD_MOST_PLACES_IN_FUSION_GROUP = 64 }; /* of one action */
 
 /* Does tasks `begin` up to `end` on the calling thread. `scratch` is that thread's own. Returns 1 if it stored NaN
  * or infinity in a tensor that must stay finite, and otherwise 0. */
@@ -29,7 +29,7 @@ typedef struct halograd_place {
   halograd_block block;
   int64_t offset;
   int64_t bytes;
-  int64_t step; /* in a chain, from one slice's place to the next's */
+  int64_t step; /* in a fusion group, the bytes from one slice's place to the next */
 } halograd_place;
 
 /* Element (i0, i1, ...) is at the sum of i * stride, except that an axis with `block` > 0 contributes
@@ -63,10 +63,10 @@ typedef enum halograd_action_kind {
   HALOGRAD_CHECK_FINITE,
   HALOGRAD_SKIP_UNLESS_FINITE, /* places of both: an f32 */
   HALOGRAD_END_SKIP,           /* on a GPU, lets the next call run after a skipped one */
-  /* Between ranks. A gather's source is a number of examples if `slice` is the batch, and otherwise goes whole. */
-  HALOGRAD_GATHER,    /* places: destination, source */
-  HALOGRAD_START_SUM, /* places: a bucket, then the f32 tensors that fill it */
-  HALOGRAD_END_SUM    /* places: the bucket, then the tensors for its sums */
+  /* Between ranks. An all-gather sends only the call's examples if `slice` is the batch size, and otherwise all. */
+  HALOGRAD_ALL_GATHER, /* places: destination, source */
+  HALOGRAD_START_SUM,  /* places: a bucket, then the f32 tensors that fill it */
+  HALOGRAD_END_SUM     /* places: the bucket, then the tensors for its sums */
 } halograd_action_kind;
 
 /* On a GPU every action is a kernel, with a block for each task. None is a copy or a zeroing. */
@@ -84,8 +84,8 @@ typedef struct halograd_action {
   const char* subject; /* of a check */
   int inner_rank;      /* with `inner_extents`, turns an index check's position into coordinates */
   const int64_t* inner_extents;
-  /* If not 0, the threads share this many serial stages from here on. In a chain, a thread takes `slice` examples
-   * through all of them. With a `slice` of 0 they are independent, and a thread takes one stage. */
+  /* If not 0, this many serial stages from here on run concurrently. In a fusion group, a thread takes `slice`
+   * examples through all of them. With a `slice` of 0 they are independent, and a thread takes one stage. */
   int together;
   int32_t slice;
 } halograd_action;
@@ -102,7 +102,7 @@ typedef struct halograd_entry {
   const halograd_action* actions;
   /* If it has bytes, all ranks call together. It gets two i32: how many examples the ranks before this one have, and
    * how many all have. */
-  halograd_place share;
+  halograd_place shard_range;
 } halograd_entry;
 
 typedef struct halograd_backend halograd_backend;

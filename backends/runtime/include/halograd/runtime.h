@@ -12,6 +12,7 @@
 extern "C" {
 #endif
 
+/* The result of a call. Errors are negative, and halograd_error gives their message. */
 typedef enum halograd_status {
   HALOGRAD_OK = 0,
   HALOGRAD_SKIPPED = 1, /* not an error: the guard against non-finite values left this batch out */
@@ -27,7 +28,7 @@ typedef enum halograd_status {
   HALOGRAD_DEVICE_ERROR = -9 /* a call of the driver failed */
 } halograd_status;
 
-/* A bool takes one byte. */
+/* The type of a tensor's elements. A bool takes one byte. */
 typedef enum halograd_type {
   HALOGRAD_BOOL,
   HALOGRAD_U8,
@@ -37,6 +38,7 @@ typedef enum halograd_type {
   HALOGRAD_F32
 } halograd_type;
 
+/* What a stored tensor is for. */
 typedef enum halograd_role {
   HALOGRAD_PARAMETER,
   HALOGRAD_STATE,
@@ -55,9 +57,12 @@ typedef struct halograd_tensor_info {
   halograd_role role; /* of a stored tensor */
 } halograd_tensor_info;
 
+/* A program is a compiled step; the library NAME exports one as NAME_program. An instance is one copy of its variables,
+ * with the memory and threads to run it. */
 typedef struct halograd_program halograd_program;
 typedef struct halograd_instance halograd_instance;
 
+/* The sizes in bytes of an instance's three blocks of memory. */
 typedef struct halograd_memory {
   size_t weights;   /* parameters, state, scalars and constants */
   size_t progress;  /* optimizer state, counters and metrics */
@@ -78,7 +83,7 @@ typedef struct halograd_ranks {
   int (*gather)(void* context, const void* own, void* all, const int* sizes, const int* offsets);
 } halograd_ranks;
 
-/* All zeros gives the defaults. */
+/* How to create an instance. All zeros gives the defaults. */
 typedef struct halograd_options {
   int threads;   /* 0 means one for each core */
   uint64_t seed; /* for the first weights and for random draws */
@@ -95,16 +100,18 @@ typedef struct halograd_options {
   const halograd_ranks* ranks;
 } halograd_options;
 
+/* The memory that an instance with this many threads needs, for an app that supplies the blocks itself. */
 halograd_memory halograd_memory_needed(const halograd_program* program, int threads);
-/* `options` may be null. On failure *instance is null. */
+/* Creates an instance with its first weights. `options` may be null. On failure `*instance` is null. */
 halograd_status halograd_create(const halograd_program* program, const halograd_options* options,
                                 halograd_instance** instance);
+/* Frees the instance, and those of its blocks that halograd allocated. */
 void halograd_destroy(halograd_instance* instance);
 
-/* Why the instance's last failed call failed. With null, why this thread's last halograd_create did. */
+/* The message of the instance's last failed call. With null, that of this thread's last failed halograd_create. */
 const char* halograd_error(const halograd_instance* instance);
 
-/* The Halide target of the code that the instance runs, of those that its library holds. */
+/* The Halide target of the code that the instance runs, which matters if its library holds several. */
 const char* halograd_target(const halograd_instance* instance);
 
 /* Runs an entry point of the instance's program, by number. Inputs and outputs are row-major, with `examples` rows if
@@ -113,17 +120,19 @@ const char* halograd_target(const halograd_instance* instance);
  * For CUDA, any input or output may be device memory. On a GPU, a call waits only if an output goes to the host. */
 halograd_status halograd_run(halograd_instance* instance, const halograd_program* program, int entry,
                              const void* const* inputs, int64_t examples, void* const* outputs);
-/* Waits for the calls that did not, and gives their first failure, or HALOGRAD_SKIPPED if the last one was skipped.
- * The calls after a failed one do nothing until the failure has been reported: here, by a call that waits, or by
- * getting, saving or loading tensors. On a CPU every call has ended already. */
+/* Waits for the calls that a GPU has only queued. It returns their first failure, or HALOGRAD_SKIPPED if the last one
+ * was skipped. The calls after a failed one do nothing until the failure has been reported: here, by a call that waits,
+ * or by getting, saving or loading tensors. On a CPU every call has ended already. */
 halograd_status halograd_wait(halograd_instance* instance);
 
+/* The number of stored tensors: parameters, state, optimizer state, scalars and constants. */
 int halograd_tensor_count(const halograd_instance* instance);
-/* Null past the end. */
+/* Describes the stored tensor at a position from 0, or returns null past the end. */
 const halograd_tensor_info* halograd_tensor_at(const halograd_instance* instance, int position);
-/* Null if there is no such tensor. */
+/* Describes the stored tensor of this name, or returns null if there is none. */
 const halograd_tensor_info* halograd_find_tensor(const halograd_instance* instance, const char* name);
-/* Values are row-major in PyTorch's layout. `type` and `count` must be the tensor's own. */
+/* Copy a stored tensor out and in. Values are row-major in the declared shape, whatever layout the kernels use. `type`
+ * and the number of elements `count` must be the tensor's own. */
 halograd_status halograd_get(halograd_instance* instance, const char* name, halograd_type type, void* values,
                              size_t count);
 halograd_status halograd_set(halograd_instance* instance, const char* name, halograd_type type, const void* values,
@@ -131,16 +140,16 @@ halograd_status halograd_set(halograd_instance* instance, const char* name, halo
 /* Sets the scalar "learning_rate". */
 halograd_status halograd_set_learning_rate(halograd_instance* instance, float rate);
 
-/* Text that is saved and loaded with the tensors, such as the position in the data. */
+/* Keeps a text that is saved and loaded with the tensors, such as the position in the data. */
 halograd_status halograd_set_note(halograd_instance* instance, const char* key, const char* text);
-/* Null if there is no such note. */
+/* The note with this key, or null if there is none. */
 const char* halograd_note(const halograd_instance* instance, const char* key);
 
-/* Writes every tensor and note as safetensors. The file is replaced in one move. Of a job's ranks, only the first
- * writes. */
+/* Writes a checkpoint: every tensor and note, as safetensors. The file is replaced atomically. Of a job's ranks, only
+ * the first writes. */
 halograd_status halograd_save(halograd_instance* instance, const char* path);
-/* Needs every parameter, state and constant, and no unknown name. On failure nothing has changed. A path that ends in
- * .json is the index of a file in shards. */
+/* Reads a checkpoint, with its optimizer state and counters. It must have every parameter, state and constant, and no
+ * unknown name. On failure nothing has changed. A path that ends in .json is the index of a file in shards. */
 halograd_status halograd_load(halograd_instance* instance, const char* path);
 /* Loads the names that match, and fails if no weight does. halograd_load_report then lists the missing and the
  * unexpected ones. */

@@ -1,4 +1,4 @@
-// The C++ face of halograd's runtime. A generated class derives from Model and adds its entry points.
+// The C++ API of halograd's runtime. A generated class derives from Model and adds its entry points.
 #ifndef HALOGRAD_RUNTIME_HPP
 #define HALOGRAD_RUNTIME_HPP
 
@@ -14,26 +14,33 @@
 
 namespace halograd {
 
+/// What a negative status becomes in C++. `what()` is the message.
 class RuntimeError : public std::runtime_error {
 public:
+  /// Internal: only the runtime throws it.
   RuntimeError(halograd_status status, const std::string& message) : std::runtime_error(message), status_(status) {}
+  /// The status that the C function returned.
   halograd_status status() const { return status_; }
 
 private:
   halograd_status status_;
 };
 
-/// One instance of a compiled step. Failures throw RuntimeError. runtime.h documents each function.
+/// One instance of a compiled step. Each method calls the C function of the same name, and throws RuntimeError if that
+/// fails.
 class Model {
 public:
+  /// Creates an instance. A generated class takes only the options, as in `Rings model({.threads = 1, .seed = 7})`.
   explicit Model(const halograd_program& program, const halograd_options& options = {}) {
     halograd_instance* created = nullptr;
     check(halograd_create(&program, &options, &created));
     instance_.reset(created);
   }
 
+  /// Sets the scalar "learning_rate".
   void set_learning_rate(float rate) { check(halograd_set_learning_rate(handle(), rate)); }
 
+  /// The names, types, shapes and roles of all stored tensors.
   std::vector<halograd_tensor_info> tensors() const {
     std::vector<halograd_tensor_info> all;
     all.reserve(static_cast<std::size_t>(halograd_tensor_count(handle())));
@@ -41,6 +48,7 @@ public:
     return all;
   }
 
+  /// A copy of a stored tensor, row-major in its declared shape. `T` must be its element type.
   template <class T = float> std::vector<T> get(const std::string& name) {
     std::size_t count = 1;
     const halograd_tensor_info* info = halograd_find_tensor(handle(), name.c_str());
@@ -50,11 +58,13 @@ public:
     return values;
   }
 
+  /// Replaces a stored tensor, or a scalar. The type and the number of elements must be the tensor's own.
   template <class T = float> void set(const std::string& name, std::span<const std::type_identity_t<T>> values) {
     check(halograd_set(handle(), name.c_str(), type_of<T>(name), values.data(), values.size()));
   }
   void set(const std::string& name, float value) { set(name, std::span<const float>(&value, 1)); }
 
+  /// Set and get a text that is saved and loaded with the tensors.
   void set_note(const std::string& key, const std::string& text) {
     check(halograd_set_note(handle(), key.c_str(), text.c_str()));
   }
@@ -63,18 +73,21 @@ public:
     return text == nullptr ? std::nullopt : std::optional<std::string>(text);
   }
 
+  /// Write and read a checkpoint. A load that fails changes nothing.
   void save(const std::string& path) { check(halograd_save(handle(), path.c_str())); }
   void load(const std::string& path) { check(halograd_load(handle(), path.c_str())); }
-  /// Returns the report of missing and unexpected names, which is empty if there were none.
+  /// Loads the names that match. Returns a report of missing and unexpected names, which is empty if there were none.
   std::string load_partial(const std::string& path) {
     check(halograd_load_partial(handle(), path.c_str()));
     return halograd_load_report(handle());
   }
+  /// Copies the weights of another instance of the same library, which may be training on another thread.
   void copy_weights_from(Model& source) { check(halograd_copy_weights(handle(), source.handle())); }
 
-  /// For calls that were only queued. True if the last one was skipped.
+  /// Waits for the calls that a GPU has only queued. Returns true if the last one was skipped.
   bool wait() { return check(halograd_wait(handle())); }
 
+  /// The instance, for the C functions.
   halograd_instance* handle() const { return instance_.get(); }
 
 protected:

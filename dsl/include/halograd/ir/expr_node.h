@@ -63,7 +63,7 @@ Indices indices_in(const std::vector<Expr>& roots);
 bool contains(const std::vector<Expr>& list, const Expr& e);
 inline bool uses(const Expr& e, const Expr& index) { return contains(indices_in({e}), index); }
 Shape domain_of(const Indices& indices);
-/// The terms of a chain of `&&`.
+/// The operands of nested `&&`.
 std::vector<Expr> conjuncts(const Expr& condition);
 
 } // namespace halograd::ir

@@ -22,7 +22,7 @@ struct Variable {
   std::vector<std::byte> data; ///< the first value: all elements row-major, one for all, or none for zeros
   double rate_multiplier = 1;
   bool frozen = false;
-  /// Counts its step's assignments, so that a read knows which of them came before it.
+  /// Counts the step's assignments, so that a read knows which of them came before it.
   std::shared_ptr<const std::int64_t> clock;
 };
 using VariablePtr = std::shared_ptr<const Variable>;
@@ -52,9 +52,19 @@ struct CustomGradient {
 
 struct Node {
   /// Training is a bool that each entry point replaces with a constant. It is false if its `variable` is frozen.
-  /// The last two exchange their `base` between ranks, and only the planner makes them. A Gather joins the ranks'
+  /// The last two exchange their `base` between ranks, and only the planner makes them. An AllGather joins the ranks'
   /// examples, or if it has an axis more than its base, stacks the ranks' tensors.
-  enum class Kind : std::uint8_t { Input, BatchCount, Training, Variable, Compute, Scatter, Unique, Gather, RankSum };
+  enum class Kind : std::uint8_t {
+    Input,
+    BatchCount,
+    Training,
+    Variable,
+    Compute,
+    Scatter,
+    Unique,
+    AllGather,
+    AllReduce
+  };
 
   Kind kind = Kind::Compute;
   DType type = f32;
@@ -72,15 +82,15 @@ struct Node {
   Indices targets;
   NodePtr base; ///< what a Scatter starts from; null for zeros
 
-  /// Hold wherever this node is used.
+  /// Checks that must hold wherever this node is used.
   std::vector<Check> checks;
   std::optional<CustomGradient> custom_gradient;
 
   bool is_leaf() const { return kind < Kind::Compute; }
-  bool is_exchange() const { return kind >= Kind::Gather; }
+  bool is_exchange() const { return kind >= Kind::AllGather; }
   bool is_map() const { return kind == Kind::Compute && reducer == Reducer::None; }
   /// A Scatter that replaces elements of its base and does not add to them. No two of its targets are equal.
-  bool is_patch() const { return kind == Kind::Scatter && reducer == Reducer::None; }
+  bool is_assigning_scatter() const { return kind == Kind::Scatter && reducer == Reducer::None; }
   /// `body`, then `targets`.
   std::vector<Expr> expressions() const;
 };
@@ -99,14 +109,14 @@ struct UniqueParts {
 
 template <class T> using NodeMap = std::unordered_map<const Node*, T>;
 
-NodePtr share(Node node);
+NodePtr make_node(Node node);
 NodePtr make_input(std::string name, DType type, Shape shape);
 NodePtr make_batch_count();
 NodePtr make_variable_read(VariablePtr variable, std::int64_t time = 0);
 /// Binds the indices `axes` and `reduced`, which must be all that occur in `body`.
 Node compute_node(const Indices& axes, const Expr& body, Reducer reducer = Reducer::None, const Indices& reduced = {});
 Node scatter_node(Shape shape, const Indices& domain, const Indices& targets, const Expr& body, NodePtr base = {});
-Node patch_node(const NodePtr& base, const Indices& domain, const Indices& targets, const Expr& body);
+Node assigning_scatter_node(const NodePtr& base, const Indices& domain, const Indices& targets, const Expr& body);
 /// `key` is an i32 or i64, and the node has its type.
 Node unique_node(const Expr& position, const Expr& key, const Expr& takes_part);
 /// A new node with the same elements.
@@ -130,7 +140,7 @@ Node with_operands(const Node& node, const std::function<NodePtr(const NodePtr&)
 std::vector<NodePtr> with_replaced(std::vector<NodePtr> roots,
                                    const std::function<NodePtr(const NodePtr&)>& replacement,
                                    const std::vector<NodePtr>& kept,
-                                   const std::function<NodePtr(Node)>& finish = share);
+                                   const std::function<NodePtr(Node)>& finish = make_node);
 /// `e` with the training mode filled in, which drops the branches for the other mode.
 Expr in_mode(const Expr& e, bool training);
 

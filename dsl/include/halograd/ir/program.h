@@ -32,8 +32,8 @@ struct EntryPoint {
   std::vector<Output> outputs;
   std::vector<Update> updates;
   std::vector<Check> checks;
-  /// If all ranks call it together, a leaf of two i32: the examples of the ranks before this one, and those of all.
-  NodePtr share;
+  /// Set if all ranks call the entry point together. Two i32: the examples of the ranks before this one, and of all.
+  NodePtr shard_range;
 
   /// The values of checks, outputs and updates.
   std::vector<NodePtr> roots() const;
@@ -49,7 +49,7 @@ struct Program {
   std::vector<EntryPoint> entries;
   int ranks = 1; ///< the processes that each run it on a part of the batch
 
-  /// Those that some update must keep finite.
+  /// The variables that some update must keep finite.
   std::set<const Variable*> finite_variables() const;
   /// Throws an Error that lists the entry points if there is none of that name.
   const EntryPoint& entry(std::string_view entry_name) const;

@@ -1,0 +1,198 @@
+#include "apps/command/options.h"
+
+#include "apps/command/source.h"
+#include "autotuner/hardware/hardware.h"
+#include "backends/link/compile.h"
+#include "backends/runtime/checkpoint/checkpoint.h"
+#include "support/statistics.h"
+
+namespace halograd::command {
+namespace {
+
+Shape parse_shape(std::string text) {
+  std::ranges::replace(text, ',', 'x');
+  Shape shape;
+  for (const std::string& part : CLI::detail::split(text, 'x')) {
+    std::int32_t extent = 0;
+    if (!CLI::detail::lexical_cast(part, extent) || extent < 1)
+      throw CLI::ValidationError("it takes a shape such as 224x224x3");
+    shape.emplace_back(extent);
+  }
+  return shape;
+}
+
+std::map<std::string, double> bytes_in_unit() {
+  return {{"b", 1},    {"k", 1e3}, {"kb", 1e3}, {"kib", 0x1p10}, {"m", 1e6},
+          {"mb", 1e6}, {"g", 1e9}, {"gb", 1e9}, {"mib", 0x1p20}, {"gib", 0x1p30}};
+}
+
+std::vector<NamedFile> files_in_package(const std::string& step) {
+  if (!std::filesystem::is_directory(step)) return {};
+  std::vector<NamedFile> files = {{"the step", std::filesystem::path(step) / "metadata/MANIFEST"}};
+  if (const std::optional<ModelFile> file = open_model_file(step)) files.push_back({"the model", file->path()});
+  return files;
+}
+
+std::vector<NamedFile> shards_of(const std::string& weights) {
+  std::vector<NamedFile> shards;
+  for (const std::string& path : runtime::shard_paths(weights)) shards.push_back({"a shard of --weights", path});
+  return shards;
+}
+
+void add_weight_flags(Flags& flags, WeightOptions& options) {
+  flags.input("--weights", options.path, "Safetensors, or an index of shards, to start a new run from", "--weights",
+              shards_of);
+  flags.input("--checkpoint", options.path, "The same, but go on with its optimizer state and counters", "--weights")
+      ->each([&options](const std::string&) { options.has_state = true; })
+      ->excludes("--weights");
+  flags.flag("--partial", options.partial, "Load the weights whose names match, and list the others");
+  flags.after_parsing([&options] {
+    if (options.partial && options.path.empty()) throw CLI::RequiresError("--partial", "--weights");
+  });
+}
+
+void add_data_flags(Flags& flags, DataOptions& options) {
+  add_data_files(flags, "--data", options.files,
+                 "[INPUT=]FILE[:MEMBER]: safetensors, .npy, .npz, IDX or CSV. May be repeated");
+  flags.text("--target-column", options.target_columns, "The column of a CSV file to learn, by name or from 1")
+      ->allow_extra_args(false);
+  flags.text("--skip-column", options.skipped_columns, "A column of a CSV file to leave out")->allow_extra_args(false);
+  flags.option("--header", options.has_header, "yes or no: whether CSV files start with the columns' names");
+  flags.text("--decimal", options.decimal_mark, "The decimal mark of CSV files, if they have numbers such as 5.100")
+      ->check(CLI::IsMember({"point", "comma"}));
+  flags.option("--divide-by", options.divisor, "Divide the float inputs by this, such as 255 for bytes")
+      ->check(at_least(1e-30F));
+  onert::add_raw_flags(flags, options.raw);
+}
+
+} // namespace
+
+void add_step_files(Flags& flags, std::vector<std::string>& paths, bool several) {
+  CLI::Option* const steps =
+      flags.input("step", paths, "A .step, .cpp, .circle or .tflite file", "the step", files_in_package);
+  flags
+      .parsed(
+          "--modelfile", [&paths](const std::string& path) { paths = {path}; }, "")
+      ->excludes(steps)
+      ->group("");
+  if (several) return;
+  steps->expected(1)->allow_extra_args(false);
+  flags.after_parsing([&paths] {
+    if (paths.empty()) throw CLI::RequiredError("step");
+  });
+}
+
+void add_step_flags(Flags& flags, SessionOptions& options, DatabaseUse use) {
+  StepOptions& step = options.step;
+  MachineOptions& machine = options.machine;
+  add_step_files(flags, step.paths, use == DatabaseUse::Write);
+  add_database(flags, machine.database, use);
+  if (use == DatabaseUse::Schedules)
+    flags.input("--schedules", machine.schedules, "A file from 'halograd schedules', in place of the database")
+        ->excludes("--db");
+  flags.option("--max-memory", step.max_memory, "A limit on the step's whole memory, such as 64MB or 2GiB")
+      ->transform(CLI::AsNumberWithUnit(bytes_in_unit()).description(""))
+      ->check(at_least(1.0));
+  flags.text("--winograd", machine.winograd, "Which 3x3 convolutions a CPU computes by Winograd's method")
+      ->check(CLI::IsMember({"auto", "always", "never"}))
+      ->capture_default_str();
+  add_target(flags, machine);
+  flags.input("--hardware", machine.hardware, "A file from 'halograd hardware': the machine to schedule for")
+      ->excludes("--target", "--threads");
+  onert::add_setting_flags(flags, step.settings);
+  flags.flag("--train-constants", step.train_constants,
+             "For a model file: also train its masks, scales and other constants");
+  flags.flag("--no-added-weights", step.no_added_weights,
+             "For a model file: do not train the biases and gains that it leaves out");
+  flags.flag("--untie-weights", step.untie_weights,
+             "For a model file: give each operator its own copy of a shared weight");
+  flags.option("--input-shape", "For a model file that leaves it open: one example's shape, such as 224x224x3")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->each([&step](const std::string& text) { step.input_shapes.push_back(parse_shape(text)); });
+  flags.text("--freeze", step.freeze, "Do not train the parameters under this name")->allow_extra_args(false);
+  flags.flag("--skip-non-finite", step.skip_non_finite,
+             "Skip a batch whose loss, gradients or new state are not finite");
+}
+
+void add_running_flags(Flags& flags, SessionOptions& options) {
+  flags.text("--entry", options.entry, "The entry point to use");
+  flags.option("--seed", options.seed, "For first weights, random draws and the order of examples")
+      ->capture_default_str();
+  add_weight_flags(flags, options.weights);
+  add_data_flags(flags, options.data);
+}
+
+void require_data(Flags& flags, const DataOptions& options) {
+  flags.after_parsing([&options] {
+    if (!options.is_given())
+      throw CLI::RequiredError("--data is required, or --load_input:raw", CLI::ExitCodes::RequiredError);
+  });
+}
+
+CLI::Option* add_data_files(Flags& flags, const std::string& name, std::vector<std::string>& files,
+                            const std::string& help) {
+  const auto possible_files = [name](const std::string& argument) {
+    std::vector<NamedFile> all;
+    for (const std::string& rest : {argument, argument.substr(argument.find('=') + 1)}) {
+      all.push_back({name, rest});
+      for (std::size_t colon = 0; (colon = rest.find(':', colon + 1)) != std::string::npos;)
+        all.push_back({name, rest.substr(0, colon)});
+    }
+    return all;
+  };
+  return flags.input(name, files, help, name, possible_files)->allow_extra_args(false);
+}
+
+void add_database(Flags& flags, std::string& path, DatabaseUse use) {
+  const char* const help = "The tuning database";
+  (use == DatabaseUse::Write ? flags.output("--db", path, help, "--db") : flags.input("--db", path, help))
+      ->capture_default_str();
+}
+
+void add_threads(Flags& flags, int& threads) {
+  flags.option("--threads", threads, "How many threads [all cores]")
+      ->check(at_least(1))
+      ->check(CLI::Range(1, tuning::most_threads));
+  flags.after_parsing([&threads] { backend::limit_compile_threads(threads); });
+}
+
+void add_target(Flags& flags, MachineOptions& options) {
+  flags.text("--target", options.target, "host, cuda, opencl, or a Halide target such as x86-64-linux-avx2")
+      ->capture_default_str();
+  add_threads(flags, options.threads);
+}
+
+CLI::Option* add_single_threaded(Flags& flags, MachineOptions& options) {
+  flags.after_parsing([&options] {
+    if (options.single_threaded) options.threads = 1;
+  });
+  return flags.flag("--single-threaded", options.single_threaded, "Use one thread, and do without oneTBB");
+}
+
+CLI::Option* add_runners(Flags& flags, MachineOptions& options, const std::string& help) {
+  return flags.text("--runner", options.runners, help)->allow_extra_args(false);
+}
+
+CLI::Option* add_split_batch(Flags& flags, StepOptions& options) {
+  return flags.flag("--split-batch", options.split_batch,
+                    "The batch size is that of all ranks together, and not of each");
+}
+
+void add_ranks(Flags& flags, StepOptions& options) {
+  constexpr int most_ranks = 1 << 16;
+  CLI::Option* const split_batch = add_split_batch(flags, options);
+  split_batch->needs(flags.option("--ranks", options.ranks, "For a data-parallel job of this many processes")
+                         ->check(CLI::Range(1, most_ranks)));
+}
+
+void add_cost_model(Flags& flags, std::string& path) {
+  flags.input("--model", path, "A cost model from 'model train' [the one that ships]", "the cost model");
+}
+
+void add_time(Flags& flags, std::optional<double>& seconds, const std::string& help) {
+  flags.option("--time", seconds, help)
+      ->transform(CLI::AsNumberWithUnit(seconds_in_unit()).description(""))
+      ->check(at_least(0.0));
+}
+
+} // namespace halograd::command

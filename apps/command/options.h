@@ -1,0 +1,92 @@
+#pragma once
+
+// The groups of options that several commands have, and their flags.
+
+#include "apps/command/onert/flags.h"
+
+namespace halograd::command {
+
+/// The step, and all that changes what it computes or how it is planned.
+struct StepOptions {
+  std::vector<std::string> paths;
+  onert::SettingOptions settings;
+  std::vector<std::string> freeze;
+  bool skip_non_finite = false;
+  bool train_constants = false; ///< these four are for model files
+  bool no_added_weights = false;
+  bool untie_weights = false;
+  std::vector<Shape> input_shapes;
+  std::optional<double> max_memory; ///< in bytes
+  int ranks = 1;
+  bool split_batch = false; ///< the batch size is that of all ranks together
+};
+
+/// All that `resolve_machine` may learn the machine from.
+struct MachineOptions {
+  std::string target = "host";
+  int threads = 0;
+  bool single_threaded = false;
+  int cores_of_rank = 0;            ///< a rank has that many threads, unless `threads` is given
+  std::string hardware;             ///< a file, in place of the target and the threads
+  std::vector<std::string> runners; ///< commands that reach the machine, in place of that file
+  std::string database = default_database;
+  std::string schedules; ///< a file, in place of the database
+  std::string winograd = "auto";
+  bool is_for_shipping = false; ///< the command runs no code
+};
+
+struct WeightOptions {
+  std::string path;
+  bool partial = false;
+  bool has_state = false; ///< also load the optimizer state and the counters
+  std::string resumed;    ///< the checkpoint that training resumes from, if there is one
+};
+
+struct DataOptions {
+  std::vector<std::string> files;
+  onert::RawOptions raw; ///< in place of those
+  std::vector<std::string> target_columns;
+  std::vector<std::string> skipped_columns;
+  std::optional<bool> has_header;
+  std::string decimal_mark; ///< "point" or "comma", if it is given
+  std::optional<float> divisor;
+
+  bool is_given() const { return !files.empty() || !raw.inputs.empty(); }
+};
+
+/// What a `Session` needs. The options of a command that takes a step derive from this.
+struct SessionOptions {
+  StepOptions step;
+  MachineOptions machine;
+  WeightOptions weights;
+  DataOptions data;
+  std::string entry;
+  std::uint64_t seed = 0;
+  bool strict = false; ///< warnings about schedules are errors
+};
+
+/// What a command does with the database. Only a command that uses schedules can take a file of them instead.
+enum class DatabaseUse : std::uint8_t { Schedules, Read, Write };
+
+/// A command that takes `several` must itself require at least one.
+void add_step_files(Flags& flags, std::vector<std::string>& paths, bool several = false);
+/// The step with its settings, and the machine. Only a command that writes the database takes several steps.
+void add_step_flags(Flags& flags, SessionOptions& options, DatabaseUse use = DatabaseUse::Schedules);
+/// For commands that run the step: the entry point, the seed, the weights and the data.
+void add_running_flags(Flags& flags, SessionOptions& options);
+void require_data(Flags& flags, const DataOptions& options);
+/// An input of the form [INPUT=]FILE[:MEMBER].
+CLI::Option* add_data_files(Flags& flags, const std::string& name, std::vector<std::string>& files,
+                            const std::string& help);
+
+void add_database(Flags& flags, std::string& path, DatabaseUse use);
+void add_threads(Flags& flags, int& threads);
+void add_target(Flags& flags, MachineOptions& options);
+CLI::Option* add_single_threaded(Flags& flags, MachineOptions& options);
+CLI::Option* add_runners(Flags& flags, MachineOptions& options, const std::string& help);
+CLI::Option* add_split_batch(Flags& flags, StepOptions& options);
+void add_ranks(Flags& flags, StepOptions& options);
+void add_cost_model(Flags& flags, std::string& path);
+void add_time(Flags& flags, std::optional<double>& seconds, const std::string& help);
+
+} // namespace halograd::command

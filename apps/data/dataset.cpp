@@ -1,0 +1,189 @@
+#include "apps/data/dataset.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include "halograd/error.h"
+
+namespace halograd::data {
+namespace {
+
+/// How much of a file is read in order before its pages are released.
+constexpr std::int64_t bytes_at_once = 16 << 20;
+
+void labels_to_one_hot(const FileArray& array, std::int64_t first, std::int64_t count, std::int64_t classes,
+                       float* out) {
+  std::fill_n(out, count * classes, 0.0F);
+  for (std::int64_t i = 0; i < count; ++i) {
+    std::int64_t label = 0;
+    array.read(first + i, 1, i64, &label);
+    if (label < 0 || label >= classes) {
+      throw Error(fmt::format("{} holds the label {} at position {}, but the classes are 0 to {}", array.subject(),
+                              label, first + i, classes - 1));
+    }
+    out[i * classes + label] = 1;
+  }
+}
+
+void one_hot_to_labels(const FileArray& array, std::int64_t first, std::int64_t count, std::int64_t classes,
+                       std::int32_t* out) {
+  std::vector<float> row(classes);
+  for (std::int64_t i = 0; i < count; ++i) {
+    array.read((first + i) * classes, classes, f32, row.data());
+    out[i] = static_cast<std::int32_t>(std::ranges::find(row, 1.0F) - row.begin());
+    if (out[i] == classes || std::ranges::count(row, 0.0F) != classes - 1) {
+      throw Error(fmt::format("{} is not one-hot in row {}, so it has no label there; the loss "
+                              "categorical_crossentropy takes such rows",
+                              array.subject(), first + i));
+    }
+  }
+}
+
+} // namespace
+
+const std::byte* Dataset::Column::in_place(std::int64_t row) const {
+  if (source.coding != Coding::Plain || divisor != 1 || source.array.dtype != spec.dtype()) return nullptr;
+  const std::byte* const at = source.array.at(row * spec.elements());
+  return reinterpret_cast<std::uintptr_t>(at) % size_of(spec.type) == 0 ? at : nullptr;
+}
+
+void Dataset::Column::convert(const FileArray& array, std::int64_t first, std::int64_t rows, std::byte* out) const {
+  const std::int64_t each = spec.elements() / (source.coding == Coding::LabelsToOneHot ? spec.classes : 1);
+  auto* const floats = reinterpret_cast<float*>(out);
+  if (source.coding == Coding::LabelsToOneHot)
+    return labels_to_one_hot(array, first * each, rows * each, spec.classes, floats);
+  if (source.coding == Coding::OneHotToLabels)
+    return one_hot_to_labels(array, first * each, rows * each, spec.classes, reinterpret_cast<std::int32_t*>(out));
+  array.read(first * each, rows * each, spec.type, out);
+  if (divisor != 1) std::for_each_n(floats, rows * each, [by = divisor](float& value) { value /= by; });
+}
+
+void Dataset::Column::gather(std::int64_t first, std::span<const std::int64_t> rows) const {
+  const FileArray& array = source.array;
+  if (in_place(0) != nullptr) return array.copy_rows(first, rows, batch.data());
+  // Starting a conversion costs more than a short row does. check_values has seen that none fails.
+  unconverted.resize(rows.size() * (array.at(array.elements() / array.shape[0]) - array.at(0)));
+  array.copy_rows(first, rows, reinterpret_cast<std::byte*>(unconverted.data()));
+  convert({.dtype = array.dtype, .bytes = {unconverted}}, 0, std::ssize(rows), batch.data());
+}
+
+Dataset::Dataset(std::int64_t batch_size, const std::vector<InputSpec>& specs, const std::vector<Binding>& bindings,
+                 float divisor)
+    : examples_(std::max<std::int64_t>(batch_size, 1)), batch_size_(examples_) {
+  const FileArray* leader = nullptr;
+  for (std::size_t i = 0; i < specs.size(); ++i) {
+    Column& column =
+        columns_.emplace_back(Column{specs[i], bindings[i], specs[i].type == f32 && !specs[i].is_target ? divisor : 1});
+    column.batch = runtime::Pages(column.spec.bytes() * (column.spec.is_batched ? batch_size_ : 1));
+    if (!column.spec.is_batched) {
+      column.convert(0, 1, column.batch.data());
+      continue;
+    }
+    const FileArray& array = bindings[i].array;
+    if (leader == nullptr) leader = &array;
+    examples_ = leader->shape[0];
+    if (array.shape[0] != examples_) {
+      const bool is_beside = array.file == leader->file && !array.name.empty();
+      const bool may_be_header = !is_beside && std::abs(array.shape[0] - examples_) == 1;
+      throw Error(
+          fmt::format("{} has {} examples, but {} has {}{}", leader->subject(), examples_,
+                      is_beside ? fmt::format("'{}'", array.name) : array.file, array.shape[0],
+                      may_be_header ? ". If a CSV file's first row is a header of numbers, give --header yes" : ""));
+    }
+    if (examples_ == 0) throw Error(fmt::format("{} has no examples", array.subject()));
+  }
+  for (const Column& column : columns_) check_values(column);
+}
+
+/// A value that does not fit its input should fail now, and not after hours of training.
+void Dataset::check_values(const Column& column) const {
+  const FileArray& array = column.source.array;
+  const bool always_fits = array.dtype == column.spec.dtype() || (column.spec.type == f32 && array.dtype != "F64");
+  if (!column.spec.is_batched || (column.source.coding == Coding::Plain && always_fits)) return;
+  const std::int64_t between = bytes_at_once / (batch_size_ * column.spec.bytes()) + 1;
+  for (std::int64_t first = 0; first < examples_; first += batch_size_) {
+    column.convert(first, std::min(batch_size_, examples_ - first), column.batch.data());
+    if (first / batch_size_ % between == 0) array.forget(bytes_at_once);
+  }
+}
+
+Dataset Dataset::of_arrays(const halograd_entry& entry, const std::vector<FileArray>& arrays, float divisor) {
+  std::vector<InputSpec> specs;
+  std::vector<Binding> bindings;
+  for (const halograd_port& port : std::span(entry.inputs, entry.input_count)) {
+    const halograd_tensor_info& info = port.info;
+    const FileArray& array = arrays.at(specs.size());
+    const InputSpec& spec = specs.emplace_back(InputSpec{info.name,
+                                                         static_cast<DType>(info.type),
+                                                         {info.shape + info.batched, info.shape + info.rank},
+                                                         info.batched != 0});
+    if (array.elements() != spec.elements() * (spec.is_batched ? array.shape.at(0) : 1)) {
+      throw Error(fmt::format("{} has shape {}, but '{}' takes examples of shape {}", array.subject(),
+                              runtime::shape_text(array.shape), spec.name, runtime::shape_text(spec.example)));
+    }
+    bindings.push_back({array});
+  }
+  return {entry.batch, specs, bindings, divisor};
+}
+
+void Dataset::keep(std::int64_t first, std::int64_t count) {
+  first_ += first;
+  examples_ = count;
+}
+
+Dataset::Batch Dataset::slice(std::int64_t first) const {
+  Batch batch{{}, std::min(batch_size_, examples_ - first)};
+  for (const Column& column : columns_) {
+    const std::byte* const in_place = column.spec.is_batched ? column.in_place(first_ + first) : nullptr;
+    batch.inputs.push_back(in_place != nullptr ? in_place : column.batch.data());
+    if (!column.spec.is_batched) continue;
+    if (first * column.spec.bytes() % bytes_at_once < batch_size_ * column.spec.bytes())
+      column.source.array.forget(bytes_at_once);
+    if (in_place == nullptr) column.convert(first_ + first, batch.examples, column.batch.data());
+  }
+  return batch;
+}
+
+Dataset::Batch Dataset::gather(std::span<const std::int64_t> rows) const {
+  Batch batch{{}, std::ssize(rows)};
+  for (const Column& column : columns_) {
+    batch.inputs.push_back(column.batch.data());
+    if (column.spec.is_batched) column.gather(first_, rows);
+  }
+  return batch;
+}
+
+std::optional<std::pair<std::int64_t, std::string>> Dataset::first_not_finite(const Batch& batch) const {
+  for (std::size_t i = 0; i < columns_.size(); ++i) {
+    const InputSpec& spec = columns_[i].spec;
+    if (spec.type != f32 || !spec.is_batched) continue;
+    const std::span values(static_cast<const float*>(batch.inputs[i]), batch.examples * spec.elements());
+    const auto found = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
+    if (found != values.end()) return std::pair((found - values.begin()) / spec.elements(), spec.name);
+  }
+  return std::nullopt;
+}
+
+std::vector<Dataset::Batch> Dataset::full_batches() {
+  constexpr std::int64_t most_bytes = 256 << 20;
+  std::int64_t batch_bytes = 1;
+  for (const Column& column : columns_) batch_bytes += std::ssize(column.batch);
+  const std::int64_t count = std::max<std::int64_t>(std::min(examples_ / batch_size_, most_bytes / batch_bytes), 1);
+  std::vector<Batch> batches(count, {{}, batch_size_});
+  for (const Column& column : columns_) {
+    const std::byte* all = column.spec.is_batched ? column.in_place(first_) : column.batch.data();
+    if (column.spec.is_batched && (all == nullptr || examples_ < batch_size_)) {
+      std::byte* const own = kept_.emplace_back(count * column.batch.size()).data();
+      for (std::int64_t row = 0; row < count * batch_size_; ++row)
+        column.convert(first_ + row % examples_, 1, own + row * column.spec.bytes());
+      all = own;
+    }
+    for (std::int64_t i = 0; i < count; ++i)
+      batches[i].inputs.push_back(all + (column.spec.is_batched ? i * column.batch.size() : 0));
+  }
+  return batches;
+}
+
+} // namespace halograd::data

@@ -1,0 +1,31 @@
+#pragma once
+
+// This is a header, so that only a program which exports model files links their importer.
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "backends/runtime/instance.h"
+#include "halograd/model_file.h"
+
+namespace halograd::trainer {
+
+/// The bytes of a model file with the instance's values of `weights`, and with `settings` and `notes` as for
+/// `ModelFile::rewritten`. Fails if a value is not finite.
+inline std::string exported_model(const ModelFile& file, const std::vector<AppliedModel::Weight>& weights,
+                                  const runtime::Instance& instance, const std::optional<TrainingSettings>& settings,
+                                  const std::map<std::string, std::string>& notes) {
+  const auto values = [&](const std::string& name) {
+    const halograd_stored_tensor* const tensor = instance.find(name); // if it is null, `get` reports the name
+    std::vector<float> all(tensor != nullptr ? runtime::byte_count(tensor->info) / sizeof(float) : 0);
+    instance.get(name, HALOGRAD_F32, all.data(), all.size());
+    if (!std::ranges::all_of(all, [](float value) { return std::isfinite(value); }))
+      throw Error(fmt::format("'{}' is not finite, so the model is not exported; training has diverged", name));
+    return all;
+  };
+  return file.rewritten(weights, values, settings, notes);
+}
+
+} // namespace halograd::trainer

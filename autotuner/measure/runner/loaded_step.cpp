@@ -1,0 +1,151 @@
+#include "autotuner/measure/runner/loaded_step.h"
+
+#include "autotuner/measure/runner/operands.h"
+#include "support/statistics.h"
+
+namespace halograd::tuning {
+namespace {
+
+/// The tolerances are wide because other rounding flips a few ReLUs, and Adam magnifies gradients that are nearly zero.
+constexpr double output_tolerance = 1e-3;
+constexpr double change_tolerance = 5e-2;
+
+const halograd_program& program_in(const SharedLibrary& library) {
+  const auto* program = library.find<const halograd_program*>("step_program");
+  if (program == nullptr) throw Error("a step's library is damaged");
+  return *program;
+}
+
+std::filesystem::path checked_library(const std::filesystem::path& folder, const folder::Step& step,
+                                      std::size_t number) {
+  if (folder::digest_of_step(folder, number) != step.digest)
+    throw Error(fmt::format("{} have changed since the export; copy the folder again", folder::step_file(number, "*")));
+  return folder / folder::step_file(number, "gpu.so");
+}
+
+std::span<const float> floats(const std::vector<std::byte>& bytes) {
+  return {reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float)};
+}
+
+/// `b` may be empty, for zeros. Values that are not finite count only if the other is different.
+double distance(std::span<const float> a, std::span<const float> b) {
+  double total = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    const double other = b.empty() ? 0 : b[i];
+    const bool same = a[i] == other || (std::isnan(a[i]) && std::isnan(other)) || (b.empty() && !std::isfinite(a[i]));
+    total += same ? 0 : (a[i] - other) * (a[i] - other);
+  }
+  return std::isnan(total) ? INFINITY : std::sqrt(total);
+}
+
+std::vector<std::byte> contents(const runtime::Instance& instance, const halograd_tensor_info& info) {
+  std::vector<std::byte> bytes(runtime::byte_count(info));
+  instance.get(info.name, info.type, bytes.data(), bytes.size() / runtime::size_of(info.type));
+  return bytes;
+}
+
+} // namespace
+
+LoadedStep::LoadedStep(const std::filesystem::path& folder, const folder::Manifest& manifest, std::size_t number)
+    : step_(manifest.steps[number]), seed_(manifest.seed),
+      reference_file_(folder / folder::step_file(number, "cpu.so")), library_(checked_library(folder, step_, number)),
+      program_(program_in(library_)), inputs_((folder / folder::step_file(number, "inputs")).string()),
+      instance_(program_, {.seed = seed_}) {
+  const auto is_absent = [&](const folder::Kernel& kernel) {
+    return kernel.action < 0 || kernel.action >= entry().action_count;
+  };
+  if (step_.entry < 0 || step_.entry >= program_.entry_count || step_.batches < 1 ||
+      step_.batches > folder::most_batches || std::ranges::any_of(step_.kernels, is_absent))
+    throw Error(fmt::format("{} does not match the step's library", folder::manifest_file));
+  batches_.resize(step_.batches);
+  std::size_t used = 0;
+  for (std::vector<const void*>& batch : batches_) {
+    for (const halograd_port& port : std::span(entry().inputs, entry().input_count)) {
+      batch.push_back(inputs_.data() + used);
+      used += runtime::aligned(port.place.bytes);
+    }
+  }
+  if (used != inputs_.size()) throw Error(fmt::format("the inputs of step '{}' are damaged", step_.name));
+}
+
+LoadedStep::Outputs LoadedStep::make_outputs() const {
+  Outputs outputs;
+  for (const halograd_port& port : std::span(entry().outputs, entry().output_count))
+    outputs.emplace_back(port.place.bytes);
+  return outputs;
+}
+
+void LoadedStep::call(runtime::Instance& instance, std::size_t batch, Outputs* outputs) const {
+  std::vector<void*> addresses;
+  for (std::size_t i = 0; outputs != nullptr && i < outputs->size(); ++i) addresses.push_back((*outputs)[i].data());
+  const halograd_status status = instance.run(step_.entry, batches_[batch % batches_.size()].data(), entry().batch,
+                                              outputs != nullptr ? addresses.data() : nullptr);
+  if (status < HALOGRAD_OK) throw RuntimeError(status, instance.error());
+  if (outputs != nullptr) instance.finish();
+}
+
+nlohmann::ordered_json LoadedStep::check() {
+  const SharedLibrary library(reference_file_);
+  runtime::Instance reference(program_in(library), {.seed = seed_});
+  const runtime::Instance start(program_in(library), {.seed = seed_});
+  double output_error = 0;
+  for (std::size_t batch = 0; batch < batches_.size(); ++batch) {
+    Outputs got = make_outputs();
+    Outputs expected = make_outputs();
+    call(instance_, batch, &got);
+    call(reference, batch, &expected);
+    for (std::size_t i = 0; i < got.size(); ++i) {
+      if (entry().outputs[i].info.type != HALOGRAD_F32) continue;
+      const double size = std::max(distance(floats(expected[i]), {}), 1e-6);
+      output_error = std::max(output_error, distance(floats(got[i]), floats(expected[i])) / size);
+    }
+  }
+  std::pair<double, std::string> worst;
+  for (const halograd_stored_tensor& tensor : reference.tensors()) {
+    // A metric's `excess` is the rounding error of its total, so the two need not agree on it.
+    if (tensor.info.type != HALOGRAD_F32 || std::string_view(tensor.info.name).ends_with(".excess")) continue;
+    const std::vector<std::byte> expected = contents(reference, tensor.info);
+    const double change = std::max({distance(floats(expected), floats(contents(start, tensor.info))),
+                                    1e-4 * distance(floats(expected), {}), 1e-6});
+    worst = std::max(worst,
+                     {distance(floats(contents(instance_, tensor.info)), floats(expected)) / change, tensor.info.name});
+  }
+  return {{"agrees", output_error <= output_tolerance && worst.first <= change_tolerance},
+          {"output_error", output_error},
+          {"change_error", worst.first},
+          {"worst_tensor", worst.second}};
+}
+
+double LoadedStep::median_call(runtime::Instance& instance, bool waits) const {
+  Outputs outputs = make_outputs();
+  const auto burst = [&](int calls) {
+    const double start = now();
+    for (int i = 0; i < calls; ++i) call(instance, i, waits ? &outputs : nullptr);
+    instance.finish();
+    return (now() - start) / calls;
+  };
+  burst(1);
+  const int calls = static_cast<int>(std::clamp(0.02 / burst(1), 1.0, 200.0));
+  std::vector<double> samples;
+  for (const double end = now() + 0.3; samples.size() < 3 || now() < end;) samples.push_back(burst(calls));
+  return 1e6 * median(samples);
+}
+
+nlohmann::ordered_json LoadedStep::time() {
+  // Timing trains, so it has its own instances. Otherwise `operands` would come from an overfitted network.
+  runtime::Instance usual(program_, {.seed = seed_}, {.device = instance_.engine().device()});
+  nlohmann::ordered_json times = {{"step_us", median_call(usual, true)}, {"queued_step_us", median_call(usual, false)}};
+  if (usual.engine().device()->info().isa != "cuda") return times;
+  runtime::Instance plain(program_, {.seed = seed_, .plain_launches = 1});
+  times["plain_launches_step_us"] = median_call(plain, true);
+  return times;
+}
+
+std::string LoadedStep::operands(int action, const std::vector<protocol::Buffer>& buffers) {
+  std::vector<bool> wanted;
+  wanted.reserve(buffers.size());
+  for (const protocol::Buffer& buffer : buffers) wanted.push_back(buffer.read);
+  return capture_operands(instance_, step_.entry, batches_.back().data(), entry().batch, action, wanted);
+}
+
+} // namespace halograd::tuning

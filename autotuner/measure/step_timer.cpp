@@ -1,0 +1,168 @@
+#include "autotuner/measure/step_timer.h"
+
+#include <cmath>
+#include <utility>
+
+#include "autotuner/measure/runner/operands.h"
+#include "dsl/interpreter/random_inputs.h"
+#include "support/statistics.h"
+
+namespace halograd::tuning {
+namespace {
+
+using backend::Action;
+using backend::Executable;
+
+/// Adds up the time of the watched actions, by the plan's numbering.
+class Stopwatch : public runtime::Observer {
+public:
+  Stopwatch(const Executable& executable, int entry, const std::function<bool(const Action&)>& watch)
+      : origins_(executable.table().origins(entry)) {
+    for (const Action& action : executable.plan().entries[entry].actions) watched_.push_back(watch(action) ? 1 : 0);
+    seconds.resize(watched_.size());
+  }
+
+  Verdict before(int number) override { return watched_[origins_[number]] != 0 ? Verdict::Time : Verdict::Run; }
+
+  void after(int number, double elapsed) override {
+    seconds[origins_[number]] += elapsed;
+    total += elapsed;
+  }
+
+  std::vector<double> seconds;
+  double total = 0;
+
+private:
+  const std::vector<int>& origins_;
+  std::vector<char> watched_;
+};
+
+/// Twice the standard error of a median, from the spread between the quartiles.
+double uncertainty(const std::vector<double>& ratios) {
+  return 1.86 * (quantile(ratios, 0.75) - quantile(ratios, 0.25)) / std::sqrt(static_cast<double>(ratios.size()));
+}
+
+} // namespace
+
+RandomBatch::RandomBatch(const ir::EntryPoint& entry, std::uint64_t seed)
+    : Batch{{}, std::max<std::int64_t>(entry.batch, 1)} {
+  std::mt19937_64 random(seed);
+  for (const ir::NodePtr& input : entry.inputs) {
+    const runtime::Pages& own = values_.emplace_back(element_count(input->shape) * size_of(input->type));
+    fill_at_random(entry, input, {own.data(), own.size()}, random);
+    inputs.push_back(own.data());
+  }
+}
+
+StepTimer::StepTimer(runtime::Instance& start, int entry, int threads, std::vector<runtime::Batch> batches)
+    : entry_(entry), threads_(threads), batches_(std::move(batches)), device_(start.engine().device()) {
+  for (std::size_t i = 0; i < 3; ++i) {
+    const runtime::Batch& batch = batches_[i % batches_.size()];
+    start.run(entry, batch.inputs.data(), batch.examples, nullptr);
+    start.wait(); // a failed check leaves the weights usable
+  }
+  reserve(HALOGRAD_IN_WEIGHTS, start.program().weights_bytes);
+  reserve(HALOGRAD_IN_PROGRESS, start.program().progress_bytes);
+  const auto own = instance(start.program());
+  for (const halograd_block block : {HALOGRAD_IN_WEIGHTS, HALOGRAD_IN_PROGRESS})
+    own->engine().copy({block, 0, memory_.at(block).bytes}, start.engine());
+  // Restoring a large table would take longer than the timing, so large tensors keep their trained values.
+  constexpr std::int64_t largest_restored = 32 << 20;
+  for (const halograd_stored_tensor& tensor : start.tensors()) {
+    if (tensor.place.bytes > largest_restored) continue;
+    start.engine().read(tensor.place, start_.emplace_back(tensor.place, tensor.place.bytes).second.data());
+  }
+}
+
+void StepTimer::reserve(halograd_block block, std::int64_t bytes) {
+  Block& own = memory_.at(block);
+  if (own.bytes >= bytes) return;
+  own = device_ ? Block{{}, device_->allocate(bytes + 1), bytes} : Block{runtime::Pages(bytes), {}, bytes};
+}
+
+std::unique_ptr<runtime::Instance> StepTimer::instance(const halograd_program& program) {
+  const auto address = [&](int i) { return device_ ? memory_.at(i).on_device.get() : memory_.at(i).pages.data(); };
+  return std::make_unique<runtime::Instance>(
+      program, halograd_options{threads_, 0, address(0), address(1), address(2)},
+      runtime::Setup{.first_values = false, .checks = false, .device = device_, .stands_in = true});
+}
+
+std::vector<std::unique_ptr<runtime::Instance>>
+StepTimer::instances(const std::vector<const Executable*>& executables) {
+  for (const Executable* executable : executables)
+    reserve(HALOGRAD_IN_WORKSPACE, runtime::memory_needed(executable->program(), threads_).workspace);
+  std::vector<std::unique_ptr<runtime::Instance>> made;
+  made.reserve(executables.size());
+  for (const Executable* executable : executables) {
+    made.push_back(instance(executable->program()));
+    if (device_) call(*made.back(), nullptr); // a driver may finish compiling at the first launch
+  }
+  for (const auto& [place, bytes] : start_) made.front()->engine().write(place, bytes.data());
+  return made;
+}
+
+double StepTimer::call(runtime::Instance& instance, runtime::Observer* observer) {
+  const runtime::Batch& batch = batches_[next_batch_++ % batches_.size()];
+  const double start = now();
+  if (const halograd_status status = instance.run(entry_, batch.inputs.data(), batch.examples, nullptr, observer);
+      status < HALOGRAD_OK)
+    throw RuntimeError(status, instance.error());
+  instance.finish();
+  return now() - start;
+}
+
+std::vector<double> StepTimer::profile(const Executable& executable, double seconds) {
+  const auto made = instances({&executable});
+  Stopwatch watch(executable, entry_, [](const Action&) { return true; });
+  std::vector<std::vector<double>> samples(watch.seconds.size());
+  int calls = 0;
+  for (const double end = now() + seconds; calls < 3 || (now() < end && calls < 20'000); ++calls) {
+    call(*made[0], &watch);
+    for (std::size_t i = 0; i < samples.size(); ++i) samples[i].push_back(std::exchange(watch.seconds[i], 0));
+  }
+  std::transform(samples.begin(), samples.end(), watch.seconds.begin(), median);
+  return watch.seconds;
+}
+
+StepTimer::Comparison StepTimer::compare(const Executable& first, const Executable& second, int kernel,
+                                         double seconds) {
+  constexpr double burst_seconds = 1.5e-3;
+  const auto made = instances({&first, &second});
+  const auto is_watched = [&](const Action& action) { return kernel >= 0 && action.kernel == kernel; };
+  std::array watches = {Stopwatch(first, entry_, is_watched), Stopwatch(second, entry_, is_watched)};
+  std::array<std::vector<double>, 2> steps;
+  std::vector<double> step_ratios;
+  std::vector<double> kernel_ratios;
+  for (const double end = now() + seconds; step_ratios.size() < 4 || now() < end;) {
+    std::array<double, 2> shares{};
+    for (std::size_t turn = 0; turn < 2; ++turn) {
+      const std::size_t side = (turn + step_ratios.size()) % 2;
+      std::vector<double> whole;
+      std::vector<double> own;
+      for (const double stop = now() + burst_seconds; whole.empty() || now() < stop;) {
+        // Timing one kernel on a device splits the step's graph, so it needs a separate call.
+        whole.push_back(call(*made[side], device_ ? nullptr : &watches[side]));
+        if (device_ && kernel >= 0) call(*made[side], &watches[side]);
+        own.push_back(std::exchange(watches[side].total, 0));
+      }
+      steps[side].push_back(median(whole));
+      shares[side] = median(own);
+    }
+    step_ratios.push_back(steps[1].back() / steps[0].back());
+    kernel_ratios.push_back(kernel >= 0 ? shares[1] / shares[0] : 1);
+    const bool clearly_worse = step_ratios.size() >= 3 && quantile(kernel_ratios, 0) > 1.03 && median(step_ratios) > 1;
+    if (clearly_worse) break;
+  }
+  return {median(steps[0]),         median(steps[1]),      median(step_ratios),
+          uncertainty(step_ratios), median(kernel_ratios), uncertainty(kernel_ratios)};
+}
+
+std::string StepTimer::operands(const Executable& executable, int kernel) {
+  std::vector<bool> wanted;
+  for (const backend::Kernel::Buffer& buffer : executable.plan().kernels[kernel].buffers) wanted.push_back(buffer.read);
+  const runtime::Batch& batch = batches_[3 % batches_.size()];
+  const int action = first_stage_of(executable.plan().entries[entry_], executable.table().origins(entry_), kernel);
+  return capture_operands(*instances({&executable})[0], entry_, batch.inputs.data(), batch.examples, action, wanted);
+}
+
+} // namespace halograd::tuning

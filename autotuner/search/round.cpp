@@ -1,0 +1,20 @@
+#include "autotuner/search/tuner.h"
+
+namespace halograd::tuning {
+
+std::vector<Candidate> propose_round(const backend::Kernel& kernel, Evolution& evolution,
+                                     const backend::Schedule& incumbent, Guide* guide, std::size_t wanted) {
+  std::vector<Candidate> candidates;
+  const auto add = [&](const std::vector<backend::Schedule>& schedules, const char* source) {
+    for (const backend::Schedule& schedule : schedules)
+      candidates.push_back({{.schedule = schedule, .source = source}});
+  };
+  if (wanted > 0 && evolution.claim(incumbent))
+    add({incumbent}, "model"); // the incumbent was a prediction, and is not measured yet
+  const std::size_t guided = wanted - (wanted + round_size / 2 - 1) / round_size - candidates.size();
+  if (guide != nullptr && guided > 0) add(guide->propose(kernel, evolution, incumbent, guided), "model");
+  add(evolution.propose(wanted - candidates.size(), incumbent), guide != nullptr ? "exploration" : "search");
+  return candidates;
+}
+
+} // namespace halograd::tuning

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+
+#include "backends/link/program_table.h"
+#include "backends/target/target.h"
+
+namespace halograd::backend {
+
+// The parts of halograd that run on users' machines. For another architecture they are compiled from the sources that
+// ship with the command.
+
+enum class Threading : std::uint8_t { OneTbb, None };
+
+/// The runtime's archive. One for another architecture is built once, into the cache.
+std::filesystem::path runtime_archive(const Target& target, Threading threading);
+
+/// Builds a halograd-runner that needs only the C++ library, and oneTBB if it has threads.
+void write_runner(const Target& target, Threading threading, const std::filesystem::path& file);
+
+/// A step as it is compiled for one target.
+struct Variant {
+  Plan plan;
+  std::vector<Schedule> schedules;
+  Target target;
+};
+
+struct Library {
+  std::vector<std::filesystem::path> files;
+  std::int64_t arena_bytes; ///< the largest of the variants'
+  std::int64_t memory_bytes;
+};
+
+/// Writes libNAME.a, NAME.h and the runtime's headers into `folder`. The archive holds the runtime too, so an
+/// app needs at most oneTBB besides. An instance takes the most demanding variant that its processor can run. An empty
+/// `name` means the step's.
+Library write_library(std::vector<Variant> variants, const std::filesystem::path& folder, const std::string& name = {},
+                      Threading threading = Threading::OneTbb);
+
+/// The same code without the runtime, as a shared library that defines `halograd_program step_program`.
+void write_loadable(const Plan& plan, const std::vector<Schedule>& schedules, const Target& target,
+                    const std::filesystem::path& file);
+
+/// The parts of a library that are text. `name` is an identifier.
+std::string header_source(const halograd_program& program, const std::string& name, Threading threading);
+/// Whether any release's `header_source` wrote this text.
+bool is_generated_header(std::string_view text);
+/// Each table points to the next as its fallback, for a processor that cannot run it.
+std::string table_source(const std::vector<ProgramTable>& tables, const std::string& name);
+
+} // namespace halograd::backend

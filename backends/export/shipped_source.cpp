@@ -1,0 +1,88 @@
+#include <set>
+
+#include <fmt/format.h>
+#include <oneapi/tbb/parallel_for.h>
+
+#include "backends/export/library.h"
+#include "backends/link/cache.h"
+#include "backends/link/toolchain.h"
+#include "support/digest.h"
+#include "support/files.h"
+
+namespace halograd::backend {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path source_root() { return installation() / "share/halograd/source"; }
+
+std::set<fs::path> files_under(const fs::path& folder) {
+  std::set<fs::path> files;
+  for (const auto& item : fs::recursive_directory_iterator(folder, fs::directory_options::follow_directory_symlink)) {
+    if (item.is_regular_file()) files.insert(item.path());
+  }
+  return files;
+}
+
+/// Returns the objects of a folder's sources.
+std::vector<std::string> compile_folder(const char* folder, const std::set<fs::path>& left_out, const Target& target,
+                                        const fs::path& work) {
+  std::vector<fs::path> sources;
+  for (const fs::path& file : files_under(source_root() / folder)) {
+    if (file.extension() == ".cpp" && !left_out.contains(file.filename())) sources.push_back(file);
+  }
+  std::vector<std::string> objects(sources.size());
+  tbb::parallel_for(std::size_t{0}, sources.size(), [&](std::size_t i) {
+    objects[i] = work / (sources[i].filename().string() + ".o");
+    run_tool(Tool::Cxx, target,
+             {"-std=c++20", "-O2", "-fPIC", "-I", source_root(), "-I", installation() / "include", "-c", sources[i],
+              "-o", objects[i]});
+  });
+  return objects;
+}
+
+/// GPU code uses no threads, but an app links one runtime, and a CPU library in the same app needs the threaded one.
+bool has_threads(const Target& target, Threading threading) {
+  return threading == Threading::OneTbb && !(target.gpu && is_foreign(target));
+}
+
+} // namespace
+
+fs::path runtime_archive(const Target& target, Threading threading) {
+  const bool threads = has_threads(target, threading);
+  if (!is_foreign(target))
+    return installation() / (threads ? "lib/libhalograd_runtime.a" : "lib/libhalograd_runtime_single_threaded.a");
+
+  std::set<fs::path> left_out = {threads ? "team_of_one.cpp" : "team.cpp", "device.cpp"};
+  if (!target.gpu || target.is_cuda()) left_out.insert("opencl.cpp"); // only this file needs OpenCL's headers
+  std::string inputs =
+      fmt::format("{}\n{}", fmt::join(tool_for(Tool::Cxx, target), " "), run_tool(Tool::Cxx, target, {"--version"}));
+  for (const fs::path& folder : {source_root(), installation() / "include/halograd"}) {
+    for (const fs::path& file : files_under(folder))
+      inputs += left_out.contains(file.filename()) ? "" : read_file(file);
+  }
+  // A parallel build asks for one archive for each of its libraries.
+  const FileLock lock(cache_folder() / "runtime.lock");
+  fs::path archive = cached_file(digest(inputs) + ".a", [&] {
+    const TemporaryFolder work;
+    std::vector<std::string> arguments = compile_folder("backends/runtime", left_out, target, work.path());
+    arguments.insert(arguments.begin(), {"rcsD", work.path() / "runtime.a"});
+    run_tool(Tool::Archiver, target, arguments);
+    return read_file(work.path() / "runtime.a");
+  });
+  trim_cache();
+  return archive;
+}
+
+void write_runner(const Target& target, Threading threading, const fs::path& file) {
+  const fs::path runtime = runtime_archive(target, threading);
+  const TemporaryFolder work;
+  std::vector<std::string> arguments = compile_folder("autotuner/measure/runner", {}, target, work.path());
+  arguments.insert(arguments.end(), {runtime, "-s", "-ldl", "-o", work.path() / "runner"});
+  if (has_threads(target, threading)) arguments.emplace_back("-ltbb");
+  run_tool(Tool::Cxx, target, arguments);
+  write_file(file, read_file(work.path() / "runner"));
+  fs::permissions(file, fs::status(work.path() / "runner").permissions());
+}
+
+} // namespace halograd::backend

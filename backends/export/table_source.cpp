@@ -1,0 +1,132 @@
+// Prints a ProgramTable as C.
+
+#include <fmt/format.h>
+
+#include "backends/export/c_text.h"
+#include "backends/export/library.h"
+#include "backends/runtime/tensor_info.h"
+
+namespace halograd::backend {
+namespace {
+
+class Printer {
+public:
+  std::string print(const std::vector<ProgramTable>& tables, const std::string& name) {
+    std::string next = "0";
+    for (std::size_t i = tables.size() - 1; i > 0; --i)
+      next = define("halograd_program", fmt::format("{{{}}}", program(tables[i], next)));
+    const std::string first = program(tables.front(), next);
+    return fmt::format("#include \"halograd/program_table.h\"\n\n{}\nconst halograd_program {}_program = {};\n",
+                       definitions_, name, first);
+  }
+
+private:
+  std::string program(const ProgramTable& table, const std::string& otherwise) {
+    const halograd_program& p = table.program();
+    const Target& target = table.target();
+    const std::string tensors =
+        array("halograd_stored_tensor", std::span(p.tensors, p.tensor_count), [&](const auto& t) { return tensor(t); });
+    const std::string literals = array("void* const", table.literals(), [&](const ir::VariablePtr& v) {
+      return bytes(v->data.data(), std::ssize(v->data));
+    });
+    const std::string entries =
+        array("halograd_entry", std::span(p.entries, p.entry_count), [&](const halograd_entry& e) { return entry(e); });
+    std::string supported = "1";
+    for (const std::string& feature : target.features)
+      supported += fmt::format(" && halograd_processor_has({})", c_string(feature));
+    const std::string runs_here = fmt::format("runs_here{}", variants_++);
+    definitions_ += fmt::format("static int {}(void) {{ return {}; }}\n", runs_here, supported);
+    const char* const backend = !target.gpu ? "cpu" : target.is_cuda() ? "cuda" : "opencl";
+    return fmt::format("{{{}, &halograd_{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}u}}",
+                       p.table_version, backend, c_string(p.name), c_string(p.target), runs_here, otherwise,
+                       p.weights_bytes, p.progress_bytes, p.arena_bytes, p.scratch_bytes, p.tensor_count, tensors,
+                       literals, p.entry_count, entries, p.most_threads, p.ranks, p.signature);
+  }
+
+  /// Defines a constant, or finds the equal one defined before, and returns its name.
+  std::string define(std::string_view type, std::string value) {
+    const auto [known, is_new] =
+        names_.emplace(std::pair(type, std::move(value)), fmt::format("data{}", names_.size()));
+    if (is_new) definitions_ += fmt::format("static const {} {}[] = {};\n", type, known->second, known->first.second);
+    return known->second;
+  }
+
+  template <class Items, class Print> std::string array(std::string_view type, const Items& items, const Print& print) {
+    std::vector<std::string> printed;
+    printed.reserve(items.size());
+    for (const auto& item : items) printed.push_back(print(item));
+    return printed.empty() ? "0" : define(type, fmt::format("{{{}}}", fmt::join(printed, ",\n  ")));
+  }
+
+  std::string integers(std::span<const std::int64_t> values) {
+    return array("int64_t", values, [](std::int64_t value) { return std::to_string(value); });
+  }
+
+  std::string bytes(const void* data, std::int64_t size) {
+    return size == 0 ? "0"
+                     : define("_Alignas(64) char",
+                              c_string({static_cast<const char*>(data), static_cast<std::size_t>(size)}));
+  }
+
+  static std::string place(const halograd_place& p) {
+    return fmt::format("{{{}, {}, {}, {}}}", fmt::underlying(p.block), p.offset, p.bytes, p.step);
+  }
+
+  std::string info(const halograd_tensor_info& i) {
+    return fmt::format("{{{}, {}, {}, {}, {}, {}}}", c_string(i.name), fmt::underlying(i.type), i.rank,
+                       integers(runtime::shape_of(i)), i.batched, fmt::underlying(i.role));
+  }
+
+  std::string tensor(const halograd_stored_tensor& t) {
+    const std::string layout =
+        array("halograd_axis_layout", std::span(t.layout, t.info.rank),
+              [](const halograd_axis_layout& axis) { return fmt::format("{{{}, {}}}", axis.stride, axis.block); });
+    return fmt::format("{{{}, {}, {}, {}, {}, {}}}", info(t.info), place(t.place), layout, bytes(t.data, t.data_bytes),
+                       t.data_bytes, t.stays_finite);
+  }
+
+  std::string ports(const halograd_port* first, int count) {
+    return array("halograd_port", std::span(first, count),
+                 [&](const halograd_port& p) { return fmt::format("{{{}, {}}}", info(p.info), place(p.place)); });
+  }
+
+  /// Defines a GPU's code once, however many actions run it.
+  std::string source(const char* text) {
+    const auto [known, is_new] = sources_.try_emplace(text);
+    if (is_new) known->second = define("char", c_string(text));
+    return known->second;
+  }
+
+  std::string action(const halograd_action& a) {
+    const bool is_function = a.symbol != nullptr && a.source == nullptr;
+    if (is_function) definitions_ += fmt::format("int {}(void* const*, void*, int32_t, int32_t);\n", a.symbol);
+    return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", fmt::underlying(a.kind),
+                       a.place_count, array("halograd_place", std::span(a.places, a.place_count), place),
+                       is_function ? a.symbol : "0", a.tasks, a.parallel, a.source != nullptr ? source(a.source) : "0",
+                       a.source != nullptr ? c_string(a.symbol) : "0", a.threads, a.shared_bytes,
+                       a.subject != nullptr ? c_string(a.subject) : "0", a.inner_rank,
+                       integers(std::span(a.inner_extents, a.inner_rank)), a.together, a.slice);
+  }
+
+  std::string entry(const halograd_entry& e) {
+    const std::string inputs = ports(e.inputs, e.input_count);
+    const std::string outputs = ports(e.outputs, e.output_count);
+    const std::string actions = array("halograd_action", std::span(e.actions, e.action_count),
+                                      [&](const halograd_action& a) { return action(a); });
+    return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", c_string(e.name), e.batch, place(e.batch_count),
+                       e.input_count, inputs, e.output_count, outputs, e.action_count, actions, place(e.shard_range));
+  }
+
+  int variants_ = 0;
+  std::string definitions_ = "int halograd_processor_has(const char*);\n";
+  std::map<const char*, std::string> sources_;
+  std::map<std::pair<std::string_view, std::string>, std::string> names_;
+};
+
+} // namespace
+
+std::string table_source(const std::vector<ProgramTable>& tables, const std::string& name) {
+  return Printer().print(tables, name);
+}
+
+} // namespace halograd::backend

@@ -1,0 +1,47 @@
+#include "backends/link/executable.h"
+
+#include <fmt/core.h>
+
+#include "halograd/error.h"
+#include "support/process.h"
+
+namespace halograd::backend {
+namespace {
+
+ProgramTable make_table(const Plan& plan, const Target& target, const std::vector<LoadedCode>& kernels) {
+  std::vector<Code> code;
+  std::map<std::string, halograd_stage> stages;
+  for (const auto& [one, library] : kernels) {
+    code.push_back(one);
+    if (!library) continue;
+    for (const Code::Stage& stage : one.stages) {
+      if ((stages[stage.symbol] = library->find(stage.symbol)) == nullptr)
+        throw InternalError(fmt::format("{} lacks {}", one.object.string(), stage.symbol));
+    }
+  }
+  if (target.gpu) return {plan, code, target};
+  return {plan, code, target, [&](const std::string& symbol) { return stages.at(symbol); }};
+}
+
+} // namespace
+
+std::vector<LoadedCode> load(const std::vector<Code>& code, const Target& target) {
+  if (!target.runs_here) throw Error(target.obstacle);
+  std::shared_ptr<const SharedLibrary> library;
+  if (!code.empty() && !target.gpu) {
+    const TemporaryFolder folder;
+    link_shared(code, target, folder.path() / "kernels.so");
+    library = std::make_shared<const SharedLibrary>(folder.path() / "kernels.so");
+  }
+  std::vector<LoadedCode> loaded;
+  for (const Code& one : code) loaded.push_back({one, library});
+  return loaded;
+}
+
+Executable::Executable(const Plan& plan, const Target& target, std::vector<LoadedCode> kernels)
+    : plan_(plan), kernels_(std::move(kernels)), table_(make_table(plan, target, kernels_)) {}
+
+Executable::Executable(const Plan& plan, const Target& target, const std::vector<Schedule>& schedules)
+    : Executable(plan, target, load(compile_kernels(plan, schedules, target), target)) {}
+
+} // namespace halograd::backend

@@ -1,0 +1,47 @@
+#include "backends/plan/arena.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "backends/runtime/memory.h"
+
+namespace halograd::backend {
+
+Arena plan_arena(const std::vector<Lifetime>& lifetimes, std::int64_t alignment) {
+  std::vector<int> by_size = iota_vector(0, std::ssize(lifetimes));
+  std::ranges::stable_sort(by_size, std::greater(), [&](int i) { return lifetimes[i].bytes; });
+
+  Arena arena{std::vector<std::int64_t>(lifetimes.size())};
+  std::vector<std::size_t> by_offset;
+  for (const int i : by_size) {
+    const Lifetime& wanted = lifetimes[i];
+    std::int64_t& offset = arena.offsets[i];
+    for (const std::size_t other : by_offset) {
+      if (arena.offsets[other] >= offset + wanted.bytes) break;
+      const bool together = lifetimes[other].first <= wanted.last && wanted.first <= lifetimes[other].last;
+      if (together)
+        offset = std::max(offset, arena.offsets[other] + runtime::aligned(lifetimes[other].bytes, alignment));
+    }
+    const auto after = std::partition_point(by_offset.begin(), by_offset.end(),
+                                            [&](std::size_t other) { return arena.offsets[other] <= offset; });
+    by_offset.insert(after, i);
+    arena.bytes = std::max(arena.bytes, offset + runtime::aligned(wanted.bytes, alignment));
+  }
+  return arena;
+}
+
+std::vector<Lifetime> storage_lifetimes(const EntryPlan& plan, const std::vector<int>& starts, bool locals) {
+  std::vector<Lifetime> all;
+  for (const Storage& storage : plan.storage) {
+    all.push_back({storage.variable || storage.is_local != locals ? 0 : storage.bytes,
+                   storage.node && storage.node->is_leaf() ? 0 : INT_MAX, 0});
+  }
+  for (int time = 0; time < std::ssize(plan.actions); ++time) {
+    for (const int used : plan.actions[time].storage)
+      all[used] = {all[used].bytes, std::min(all[used].first, starts[time]), time};
+  }
+  for (const int output : plan.outputs) all[output].last = INT_MAX;
+  return all;
+}
+
+} // namespace halograd::backend

@@ -1,0 +1,60 @@
+#pragma once
+
+// The passes that `make_plan` runs, in order. Fusion, layouts and flattening have headers of their own.
+
+#include "backends/plan/plan.h"
+
+namespace halograd::backend {
+
+/// Cuts each computed tensor down to the box that its readers reach. The gradient of a padded image, for one, is
+/// needed only inside the border.
+ir::EntryPoint crop_unread(const ir::EntryPoint& entry);
+
+/// Rewrites sums of products in which a window of 3 x 3 slides over one factor, by Winograd's F(4, 3). It
+/// takes a quarter of the multiplications, and covers a convolution and both its gradients.
+/// The entry point must be simplified, and is so afterwards.
+ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice);
+
+/// Whether rounding error in place of an exact zero in `source` could change a result visibly: such an element reaches
+/// an output, a ReLU, a comparison or another operation with a kink or a jump. `order` has the entry point's nodes,
+/// operands first.
+bool zeros_matter(const ir::NodePtr& source, const std::vector<ir::NodePtr>& order, const ir::EntryPoint& entry);
+
+/// Decides which tensors exist at all. A map with one reader moves into that reader, unless it would be
+/// computed many times over there. A cheap map of a tensor that is stored anyway moves into all its readers. A
+/// reduction with one reader takes on that reader's axes, so that a crop, permutation or reshape between the two does
+/// not keep them from fusing. Afterwards every output and update is a computed node of its own.
+ir::EntryPoint inline_maps(const ir::EntryPoint& entry);
+
+/// The estimated vector instructions for one evaluation of these expressions.
+std::int64_t cost_of(const std::vector<Expr>& expressions);
+
+struct Ordering {
+  /// Numbers of groups, and from `groups.size()` up, of checks.
+  std::vector<std::size_t> sequence;
+  /// The new values that overwrite their variables directly. The others are copied when the call ends.
+  std::set<const ir::Node*> in_place;
+};
+
+/// Orders groups and checks so that as many updates as possible happen in place: after every check, and
+/// after every other reader of the old value.
+Ordering order(const FusedEntry& fused);
+
+/// Finds kernels that treat each example by itself, moves them together where their order allows, and cuts them down
+/// to a slice of the batch. One thread then takes a slice through the whole fusion group in its own cache,
+/// with no barrier between kernels. Tensors that never leave a group become thread-local.
+/// Each action must have a kernel of its own in `kernels`.
+void form_fusion_groups(EntryPlan& plan, std::vector<Kernel>& kernels, const Target& target);
+
+/// Replaces the sums over ranks with buckets of them. A bucket starts as soon as it is full, and whatever needs its
+/// results moves behind all the work that does not, so that sums travel while the backward pass goes on.
+void form_buckets(EntryPlan& plan, const std::vector<Kernel>& kernels);
+
+/// The most bytes of tensors that the entry point's arena holds at one time.
+std::int64_t peak_bytes(const EntryPlan& plan);
+
+/// Frees one tensor that is idle at the peak of memory, and recomputes it when it is next needed. Returns false if that
+/// helps for no tensor. The plan must have no fusion groups.
+bool recompute_one(EntryPlan& plan, const std::vector<Kernel>& kernels);
+
+} // namespace halograd::backend

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "backends/kernel/kernel.h"
+#include "backends/plan/layout.h"
+#include "backends/target/target.h"
+#include "halograd/ir/program.h"
+
+namespace halograd::backend {
+
+/// A block of memory that an entry point uses.
+struct Storage {
+  ir::NodePtr node;         ///< an input, the batch count, or a tensor in the arena...
+  ir::VariablePtr variable; ///< ...unless this is set
+  std::int64_t bytes;
+  bool is_local = false; ///< it stays within a fusion group, so each thread has `bytes` for just its slice
+};
+
+struct Action {
+  /// The last four are between ranks. A finished plan has no Sum, but the starts and ends of buckets.
+  enum class Kind : std::uint8_t { Run, Copy, Zero, Check, AllGather, Sum, StartSum, EndSum };
+
+  Kind kind;
+  std::vector<int> storage; ///< a kernel's buffers; destination and source; a check's nodes; or a bucket and its parts
+  int kernel = -1;
+  ir::Check check;
+  std::string label; ///< the variables and outputs that a kernel writes or reads, for people
+  /// Neighbours with the same number form a fusion group, whose kernels run once for each slice of the batch.
+  int fusion_group = -1;
+  std::int64_t slices = 1;
+};
+
+struct EntryPlan {
+  ir::EntryPoint entry;
+  std::vector<Storage> storage; ///< the inputs come first, then the batch count and the shard range
+  std::vector<Action> actions;
+  std::vector<int> outputs; ///< the storage of each
+};
+
+/// Everything about a program that does not depend on schedules.
+struct Plan {
+  std::string name;
+  std::vector<ir::VariablePtr> variables;
+  std::set<const ir::Variable*> finite_variables;
+  std::vector<Layout> layouts;    ///< of each variable
+  std::vector<Kernel> kernels;    ///< all distinct
+  std::vector<EntryPlan> entries; ///< "initialize" is the first
+  int ranks = 1;
+  bool is_bounded = false; ///< it was made to fit a limit on memory, with the target's threads
+
+  /// Throws an Error if there is no such entry point.
+  int entry_number(std::string_view entry_name) const;
+};
+
+/// With names in `only`, just those entry points and "initialize" get kernels. Layouts do not depend on that.
+Plan make_plan(const ir::Program& program, const Target& target, const std::vector<std::string>& only = {});
+
+/// The program that each of `ranks` processes runs on its part of the batch, so that together they compute what
+/// `program` computes on the whole. Sums over the batch become sums over the ranks, and whatever else needs other
+/// examples all-gathers them. Entry points with another batch size than "train" stay as they are.
+ir::Program shard(const ir::Program& program, int ranks);
+
+} // namespace halograd::backend

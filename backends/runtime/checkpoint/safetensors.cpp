@@ -1,0 +1,122 @@
+#include "backends/runtime/checkpoint/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <system_error>
+#include <utility>
+
+#include "backends/runtime/checkpoint/conversion.h"
+#include "support/replacement.h"
+#include "support/strict_json.h"
+
+namespace halograd::runtime {
+namespace {
+
+using json = StrictJson;
+
+static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
+
+constexpr std::uint64_t longest_header = 100'000'000; // the format's own limit
+
+} // namespace
+
+SafetensorsFile::SafetensorsFile(const std::string& path) : path_(path), pages_(path) {
+  const std::string_view bytes(reinterpret_cast<const char*>(pages_.data()), pages_.size());
+  std::uint64_t header_size = 0;
+  if (bytes.empty()) fail("the file is empty");
+  if (bytes.size() <= sizeof header_size) fail("the file is truncated, or is not safetensors");
+  std::memcpy(&header_size, bytes.data(), sizeof header_size);
+  if (bytes[sizeof header_size] != '{' || header_size > longest_header) {
+    fail(bytes.starts_with("PK") ? "this is a zip file, such as .pt or .npz, and not safetensors"
+                                 : "this is not a safetensors file");
+  }
+  if (header_size > bytes.size() - sizeof header_size) fail("the file is truncated inside its header");
+  try {
+    parse_header(bytes.substr(sizeof header_size, header_size),
+                 std::as_bytes(std::span(bytes.substr(sizeof header_size + header_size))));
+  } catch (const json::exception& error) {
+    fail(std::string("its header is malformed: ") + error.what());
+  }
+}
+
+void SafetensorsFile::parse_header(std::string_view header, std::span<const std::byte> data) {
+  const json document = json::parse(header, [&](int depth, json::parse_event_t, json&) {
+    if (depth > 4) fail("its header is nested too deeply");
+    return true;
+  });
+  for (const auto& [name, item] : document.items()) {
+    if (name == "__metadata__") {
+      if (!item.is_null()) item.get_to(metadata);
+      continue;
+    }
+    Tensor tensor{name, item.at("dtype"), item.at("shape"), nullptr};
+    const std::array<std::uint64_t, 2> span = item.at("data_offsets");
+    std::int64_t size = dtype_size(tensor.dtype);
+    // A type that we cannot convert is an error only if that tensor is read.
+    bool sound = true;
+    const bool known = size > 0;
+    for (const std::int64_t extent : tensor.shape)
+      sound = sound && extent >= 0 && !__builtin_mul_overflow(size, extent, &size);
+    if (!sound || span[0] > span[1] || (known && span[1] - span[0] != static_cast<std::uint64_t>(size)))
+      fail("the data of '" + name + "' does not have the size of " + tensor.dtype + " " + shape_text(tensor.shape));
+    if (span[1] > data.size())
+      fail("the file is truncated: '" + name + "' needs " + std::to_string(span[1] - data.size()) + " more bytes");
+    tensor.data = data.data() + span[0];
+    tensors.emplace(name, std::move(tensor));
+  }
+}
+
+void SafetensorsFile::read(const Tensor& tensor, std::int64_t first, std::int64_t count, halograd_type type,
+                           std::byte* out) const {
+  const std::int64_t size = dtype_size(tensor.dtype);
+  if (size == 0) fail("'" + tensor.name + "' has the type " + tensor.dtype + ", which cannot be converted");
+  const std::byte* const from = tensor.data + first * size;
+  if (const std::int64_t done = convert(tensor.dtype, from, count, type, out); done < count) {
+    fail("'" + tensor.name + "' holds " + element_text(tensor.dtype, from + done * size) + " at row-major position " +
+         std::to_string(first + done) + ", which does not fit " + type_name(type));
+  }
+  pages_.forget(from, count * size);
+}
+
+void SafetensorsFile::fail(const std::string& cause) const {
+  throw RuntimeError(HALOGRAD_BAD_FILE, path_ + ": " + cause);
+}
+
+void write_safetensors(const std::string& path, std::vector<TensorToWrite> tensors,
+                       const std::map<std::string, std::string>& metadata) try {
+  // Widest types first, which leaves every tensor aligned to its own type.
+  std::stable_sort(tensors.begin(), tensors.end(),
+                   [](const auto& a, const auto& b) { return size_of(a.type) > size_of(b.type); });
+  json document = json::object();
+  if (!metadata.empty()) document["__metadata__"] = metadata;
+  std::int64_t offset = 0;
+  for (const TensorToWrite& tensor : tensors) {
+    const std::int64_t end = offset + element_count(tensor.shape) * size_of(tensor.type);
+    document[tensor.name] = {
+        {"dtype", dtype_of(tensor.type)}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+  std::string header = document.dump(-1, ' ', false, json::error_handler_t::replace);
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  const std::uint64_t header_size = header.size();
+
+  Replacement file(path);
+  file.append(&header_size, sizeof header_size);
+  file.append(header.data(), header.size());
+  std::vector<std::byte> piece(elements_per_piece * sizeof(std::int64_t));
+  for (const TensorToWrite& tensor : tensors) {
+    const std::int64_t total = element_count(tensor.shape);
+    for (std::int64_t first = 0; first < total; first += elements_per_piece) {
+      const std::int64_t count = std::min(elements_per_piece, total - first);
+      tensor.produce(first, count, piece.data());
+      file.append(piece.data(), count * size_of(tensor.type));
+    }
+  }
+  file.commit(true);
+} catch (const std::system_error& error) {
+  throw RuntimeError(HALOGRAD_BAD_FILE, path + ": cannot write: " + error.code().message());
+}
+
+} // namespace halograd::runtime

@@ -1,0 +1,31 @@
+#include <set>
+
+#include "backends/runtime/checkpoint/checkpoint.h"
+#include "backends/runtime/memory.h"
+#include "halograd/runtime.hpp"
+#include "support/strict_json.h"
+
+namespace halograd::runtime {
+
+std::vector<std::string> shard_paths(const std::string& path) {
+  if (!path.ends_with(".json")) return {path};
+  const auto fail = [&](const std::string& cause) { throw RuntimeError(HALOGRAD_BAD_FILE, path + ": " + cause); };
+  const Pages text(path);
+  const std::string_view bytes(reinterpret_cast<const char*>(text.data()), text.size());
+  if (bytes.size() > 8 && bytes[7] == '\0' && bytes[8] == '{') return {path}; // safetensors, whatever its name
+  const auto is_shallow = [&](int depth, StrictJson::parse_event_t, StrictJson&) { return depth < 3; };
+  const StrictJson index = StrictJson::parse(bytes, is_shallow, false);
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object() || map->empty())
+    fail("this is not an index of shards, which is JSON in UTF-8 with a \"weight_map\"");
+  std::set<std::string> paths;
+  for (const auto& [tensor, file] : map->items()) {
+    const std::string name = file.is_string() ? file.get<std::string>() : "";
+    if (name.empty() || name.starts_with('/') || ("/" + name + "/").find("/../") != std::string::npos)
+      fail("the shard of '" + tensor + "' is not a file in the index's folder");
+    paths.insert(path.substr(0, path.rfind('/') + 1) + name);
+  }
+  return {paths.begin(), paths.end()};
+}
+
+} // namespace halograd::runtime

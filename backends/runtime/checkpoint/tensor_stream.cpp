@@ -1,0 +1,78 @@
+#include "backends/runtime/checkpoint/tensor_stream.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace halograd::runtime {
+namespace {
+
+std::int64_t axis_offset(const halograd_axis_layout& axis, std::int64_t index) {
+  return axis.block > 0 ? index / axis.block * axis.stride + index % axis.block : index * axis.stride;
+}
+
+/// Calls `copy(stored, plain, bytes)` with byte offsets, for runs that are contiguous on both sides.
+template <class Copy>
+void for_each_run(const halograd_stored_tensor& tensor, std::int64_t first, std::int64_t count, const Copy& copy) {
+  const halograd_tensor_info& info = tensor.info;
+  const std::int64_t size = size_of(info.type);
+  if (info.rank == 0) return copy(0, 0, count * size);
+  const halograd_axis_layout& last = tensor.layout[info.rank - 1];
+  const std::int64_t row = info.shape[info.rank - 1];
+  for (std::int64_t done = 0; done < count;) {
+    std::int64_t start = 0;
+    std::int64_t rest = (first + done) / row;
+    for (int axis = info.rank - 2; axis >= 0; rest /= info.shape[axis--])
+      start += axis_offset(tensor.layout[axis], rest % info.shape[axis]);
+    const std::int64_t column = (first + done) % row;
+    const std::int64_t length = std::min(row - column, count - done);
+    const std::int64_t run = last.stride == 1 && last.block == 0 ? length : 1;
+    for (std::int64_t i = 0; i < length; i += run)
+      copy((start + axis_offset(last, column + i)) * size, (done + i) * size, run * size);
+    done += length;
+  }
+}
+
+bool is_row_major(const halograd_stored_tensor& tensor) {
+  std::int64_t stride = 1;
+  for (int axis = tensor.info.rank - 1; axis >= 0; stride *= tensor.info.shape[axis--]) {
+    if (tensor.layout[axis].stride != stride || tensor.layout[axis].block != 0) return false;
+  }
+  return true;
+}
+
+} // namespace
+
+TensorStream::TensorStream(Engine& engine, const halograd_stored_tensor& tensor)
+    : engine_(engine), tensor_(tensor), on_host_(engine.host_address(tensor.place)) {}
+
+halograd_place TensorStream::part(std::int64_t first, std::int64_t count) const {
+  const std::int64_t size = size_of(tensor_.info.type);
+  return {tensor_.place.block, tensor_.place.offset + first * size, count * size};
+}
+
+bool TensorStream::is_last(std::int64_t first, std::int64_t count) const {
+  return first + count == element_count(shape_of(tensor_.info));
+}
+
+void TensorStream::read(std::int64_t first, std::int64_t count, std::byte* values) {
+  if (is_row_major(tensor_)) return engine_.read(part(first, count), values);
+  if (on_host_ == nullptr && first == 0) {
+    copy_.resize(tensor_.place.bytes);
+    engine_.read(tensor_.place, copy_.data());
+  }
+  const std::byte* const storage = on_host_ != nullptr ? on_host_ : copy_.data();
+  for_each_run(tensor_, first, count,
+               [&](auto stored, auto plain, auto bytes) { std::memcpy(values + plain, storage + stored, bytes); });
+  if (is_last(first, count)) copy_ = std::vector<std::byte>();
+}
+
+void TensorStream::write(std::int64_t first, std::int64_t count, const std::byte* values) {
+  if (is_row_major(tensor_)) return engine_.write(part(first, count), values);
+  if (on_host_ == nullptr) copy_.resize(tensor_.place.bytes);
+  std::byte* const storage = on_host_ != nullptr ? on_host_ : copy_.data();
+  for_each_run(tensor_, first, count,
+               [&](auto stored, auto plain, auto bytes) { std::memcpy(storage + stored, values + plain, bytes); });
+  if (on_host_ == nullptr && is_last(first, count)) engine_.write(tensor_.place, copy_.data());
+}
+
+} // namespace halograd::runtime

@@ -1,0 +1,263 @@
+// Operators that make or rearrange tensors.
+
+#include <algorithm>
+#include <numeric>
+
+#include "dsl/ops/support.h"
+
+namespace halograd {
+namespace {
+
+/// The position of a new axis, which may be one past the last.
+int new_axis(const Tensor& x, int axis) {
+  if (axis < -x.rank() - 1 || axis > x.rank())
+    fail(fmt::format("shape {} has no place {} for a new axis", to_string(x.shape()), axis));
+  return axis < 0 ? axis + x.rank() + 1 : axis;
+}
+
+/// `shape` with its -1 worked out.
+Shape completed(const Tensor& x, Shape shape) {
+  const Shape written = shape;
+  const auto open = std::find(shape.begin(), shape.end(), Dim(-1));
+  if (open != shape.end()) *open = 1;
+  check_shape(shape);
+  if (open != shape.end()) *open = std::max<std::int64_t>(element_count(x.shape()) / element_count(shape), 1);
+  if (element_count(shape) != element_count(x.shape())) {
+    fail(fmt::format("shapes {} and {} do not hold the same number of elements", to_string(x.shape()),
+                     to_string(written)));
+  }
+  return shape;
+}
+
+/// Makes one axis of those from `begin` up to `end`. The live rows stay together only if no count is inside.
+Tensor merge_axes(Tensor x, int begin, int end) {
+  Dim merged = 1;
+  for (int i = begin; i < end; ++i) {
+    if (merged != 1) x = with_full_axis(x, i);
+    merged = merged == 1 ? x.dim(i) : merged.times(x.dim(i).capacity());
+  }
+  const Shape shape = joined(joined(first(x.shape(), begin), {merged}), part(x.shape(), end));
+  return compute(shape, [&](const Indices& at) {
+    const Indices digits = ir::row_major_indices(at[begin], first(part(x.shape(), begin), end - begin));
+    return x(joined(joined(first(at, begin), digits), part(at, begin + 1)));
+  });
+}
+
+Tensor split_axis(Tensor x, int axis, Shape parts) {
+  const std::int64_t inner = parts.empty() ? 1 : element_count(part(parts, 1));
+  if (std::ranges::none_of(parts, [](const Dim& dim) { return dim.is_counted(); })) {
+    if (!x.dim(axis).divisible_by(inner)) x = with_full_axis(x, axis);
+    if (!parts.empty()) parts[0] = x.dim(axis).over(inner);
+  }
+  return compute(joined(joined(first(x.shape(), axis), parts), part(x.shape(), axis + 1)), [&](const Indices& at) {
+    const Expr position = ir::row_major_position(first(part(at, axis), std::ssize(parts)), parts);
+    return x(joined(joined(first(at, axis), {position}), part(at, axis + std::ssize(parts))));
+  });
+}
+
+} // namespace
+
+Tensor with_full_axis(const Tensor& x, int axis) {
+  const Dim dim = x.dim(axis);
+  if (!dim.is_counted()) return x;
+  const auto scalar = [](const Expr& value) { return full({}, value).node(); };
+  ir::Node node = *compute(with(x.shape(), axis, dim.capacity()), [&](const Indices& at) { return x(at); }).node();
+  node.checks.push_back(
+      {.subject = "the step slices, pads, joins or regroups the batch axis, so it needs full batches: the last row",
+       .position = scalar(select(Expr(dim) < dim.capacity(), 0, INT32_MAX)),
+       .value = scalar(cast(dim.capacity() - 1, i64)),
+       .limit = scalar(dim)});
+  return Tensor(ir::make_node(std::move(node)));
+}
+
+Tensor full(const Shape& shape, const Expr& value, Location where) {
+  const OperatorScope scope("full", where);
+  return compute(shape, [&](const Indices&) { return value; });
+}
+
+Tensor zeros(const Shape& shape, DType type, Location where) { return full(shape, cast(Expr(0), type), where); }
+
+Tensor ones(const Shape& shape, DType type, Location where) { return full(shape, cast(Expr(1), type), where); }
+
+Tensor arange(const Dim& length, Location where) {
+  return compute(
+      {length}, [](Index i) { return i; }, where);
+}
+
+Tensor length(const Dim& dim, Location where) { return full({}, dim, where); }
+
+Tensor one_hot(const Tensor& labels, const Dim& classes, Location where) {
+  const OperatorScope scope("one_hot", where);
+  require_integers(labels, "labels");
+  // Reading the label's own position makes one that is out of range an error.
+  const Tensor positions = arange(classes);
+  return compute(joined(labels.shape(), {classes}),
+                 [&](const Indices& at) { return cast(positions(labels(part(at, 0, -1))) == at.back(), f32); });
+}
+
+Tensor reshape(const Tensor& x, const Shape& shape, Location where) {
+  const OperatorScope scope("reshape", where);
+  const Shape target = completed(x, shape);
+  // Axes that stay as they are keep their counts, and need no index arithmetic.
+  const int shortest = std::min(x.rank(), static_cast<int>(target.size()));
+  int front = 0;
+  while (front < shortest && x.dim(front).capacity() == target[front].capacity()) ++front;
+  int back = 0;
+  while (front + back < shortest && x.dim(-1 - back).capacity() == target[target.size() - 1 - back].capacity()) ++back;
+  return split_axis(merge_axes(x, front, x.rank() - back), front, Shape(target.begin() + front, target.end() - back));
+}
+
+Tensor flatten(const Tensor& x, int first, Location where) {
+  const OperatorScope scope("flatten", where);
+  return merge_axes(x, x.rank() == 0 ? 0 : x.axis(first), x.rank());
+}
+
+Tensor unsqueeze(const Tensor& x, int axis, Location where) {
+  const OperatorScope scope("unsqueeze", where);
+  axis = new_axis(x, axis);
+  return merge_axes(x, axis, axis);
+}
+
+Tensor squeeze(const Tensor& x, int axis, Location where) {
+  const OperatorScope scope("squeeze", where);
+  if (x.dim(axis).capacity() != 1)
+    fail(fmt::format("axis {} of shape {} is not of length 1", axis, to_string(x.shape())));
+  return pick(x, axis, 0);
+}
+
+Tensor permute(const Tensor& x, const std::vector<int>& order, Location where) {
+  const OperatorScope scope("permute", where);
+  Shape shape;
+  std::vector<bool> named(x.rank(), false);
+  for (const int axis : order) {
+    shape.push_back(x.dim(axis));
+    named[x.axis(axis)] = true;
+  }
+  if (std::ssize(order) != x.rank() || std::ranges::count(named, false) > 0)
+    fail(fmt::format("[{}] does not name each axis of shape {} once", fmt::join(order, ", "), to_string(x.shape())));
+  return compute(shape, [&](const Indices& at) {
+    Indices source(at.size());
+    for (std::size_t i = 0; i < at.size(); ++i) source[x.axis(order[i])] = at[i];
+    return x(source);
+  });
+}
+
+Tensor transpose(const Tensor& x, int a, int b, Location where) {
+  const OperatorScope scope("transpose", where);
+  std::vector<int> order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[x.axis(a)], order[x.axis(b)]);
+  return permute(x, order);
+}
+
+Tensor broadcast_to(const Tensor& x, const Shape& shape, Location where) {
+  const OperatorScope scope("broadcast_to", where);
+  const Tensor target = zeros(shape);
+  Tensor result = map("broadcast_to", {x, target}, [](const std::vector<Expr>& e) { return e[0]; });
+  if (capacities(result.shape()) != capacities(shape))
+    fail_shapes(x, target, "the first does not broadcast to the second");
+  return result;
+}
+
+Tensor slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t end, std::int64_t step, Location where) {
+  const OperatorScope scope("slice", where);
+  axis = x.axis(axis);
+  const std::int64_t extent = x.dim(axis).capacity();
+  const auto position = [&](std::int64_t p) { return std::clamp<std::int64_t>(p < 0 ? p + extent : p, 0, extent); };
+  if (step < 1 || position(end) <= position(begin))
+    fail(fmt::format("{}:{}:{} of axis {} of shape {} is empty", begin, end, step, axis, to_string(x.shape())));
+  const std::int64_t count = ir::ceil_div(position(end) - position(begin), step);
+  if (count == extent) return x;
+  if (x.dim(axis).is_counted()) return slice(with_full_axis(x, axis), axis, begin, end, step);
+  return compute(with(x.shape(), axis, count),
+                 [&](const Indices& at) { return x(with(at, axis, at[axis] * step + position(begin))); });
+}
+
+Tensor pick(const Tensor& x, int axis, std::int64_t position, Location where) {
+  const OperatorScope scope("pick", where);
+  axis = x.axis(axis);
+  const Expr index = position < 0 ? Expr(x.dim(axis)) + position : Expr(position);
+  return compute(without(x.shape(), axis), [&](const Indices& at) { return x(inserted(at, axis, index)); });
+}
+
+std::vector<Tensor> chunk(const Tensor& x, int parts, int axis, Location where) {
+  const OperatorScope scope("chunk", where);
+  const std::int64_t extent = x.dim(axis).capacity();
+  if (parts < 1 || extent % parts != 0)
+    fail(fmt::format("axis {} of shape {} does not divide into {} parts", axis, to_string(x.shape()), parts));
+  std::vector<Tensor> result;
+  for (std::int64_t begin = 0; begin < extent; begin += extent / parts)
+    result.push_back(slice(x, axis, begin, begin + extent / parts));
+  return result;
+}
+
+Tensor concat(const std::vector<Tensor>& parts, int axis, Location where) {
+  const OperatorScope scope("concat", where);
+  if (parts.empty()) fail("there is nothing to join");
+  if (parts.size() == 1) return parts.front();
+  axis = parts.front().axis(axis);
+  Shape shape = with(parts.front().shape(), axis, 0);
+  for (const Tensor& x : parts) {
+    if (x.rank() != std::ssize(shape) || capacities(without(x.shape(), axis)) != capacities(without(shape, axis)))
+      fail_shapes(parts.front(), x, fmt::format("they may differ only on axis {}", axis));
+
+    for (int i = 0; i < x.rank(); ++i)
+      shape[i] = i == axis ? Dim(shape[i].capacity() + x.dim(i).capacity()) : shared_dim(shape[i], x.dim(i));
+  }
+  return compute(shape, [&](const Indices& at) {
+    Expr value;
+    std::int64_t begin = shape[axis].capacity();
+    for (auto x = parts.rbegin(); x != parts.rend(); ++x) {
+      const std::int64_t end = begin;
+      begin -= x->dim(axis).capacity();
+      const Expr element = with_full_axis(*x, axis)(with(at, axis, at[axis] - begin));
+      value = value.defined() ? select(at[axis] < end, element, value) : element;
+    }
+    return value;
+  });
+}
+
+Tensor stack(const std::vector<Tensor>& parts, int axis, Location where) {
+  const OperatorScope scope("stack", where);
+  std::vector<Tensor> widened;
+  for (const Tensor& x : parts) {
+    if (capacities(x.shape()) != capacities(parts.front().shape())) fail_shapes(parts.front(), x, "they must be equal");
+    widened.push_back(unsqueeze(x, axis));
+  }
+  return concat(widened, axis);
+}
+
+Tensor pad(const Tensor& x, const std::vector<Border>& borders, const Expr& value, Location where) {
+  const OperatorScope scope("pad", where);
+  const int skipped = x.rank() - static_cast<int>(borders.size());
+  if (skipped < 0) fail(fmt::format("{} borders are too many for shape {}", borders.size(), to_string(x.shape())));
+  const auto border = [&](int axis) { return axis < skipped ? Border{} : borders[axis - skipped]; };
+  const auto changes = [&](int axis) { return border(axis).before != 0 || border(axis).after != 0; };
+  Shape shape = x.shape();
+  for (int i = 0; i < x.rank(); ++i) {
+    if (changes(i) && shape[i].is_counted()) return pad(with_full_axis(x, i), borders, value);
+    if (changes(i)) shape[i] = shape[i].capacity() + border(i).before + border(i).after;
+  }
+  return compute(shape, [&](const Indices& at) {
+    Indices source;
+    Expr inside = true;
+    for (int i = 0; i < x.rank(); ++i) {
+      source.push_back(at[i] - border(i).before);
+      if (changes(i)) inside = inside && source[i] >= 0 && source[i] < x.dim(i);
+    }
+    return select(inside, x(source), value);
+  });
+}
+
+Tensor gather(const Tensor& x, int axis, const Tensor& index, Location where) {
+  const OperatorScope scope("gather", where);
+  require_integers(index, "indices");
+  axis = x.axis(axis);
+  if (index.rank() != x.rank()) fail_shapes(x, index, "their ranks differ");
+  for (int i = 0; i < x.rank(); ++i) {
+    if (i != axis && index.dim(i).capacity() > x.dim(i).capacity()) fail_shapes(x, index, "the index is too large");
+  }
+  return compute(index.shape(), [&](const Indices& at) { return x(with(at, axis, index(at))); });
+}
+
+} // namespace halograd

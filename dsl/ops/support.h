@@ -1,0 +1,48 @@
+#pragma once
+
+// Helpers that the library's operators share.
+
+#include "dsl/ir/support.h"
+#include "halograd/ops.h"
+
+namespace halograd {
+
+/// The error for two operands whose shapes do not go together.
+[[noreturn]] inline void fail_shapes(const Tensor& a, const Tensor& b, std::string_view need) {
+  fail(fmt::format("shapes {} and {} do not match: {}", to_string(a.shape()), to_string(b.shape()), need));
+}
+
+inline void require_integers(const Tensor& x, std::string_view what) {
+  if (x.type() == f32) fail(fmt::format("{} must be integers, not f32", what));
+}
+
+/// `x` with a fixed length on `axis`, for operators that would otherwise take the rows past a run-time length
+/// for zeros. The result carries a check that the axis is full.
+Tensor with_full_axis(const Tensor& x, int axis);
+
+struct Moments {
+  Tensor mean;
+  Tensor variance; ///< biased
+};
+/// Both keep the reduced axes. Equal elements give exactly their own value as the mean.
+Moments moments(const Tensor& x, const Axes& axes);
+
+/// At each position, the largest `element` over the taps. The whole gradient goes to the first such tap.
+Tensor window_maxima(const Shape& shape, const Shape& taps,
+                     const std::function<Expr(const Indices& at, const Indices& tap)>& element);
+
+/// The increment of SplitMix64.
+inline constexpr std::uint64_t golden_gamma = 0x9E3779B97F4A7C15U;
+
+/// The finaliser of SplitMix64. Masks make the shifts logical.
+inline Expr mix64(Expr x) {
+  const auto folded = [](const Expr& v, int bits) { return v ^ ((v >> bits) & (UINT64_MAX >> bits)); };
+  x = folded(x, 30) * 0xBF58476D1CE4E5B9U;
+  x = folded(x, 27) * 0x94D049BB133111EBU;
+  return folded(x, 31);
+}
+
+/// Of two axes of equal capacity, the counted one.
+inline Dim shared_dim(const Dim& a, const Dim& b) { return a.is_counted() ? a : b; }
+
+} // namespace halograd

@@ -1,0 +1,10 @@
+# Errors, files, digests, processes and the clock. The runtime uses only the headers that it ships as source.
+halograd_sources(sources .)
+add_library(halograd_support STATIC ${sources})
+halograd_configure(halograd_support)
+target_include_directories(halograd_support PUBLIC include)
+target_link_libraries(halograd_support PRIVATE fmt::fmt ICU::uc xxHash::xxhash ZLIB::ZLIB)
+set_target_properties(halograd_support PROPERTIES UNITY_BUILD OFF) # a program needs only the libraries that it uses
+
+halograd_ship(include/halograd include/halograd/error.h)
+halograd_ship_source(half.h replacement.h statistics.h strict_json.h)
