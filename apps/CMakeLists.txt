@@ -25,7 +25,7 @@ if(NOT HALOGRAD_BUILD_EXAMPLES)
   return()
 endif()
 
-add_library(workloads STATIC workloads/workloads.cpp)
+add_library(workloads STATIC workloads/sequences.cpp workloads/workloads.cpp)
 halograd_configure(workloads)
 target_link_libraries(workloads PUBLIC halograd::dsl)
 add_executable(write-workload workloads/main.cpp)

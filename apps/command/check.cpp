@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "apps/command/arrays.h"
 #include "apps/command/commands.h"
-#include "apps/trainer/batches.h"
 #include "halograd/gradient_check.h"
 
 namespace halograd::command {
@@ -43,7 +43,7 @@ public:
     const auto instance = session_.instantiate(executable_);
     const Arrays start = variables_of(*instance);
     for (const auto& [variable, value] : start) interpreter_.variables.at(variable) = value;
-    const Arrays got = run(*instance, name, inputs);
+    const Arrays got = run_on_arrays(session_, *instance, name, inputs);
     Arrays expected = interpreter_.run(name, inputs);
 
     // A gradient that cancels to nothing is still rounded like the others.
@@ -69,27 +69,7 @@ public:
     }
   }
 
-  /// The first few examples; the interpreter is too slow for more.
-  Arrays inputs_for(const std::string& name, std::int64_t examples) const {
-    const ir::EntryPoint& entry = session_.program.entry(name);
-    const data::Dataset data = session_.dataset(name);
-    const data::Dataset::Batch batch = data.slice(0);
-    Arrays inputs;
-    for (std::size_t i = 0; i < entry.inputs.size(); ++i) {
-      const ir::Node& input = *entry.inputs[i];
-      const std::int64_t bytes = live_bytes(entry, input, std::min(batch.examples, examples));
-      inputs[input.name] = Array::from_bytes(
-          input.type, {static_cast<const std::byte*>(batch.inputs[i]), static_cast<std::size_t>(bytes)});
-    }
-    return inputs;
-  }
-
 private:
-  static std::int64_t live_bytes(const ir::EntryPoint& entry, const ir::Node& node, std::int64_t examples) {
-    const std::int64_t full = element_count(node.shape) * size_of(node.type);
-    return entry.is_batched(node) ? full / entry.batch * examples : full;
-  }
-
   static Arrays variables_of(const runtime::Instance& instance) {
     Arrays variables;
     for (const halograd_stored_tensor& tensor : instance.tensors()) {
@@ -98,26 +78,6 @@ private:
       variables[tensor.info.name] = Array::from_bytes(static_cast<DType>(tensor.info.type), bytes);
     }
     return variables;
-  }
-
-  Arrays run(runtime::Instance& instance, const std::string& name, const Arrays& inputs) const {
-    const ir::EntryPoint& entry = session_.program.entry(name);
-    std::vector<std::vector<std::byte>> bytes;
-    data::Dataset::Batch batch{{}, entry.batch};
-    for (const ir::NodePtr& input : entry.inputs) {
-      batch.inputs.push_back(bytes.emplace_back(inputs.at(input->name).bytes()).data());
-      if (entry.is_batched(*input)) batch.examples = std::ssize(bytes.back()) / live_bytes(entry, *input, 1);
-    }
-    std::vector<void*> addresses;
-    for (const auto& output : entry.outputs)
-      addresses.push_back(bytes.emplace_back(live_bytes(entry, *output.value, batch.examples)).data());
-    if (trainer::run_batch(instance, session_.plan.entry_number(name), batch, addresses.data()) < HALOGRAD_OK)
-      throw Error(fmt::format("{}: {}: {}", session_.path, name, instance.error()));
-    Arrays outputs;
-    for (std::size_t i = 0; i < entry.outputs.size(); ++i) {
-      outputs[entry.outputs[i].name] = Array::from_bytes(entry.outputs[i].value->type, bytes[entry.inputs.size() + i]);
-    }
-    return outputs;
   }
 
   void compare_change(const std::string& entry, const std::string& variable, std::vector<double> start,
@@ -164,7 +124,10 @@ void check(const CheckOptions& options, Result& result) {
 
   Checker checker(session, result);
   for (const std::string& entry : entries) {
-    const Arrays inputs = checker.inputs_for(entry, options.examples);
+    const data::Dataset data = session.dataset(entry);
+    data::Dataset::Batch batch = data.slice(0);
+    batch.examples = std::min(batch.examples, options.examples); // the interpreter is too slow for more
+    const Arrays inputs = arrays_of(session.program.entry(entry), batch);
     Arrays all_gradients;
     for (const ExposedLoss& loss : losses) {
       if (loss.entry != entry) continue;

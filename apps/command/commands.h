@@ -14,6 +14,7 @@ void declare_predict(Flags& flags);
 void declare_bench(Flags& flags);
 void declare_check(Flags& flags);
 void declare_explain(Flags& flags);
+void declare_inspect(Flags& flags);
 void declare_settings(Flags& flags);
 void declare_hardware(Flags& flags);
 void declare_runner(Flags& flags);

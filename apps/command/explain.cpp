@@ -168,17 +168,23 @@ void explain(const ExplainOptions& options, Result& result) {
   const std::vector<backend::Action>& actions = plan.entries[plan.entry_number(entry)].actions;
   for (std::size_t i = 0; i < actions.size(); ++i) {
     const int number = actions[i].kernel;
+    if (const backend::Action::Loop& loop = actions[i].loop; loop.body > 0 && !loop.is_over_slices) {
+      const auto is_kernel = [](const backend::Action& action) { return action.kernel >= 0; };
+      result.line("{:8}a loop of {}{} steps{} over the next {} kernels", "",
+                  actions[i].storage.size() > 1 ? "up to " : "", loop.turns, loop.is_reversed ? ", last first," : "",
+                  std::ranges::count_if(std::span(actions).subspan(i + 1, loop.body), is_kernel));
+    }
     if (number < 0) continue;
     const backend::Kernel& kernel = plan.kernels[number];
     const auto if_used = [&](const std::optional<tuning::Measurement>& stored) {
       return stored && stored->schedule == schedules[number] ? stored : std::nullopt;
     };
     const std::optional<tuning::Measurement> tuned = if_used(database.choice(kernel));
-    // A chain's kernel is predicted and tuned for one slice, and the threads share the slices.
-    const auto turns = static_cast<double>(ir::ceil_div(actions[i].slices, target.threads));
+    // A kernel is predicted and tuned for one slice and one step, and the threads share the slices.
+    const auto turns = static_cast<double>(ir::ceil_div(actions[i].slices, target.threads) * actions[i].steps);
     const double seconds = profiles ? profile.rows[i].seconds : tuned ? turns * tuned->seconds.value_or(NAN) : NAN;
     const double predicted = turns * readings[number].seconds;
-    const double all_flops = kernel.flops() * static_cast<double>(actions[i].slices);
+    const double all_flops = kernel.flops() * static_cast<double>(actions[i].slices * actions[i].steps);
     const std::string schedule = to_string(schedules[number]);
     total += seconds;
     const double weight = std::isnan(predicted) ? all_flops : predicted;
@@ -205,6 +211,7 @@ void explain(const ExplainOptions& options, Result& result) {
                 : if_used(database.prediction(kernel)) ? "predicted: "
                                                        : "",
                 schedule);
+    if (actions[i].is_in_loop) result.json["kernels"].back()["steps"] = actions[i].steps;
     if (target.gpu) add_launches(code[number], resources[number], result);
   }
   if (shown < 0 && options.kernel) throw Error(fmt::format("entry point {} has no kernel {}", entry, *options.kernel));

@@ -16,7 +16,7 @@ struct Machine {
   std::optional<tuning::ScheduleFile> schedule_file;
   std::shared_ptr<tuning::RunnerPool> runners; ///< null without --runner
 
-  /// Its tokens, without any probe: the description, or else the database's, or else what can be read off.
+  /// Its hardware tokens, from --hardware, or else the database, or else the operating system. It measures nothing.
   tuning::Hardware hardware(const tuning::Database& database) const;
   /// Fails unless timings taken here would be the target's. `advice` ends the message.
   void check_can_measure(std::string_view advice = {}) const;

@@ -23,6 +23,8 @@ std::list<Flags> declare_commands(CLI::App& app) {
   add(app, "check", "Compare generated code with the interpreter, and gradients with finite differences",
       declare_check);
   add(app, "explain", "Show kernels, schedules, memory and time", declare_explain);
+  add(app, "inspect", "Show a batch's intermediate values and gradients, and find the first that is not finite",
+      declare_inspect);
   add(app, "settings", "Show or set the training settings in a model file", declare_settings);
   add(app, "hardware", "Describe this machine for the cost model", declare_hardware);
   add(app, "runner", "Build a halograd-runner for another machine", declare_runner);

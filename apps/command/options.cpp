@@ -62,6 +62,14 @@ void add_data_flags(Flags& flags, DataOptions& options) {
       ->check(CLI::IsMember({"point", "comma"}));
   flags.option("--divide-by", options.divisor, "Divide the float inputs by this, such as 255 for bytes")
       ->check(at_least(1e-30F));
+  flags.option("--length", "AXIS=LENGTH: the length of a named axis that no array gives [its capacity]")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->each([&options](const std::string& text) {
+        const std::size_t equals = text.rfind('=');
+        if (equals == std::string::npos ||
+            !CLI::detail::lexical_cast(text.substr(equals + 1), options.lengths[text.substr(0, equals)]))
+          throw CLI::ValidationError("it takes an axis and a length, such as time=50");
+      });
   onert::add_raw_flags(flags, options.raw);
 }
 

@@ -50,6 +50,7 @@ struct DataOptions {
   std::optional<bool> has_header;
   std::string decimal_mark; ///< "point" or "comma", if it is given
   std::optional<float> divisor;
+  std::map<std::string, std::int64_t> lengths; ///< of named axes
 
   bool is_given() const { return !files.empty() || !raw.inputs.empty(); }
 };

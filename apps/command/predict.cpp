@@ -38,13 +38,6 @@ void require_trained_weights(const Session& session, const std::string& entry, c
   }
 }
 
-void refuse_checkpoint(const std::string& output) try {
-  if (std::filesystem::is_regular_file(output) &&
-      runtime::SafetensorsFile(output).metadata.contains("halograd.version"))
-    throw Error(fmt::format("{}: the outputs would replace a checkpoint; name another file", output));
-} catch (const RuntimeError&) { // it is not even safetensors
-}
-
 void predict(const PredictOptions& options, Result& result) {
   Session session(options, Purpose::Predicting);
   const std::string name = session.pick_entry(ir::predict_entry);
@@ -68,14 +61,16 @@ void predict(const PredictOptions& options, Result& result) {
   // An output with a batch axis gets a row for each example. Any other gets a new axis, with a row for each batch.
   std::vector<runtime::Pages> values;
   std::vector<runtime::TensorToWrite> tensors;
+  const runtime::Extents full(entry.batch, data.lengths().data());
   for (const halograd_port& port : std::span(entry.outputs, entry.output_count)) {
     const halograd_tensor_info& info = port.info;
-    std::vector<std::int64_t> shape(info.shape, info.shape + info.rank);
+    std::vector<std::int64_t> shape(info.rank);
+    for (int axis = 0; axis < info.rank; ++axis) shape[axis] = full.along(entry, port, axis);
     if (info.batched != 0)
       shape[0] = shape[0] / entry.batch * data.examples();
     else if (entry.batch > 0)
       shape.insert(shape.begin(), batches);
-    const std::byte* const all = values.emplace_back(runtime::byte_count(info) * batches).data();
+    const std::byte* const all = values.emplace_back(full.bytes(entry, port) * batches).data();
     tensors.push_back(
         {info.name, info.type, shape,
          [all, size = runtime::size_of(info.type)](std::int64_t first, std::int64_t count, std::byte* out) {
@@ -85,7 +80,7 @@ void predict(const PredictOptions& options, Result& result) {
   for (std::int64_t batch = 0; batch < batches; ++batch) {
     std::vector<void*> outputs;
     for (std::size_t i = 0; i < values.size(); ++i)
-      outputs.push_back(values[i].data() + batch * runtime::byte_count(entry.outputs[i].info));
+      outputs.push_back(values[i].data() + batch * full.bytes(entry, entry.outputs[i]));
     runner.run(batch, {}, outputs.data());
   }
   if (is_npy || options.output.ends_with(".raw")) {

@@ -27,7 +27,7 @@ Kernel as_run(Kernel kernel, const backend::EntryPlan& plan, const Action& actio
   return kernel;
 }
 
-/// For all slices of a chain. What each of them reads whole counts once, as it does outside a chain.
+/// The bytes that all slices of a fusion group move. A tensor that every slice reads whole counts once.
 double bytes_of(Kernel kernel, const backend::EntryPlan& plan, const Action& action) {
   const double of_one = bytes_moved(kernel);
   for (std::size_t i = 0; i < kernel.buffers.size(); ++i) {
@@ -35,6 +35,7 @@ double bytes_of(Kernel kernel, const backend::EntryPlan& plan, const Action& act
     const backend::Storage& storage = plan.storage[action.storage[i]];
     if (!storage.is_local && storage.bytes == buffer.elements * size_of(buffer.type)) buffer.elements = 0;
   }
+  if (action.is_in_loop) return of_one * static_cast<double>(action.slices);
   return of_one + static_cast<double>(action.slices - 1) * bytes_moved(kernel);
 }
 
@@ -66,7 +67,8 @@ void find_limits(Profile& profile, const Session& session, const halograd_progra
 } // namespace
 
 std::string shape_text(const Kernel& kernel, const Action& action) {
-  return (action.fusion_group >= 0 ? std::to_string(action.slices) + " of " : "") + kernel.shape_text();
+  return (action.fusion_group >= 0 || action.slices > 1 ? std::to_string(action.slices) + " of " : "") +
+         kernel.shape_text();
 }
 
 Profile take_profile(const Session& session, const std::vector<backend::Schedule>& schedules, const std::string& entry,
@@ -78,12 +80,23 @@ Profile take_profile(const Session& session, const std::vector<backend::Schedule
   const std::vector<double> seconds = timer.profile(executable, budget);
   const backend::EntryPlan& plan = session.plan.entries[session.plan.entry_number(entry)];
   Profile profile;
+  std::vector<double> steps(plan.actions.size(), 1); // at the data's lengths
+  for (std::size_t i = 0; i < plan.actions.size(); ++i) {
+    const Action& action = plan.actions[i];
+    if (action.loop.is_over_slices || action.kind != Action::Kind::Loop) continue;
+    const auto named = std::ranges::find(plan.entry.lengths, plan.storage[action.storage.back()].node);
+    const std::int64_t turns = named != plan.entry.lengths.end()
+                                   ? data.lengths()[named - plan.entry.lengths.begin()] * action.loop.scale
+                                   : action.loop.turns;
+    for (double& own : std::span(steps).subspan(i + 1, action.loop.body)) own *= static_cast<double>(turns);
+  }
   for (const Action& action : plan.actions) {
     Profile::Row& row = profile.rows.emplace_back(
         Profile::Row{.kernel = action.kernel, .tensors = action.label, .seconds = seconds[profile.rows.size()]});
     if (action.kernel < 0) {
       row.type = action.kind == Action::Kind::Check  ? "check"
                  : action.kind == Action::Kind::Zero ? "zero"
+                 : action.kind == Action::Kind::Loop ? "loop"
                                                      : "copy"; // so is an exchange, without the other ranks
       if (action.kind == Action::Kind::Check) row.tensors = action.check.subject;
       for (const int used : action.storage) row.bytes += static_cast<double>(plan.storage[used].bytes);
@@ -93,8 +106,8 @@ Profile take_profile(const Session& session, const std::vector<backend::Schedule
     const Kernel live = as_run(kernel, plan, action, [&] { return timer.operands(executable, action.kernel); });
     row.type = kernel.type();
     row.shape = shape_text(kernel, action);
-    row.flops = live.flops() * static_cast<double>(action.slices);
-    row.bytes = bytes_of(live, plan, action);
+    row.flops = live.flops() * static_cast<double>(action.slices) * steps[profile.rows.size() - 1];
+    row.bytes = bytes_of(live, plan, action) * steps[profile.rows.size() - 1];
   }
   find_limits(profile, session, executable.program(), database);
   return profile;

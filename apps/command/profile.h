@@ -11,7 +11,7 @@ namespace halograd::command {
 struct Profile {
   /// One of the plan's actions.
   struct Row {
-    int kernel; ///< -1 for a check, a copy or a zeroing
+    int kernel; ///< -1 for a check, a copy, a zeroing or a loop
     std::string type;
     std::string shape;
     std::string tensors;
@@ -47,7 +47,7 @@ std::string html_report(const Profile& profile, const std::string& title, const 
                         const std::vector<backend::Schedule>& schedules, const std::vector<backend::Code>& code,
                         const tuning::Database& database);
 
-/// The kernel's shape, after its number of slices if it is in a chain.
+/// The kernel's shape, after its number of slices if it runs once for each.
 std::string shape_text(const backend::Kernel& kernel, const backend::Action& action);
 
 } // namespace halograd::command

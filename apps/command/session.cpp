@@ -5,6 +5,7 @@
 #include "apps/trainer/batches.h"
 #include "backends/link/compile.h"
 #include "backends/plan/plan.h"
+#include "backends/runtime/checkpoint/safetensors.h"
 #include "support/process.h"
 
 namespace halograd::command {
@@ -33,7 +34,16 @@ bool belongs_to_run(const ir::Program& program, const halograd_tensor_info& tens
 Session::Session(const SessionOptions& options, const std::string& path, Machine machine, Purpose purpose)
     : options(options), path(path), purpose(purpose), machine(std::move(machine)),
       source(load_source(options.step, path, purpose, options.weights)),
-      program(program_of(source.made.step, options.step.ranks, path)) {}
+      program(program_of(source.made.step, options.step.ranks, path)) {
+  std::set<std::string> axes;
+  for (const ir::EntryPoint& entry : program.entries) {
+    for (const ir::NodePtr& axis : entry.lengths) axes.insert(axis->name);
+  }
+  for (const auto& [name, length] : options.data.lengths) {
+    if (!axes.contains(name))
+      throw Error(fmt::format("{}: it has no axis '{}'; its named axes are [{}]", path, name, fmt::join(axes, ", ")));
+  }
+}
 
 std::string Session::pick_entry(std::string_view preferred, std::string_view fallback) const {
   const bool has_preferred =
@@ -94,6 +104,13 @@ tuning::StepTimer Session::timer(const backend::Executable& executable, std::str
   if (options.data.is_given() && trainer::run_batch(*instance, number, batches.front(), nullptr) < HALOGRAD_OK)
     throw Error(fmt::format("{}: {}", data_name(), instance->error()));
   return {*instance, number, machine.target.threads, batches};
+}
+
+void refuse_checkpoint(const std::string& output) try {
+  if (std::filesystem::is_regular_file(output) &&
+      runtime::SafetensorsFile(output).metadata.contains("halograd.version"))
+    throw Error(fmt::format("{}: the outputs would replace a checkpoint; name another file", output));
+} catch (const RuntimeError&) { // it is not even safetensors
 }
 
 cost::CostModel load_cost_model(const std::string& path, int threads) {

@@ -93,6 +93,9 @@ private:
   mutable std::shared_ptr<data::Preparation> preparation_;
 };
 
+/// Fails if a file for a step's outputs would replace a checkpoint.
+void refuse_checkpoint(const std::string& output);
+
 /// An empty path stands for the cost model that ships.
 cost::CostModel load_cost_model(const std::string& path, int threads = 0);
 void warn_of_unknown_decisions(const cost::CostModel& cost_model, std::set<std::string> names);

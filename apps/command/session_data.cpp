@@ -87,7 +87,7 @@ std::map<std::string, std::string> Session::export_notes() const {
 }
 
 std::vector<data::InputSpec> Session::input_specs(const ir::EntryPoint& entry) const {
-  std::vector<data::InputSpec> specs = data::Dataset::input_specs(entry);
+  std::vector<data::InputSpec> specs = data::Dataset::input_specs(entry, options.data.lengths);
   const auto predicting = std::ranges::find(program.entries, ir::predict_entry, &ir::EntryPoint::name);
   for (data::InputSpec& spec : specs) {
     const auto has_name = [&](const ir::NodePtr& input) { return input->name == spec.name; };
@@ -123,7 +123,8 @@ data::Dataset Session::load_data(std::string_view entry, const std::vector<std::
     if (specs[i].type == f32 && !specs[i].is_target && bindings[i].array.dtype == "U8")
       sources.note(bindings[i].array.subject() + " has bytes, which stay 0 to 255; --divide-by 255 makes them 0 to 1");
   }
-  data::Dataset examples(program.entry(entry).batch, specs, bindings, divisor);
+  data::Dataset examples(program.entry(entry).batch, specs, bindings, divisor,
+                         data::Dataset::lengths_for(program.entry(entry), options.data.lengths));
   for (std::size_t i = 0; i < specs.size(); ++i) {
     if (!specs[i].recodes || source.settings.values.loss != TrainingSettings::Loss::CategoricalCrossEntropy) continue;
     const auto* const row = static_cast<const float*>(examples.slice(0).inputs[i]);
@@ -136,7 +137,8 @@ data::Dataset Session::load_data(std::string_view entry, const std::vector<std::
 
 data::Dataset Session::dataset(std::string_view entry) const {
   constexpr std::int64_t invented_batches = 16;
-  if (!options.data.is_given()) return data::Dataset::invent(program.entry(entry), invented_batches, options.seed);
+  if (!options.data.is_given())
+    return data::Dataset::invent(program.entry(entry), invented_batches, options.seed, options.data.lengths);
   data::Dataset data = load_data(entry, options.data.files);
   if (options.data.raw.length && program.entry(entry).batch > 0) {
     if (*options.data.raw.length > data.examples()) {

@@ -279,8 +279,13 @@ private:
   }
 
   static Error misfit(const FileArray& array, const InputSpec& spec) {
-    std::string wanted = runtime::shape_text(spec.example);
-    if (spec.is_batched) wanted.insert(1, spec.example.empty() ? "examples" : "examples, ");
+    std::vector<std::string> axes;
+    for (const std::int64_t extent : spec.example) axes.push_back(std::to_string(extent));
+    for (const InputSpec::NamedAxis& axis : spec.named) {
+      if (axis.is_open) axes[axis.position] = axis.name + (axis.scale > 1 ? fmt::format(" * {}", axis.scale) : "");
+    }
+    if (spec.is_batched) axes.insert(axes.begin(), "examples");
+    const std::string wanted = fmt::format("[{}]", fmt::join(axes, ", "));
     return Error(fmt::format("{} has shape {}, but the step needs {}{}", array.subject(),
                              runtime::shape_text(array.shape), wanted,
                              array.name == spec.name ? "" : fmt::format(" for '{}'", spec.name)));
@@ -311,7 +316,7 @@ private:
 std::optional<Coding> coding_for(const Extents& shape, const InputSpec& spec) {
   if (spec.is_batched && shape.empty()) return std::nullopt;
   const Extents example(shape.begin() + (spec.is_batched ? 1 : 0), shape.end());
-  if (is_same_layout(example, spec.example)) return Coding::Plain;
+  if (is_same_layout(example, spec.fitted_to(shape).example)) return Coding::Plain;
   if (!spec.recodes) return std::nullopt;
   Extents other = spec.example;
   spec.type == f32 ? other.pop_back() : other.push_back(spec.classes);

@@ -24,6 +24,20 @@ struct InputSpec {
   std::int64_t classes = 0; ///< if known: the limit of an integer, or the last axis of one-hot floats
   bool recodes = false;     ///< it takes both labels and one-hot rows
 
+  /// An axis of `example` that is a multiple of a named one.
+  struct NamedAxis {
+    int position;
+    int number; ///< in the entry point's list
+    std::string name;
+    std::int64_t scale;
+    std::int64_t capacity;
+    bool is_open; ///< an array may have another length than `example` says
+  };
+  std::vector<NamedAxis> named;
+
+  /// With the lengths that an array of this shape has on the open axes, where those can be told.
+  InputSpec fitted_to(const Extents& shape) const;
+
   /// Its type as safetensors names it.
   std::string dtype() const { return runtime::dtype_of(static_cast<halograd_type>(type)); }
   /// Both are for one example.

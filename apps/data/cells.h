@@ -17,7 +17,7 @@ bool is_missing(const std::string& cell);
 bool looks_grouped(const std::string& cell);
 /// Neither a number nor missing.
 bool is_word(const std::string& cell);
-/// Of "yes", "no", "Y", "N", "T" and "F", in any case.
+/// The truth value of a cell that is "yes", "no", "Y", "N", "T" or "F", in upper or lower case.
 std::optional<bool> answer_in(const std::string& cell);
 
 /// Such as "5.100" and "5,100", which are 5.1 in some countries and 5100 in others.

@@ -30,7 +30,8 @@ Columns unmarked_targets(const Table& table, const Columns& among, std::int64_t 
 
 /// The earlier table's columns among these, by their names. Empty if one is lacking.
 Columns find_by_name(const Table& table, const Columns& among, const ColumnLayout& earlier);
-/// The same by their positions, if the table is as wide as that one, or lacks just its targets.
+/// Finds the columns by their positions instead. The table must have the earlier table's columns, with or without its
+/// targets.
 Columns find_by_place(const Table& table, const Columns& among, const ColumnLayout& earlier, const Preparation& all);
 /// The error for a table that lacks one of the earlier table's columns.
 Error lacking(const Table& table, const Columns& among, const ColumnLayout& earlier);

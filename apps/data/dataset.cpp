@@ -43,6 +43,21 @@ void one_hot_to_labels(const FileArray& array, std::int64_t first, std::int64_t 
 
 } // namespace
 
+InputSpec InputSpec::fitted_to(const Extents& shape) const {
+  InputSpec fitted = *this;
+  if (is_batched && shape.empty()) return fitted;
+  const Extents given(shape.begin() + (is_batched ? 1 : 0), shape.end());
+  const bool is_only = std::ranges::count(named, true, &NamedAxis::is_open) == 1;
+  for (const NamedAxis& axis : named) {
+    const std::int64_t others = elements() / example[axis.position];
+    const std::int64_t extent = given.size() == example.size() ? given[axis.position]
+                                : is_only                      ? runtime::element_count(given) / others
+                                                               : 0;
+    if (axis.is_open && extent > 0 && extent % axis.scale == 0) fitted.example[axis.position] = extent;
+  }
+  return fitted;
+}
+
 const std::byte* Dataset::Column::in_place(std::int64_t row) const {
   if (source.coding != Coding::Plain || divisor != 1 || source.array.dtype != spec.dtype()) return nullptr;
   const std::byte* const at = source.array.at(row * spec.elements());
@@ -70,12 +85,14 @@ void Dataset::Column::gather(std::int64_t first, std::span<const std::int64_t> r
 }
 
 Dataset::Dataset(std::int64_t batch_size, const std::vector<InputSpec>& specs, const std::vector<Binding>& bindings,
-                 float divisor)
-    : examples_(std::max<std::int64_t>(batch_size, 1)), batch_size_(examples_) {
+                 float divisor, Extents lengths)
+    : examples_(std::max<std::int64_t>(batch_size, 1)), batch_size_(examples_), lengths_(std::move(lengths)) {
   const FileArray* leader = nullptr;
+  std::map<int, std::string> length_sources;
   for (std::size_t i = 0; i < specs.size(); ++i) {
-    Column& column =
-        columns_.emplace_back(Column{specs[i], bindings[i], specs[i].type == f32 && !specs[i].is_target ? divisor : 1});
+    Column& column = columns_.emplace_back(Column{specs[i].fitted_to(bindings[i].array.shape), bindings[i],
+                                                  specs[i].type == f32 && !specs[i].is_target ? divisor : 1});
+    take_lengths(column.spec, bindings[i].array, length_sources);
     column.batch = runtime::Pages(column.spec.bytes() * (column.spec.is_batched ? batch_size_ : 1));
     if (!column.spec.is_batched) {
       column.convert(0, 1, column.batch.data());
@@ -97,6 +114,19 @@ Dataset::Dataset(std::int64_t batch_size, const std::vector<InputSpec>& specs, c
   for (const Column& column : columns_) check_values(column);
 }
 
+/// `sources` names the first array that gave each axis its length.
+void Dataset::take_lengths(const InputSpec& spec, const FileArray& array, std::map<int, std::string>& sources) {
+  for (const InputSpec::NamedAxis& axis : spec.named) {
+    const std::int64_t length = spec.example[axis.position] / axis.scale;
+    const auto [source, is_first] = sources.emplace(axis.number, array.subject());
+    const std::string found = fmt::format("{} has a length of {} on the axis '{}'", array.subject(), length, axis.name);
+    if (length > axis.capacity) throw Error(fmt::format("{}, and the step takes up to {}", found, axis.capacity));
+    if (!is_first && length != lengths_[axis.number])
+      throw Error(fmt::format("{}, but {} has {}", found, source->second, lengths_[axis.number]));
+    lengths_[axis.number] = length;
+  }
+}
+
 /// A value that does not fit its input should fail now, and not after hours of training.
 void Dataset::check_values(const Column& column) const {
   const FileArray& array = column.source.array;
@@ -115,17 +145,25 @@ Dataset Dataset::of_arrays(const halograd_entry& entry, const std::vector<FileAr
   for (const halograd_port& port : std::span(entry.inputs, entry.input_count)) {
     const halograd_tensor_info& info = port.info;
     const FileArray& array = arrays.at(specs.size());
-    const InputSpec& spec = specs.emplace_back(InputSpec{info.name,
-                                                         static_cast<DType>(info.type),
-                                                         {info.shape + info.batched, info.shape + info.rank},
-                                                         info.batched != 0});
-    if (array.elements() != spec.elements() * (spec.is_batched ? array.shape.at(0) : 1)) {
+    InputSpec& spec = specs.emplace_back(InputSpec{info.name,
+                                                   static_cast<DType>(info.type),
+                                                   {info.shape + info.batched, info.shape + info.rank},
+                                                   info.batched != 0});
+    for (int axis = 0; axis < info.rank; ++axis) {
+      if (port.lengths[axis] < 0) continue;
+      const halograd_length& named = entry.lengths[port.lengths[axis]];
+      spec.named.push_back({axis - info.batched, static_cast<int>(port.lengths[axis]), named.name,
+                            info.shape[axis] / named.capacity, named.capacity, true});
+    }
+    if (array.elements() != spec.fitted_to(array.shape).elements() * (spec.is_batched ? array.shape.at(0) : 1)) {
       throw Error(fmt::format("{} has shape {}, but '{}' takes examples of shape {}", array.subject(),
                               runtime::shape_text(array.shape), spec.name, runtime::shape_text(spec.example)));
     }
     bindings.push_back({array});
   }
-  return {entry.batch, specs, bindings, divisor};
+  Extents lengths;
+  for (const halograd_length& axis : std::span(entry.lengths, entry.length_count)) lengths.push_back(axis.capacity);
+  return {entry.batch, specs, bindings, divisor, lengths};
 }
 
 void Dataset::keep(std::int64_t first, std::int64_t count) {
@@ -134,7 +172,7 @@ void Dataset::keep(std::int64_t first, std::int64_t count) {
 }
 
 Dataset::Batch Dataset::slice(std::int64_t first) const {
-  Batch batch{{}, std::min(batch_size_, examples_ - first)};
+  Batch batch{{}, std::min(batch_size_, examples_ - first), lengths_};
   for (const Column& column : columns_) {
     const std::byte* const in_place = column.spec.is_batched ? column.in_place(first_ + first) : nullptr;
     batch.inputs.push_back(in_place != nullptr ? in_place : column.batch.data());
@@ -147,7 +185,7 @@ Dataset::Batch Dataset::slice(std::int64_t first) const {
 }
 
 Dataset::Batch Dataset::gather(std::span<const std::int64_t> rows) const {
-  Batch batch{{}, std::ssize(rows)};
+  Batch batch{{}, std::ssize(rows), lengths_};
   for (const Column& column : columns_) {
     batch.inputs.push_back(column.batch.data());
     if (column.spec.is_batched) column.gather(first_, rows);
@@ -171,7 +209,7 @@ std::vector<Dataset::Batch> Dataset::full_batches() {
   std::int64_t batch_bytes = 1;
   for (const Column& column : columns_) batch_bytes += std::ssize(column.batch);
   const std::int64_t count = std::max<std::int64_t>(std::min(examples_ / batch_size_, most_bytes / batch_bytes), 1);
-  std::vector<Batch> batches(count, {{}, batch_size_});
+  std::vector<Batch> batches(count, {{}, batch_size_, lengths_});
   for (const Column& column : columns_) {
     const std::byte* all = column.spec.is_batched ? column.in_place(first_) : column.batch.data();
     if (column.spec.is_batched && (all == nullptr || examples_ < batch_size_)) {

@@ -101,8 +101,8 @@ public:
     const Seen& seen = columns_[column];
     if (seen.is_certain || seen.cell.empty()) return std::nullopt;
     const bool is_point = seen.cell.find('.') != std::string::npos;
-    // Those who write 5.100 for 5100 save with semicolons or tabs. Elsewhere it takes 950 beside 5.100 to raise a
-    // doubt: a writer of decimals would have put 950.000, or 5.1.
+    // Programs that write 5100 as 5.100 separate cells with semicolons or tabs. With other separators, the point is
+    // ambiguous only if the column mixes forms such as 950 and 5.100, since decimals would be 950.000 or 5.1.
     if (is_point && separator_ != ';' && separator_ != '\t' && !(seen.has_integer && seen.cell.ends_with('0')))
       return std::nullopt;
     return std::pair(seen.line, fmt::format("the {} in '{}' may be a decimal one, or separate thousands; {}",

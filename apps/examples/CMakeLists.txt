@@ -29,6 +29,8 @@ endfunction()
 add_example(gpt gpt)
 add_example(actor_critic agent)
 add_example(hash_grid hash_grid)
+add_example(stream forecaster)
+add_example(springs springs)
 
 add_example(two_tower two_tower_sum two_tower_mean)
 target_sources(train-two-tower PRIVATE two_tower/ratings.cpp)

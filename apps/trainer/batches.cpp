@@ -14,7 +14,7 @@ using data::Dataset;
 void print_to_stderr(const std::string& message) { fmt::print(stderr, "{}\n", message); }
 
 halograd_status run_batch(runtime::Instance& instance, int entry, const Dataset::Batch& batch, void* const* outputs) {
-  const halograd_status status = instance.run(entry, batch.inputs.data(), batch.examples, outputs);
+  const halograd_status status = instance.run(entry, batch.inputs.data(), batch.extents(), outputs);
   return status == HALOGRAD_OK ? instance.wait() : status;
 }
 

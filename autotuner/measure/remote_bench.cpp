@@ -20,7 +20,7 @@ public:
     for (const backend::Action& action : stand_in.plan().entries[entry].actions) {
       // The threads divide a fusion group's slices among them.
       if (action.kernel >= 0)
-        kernels_[action.kernel].runs += static_cast<double>(ir::ceil_div(action.slices, target.threads));
+        kernels_[action.kernel].runs += static_cast<double>(ir::ceil_div(action.slices, target.threads) * action.steps);
     }
     const std::vector<Code> chosen = compile_kernels(stand_in.plan(), incumbents, target);
     std::vector<int> numbers;

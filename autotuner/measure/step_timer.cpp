@@ -58,7 +58,7 @@ StepTimer::StepTimer(runtime::Instance& start, int entry, int threads, std::vect
     : entry_(entry), threads_(threads), batches_(std::move(batches)), device_(start.engine().device()) {
   for (std::size_t i = 0; i < 3; ++i) {
     const runtime::Batch& batch = batches_[i % batches_.size()];
-    start.run(entry, batch.inputs.data(), batch.examples, nullptr);
+    start.run(entry, batch.inputs.data(), batch.extents(), nullptr);
     start.wait(); // a failed check leaves the weights usable
   }
   reserve(HALOGRAD_IN_WEIGHTS, start.program().weights_bytes);
@@ -104,7 +104,7 @@ StepTimer::instances(const std::vector<const Executable*>& executables) {
 double StepTimer::call(runtime::Instance& instance, runtime::Observer* observer) {
   const runtime::Batch& batch = batches_[next_batch_++ % batches_.size()];
   const double start = now();
-  if (const halograd_status status = instance.run(entry_, batch.inputs.data(), batch.examples, nullptr, observer);
+  if (const halograd_status status = instance.run(entry_, batch.inputs.data(), batch.extents(), nullptr, observer);
       status < HALOGRAD_OK)
     throw RuntimeError(status, instance.error());
   instance.finish();
@@ -162,7 +162,7 @@ std::string StepTimer::operands(const Executable& executable, int kernel) {
   for (const backend::Kernel::Buffer& buffer : executable.plan().kernels[kernel].buffers) wanted.push_back(buffer.read);
   const runtime::Batch& batch = batches_[3 % batches_.size()];
   const int action = first_stage_of(executable.plan().entries[entry_], executable.table().origins(entry_), kernel);
-  return capture_operands(*instances({&executable})[0], entry_, batch.inputs.data(), batch.examples, action, wanted);
+  return capture_operands(*instances({&executable})[0], entry_, batch.inputs.data(), batch.extents(), action, wanted);
 }
 
 } // namespace halograd::tuning

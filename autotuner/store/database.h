@@ -49,7 +49,8 @@ public:
   /// A file that does not exist reads as empty, and is made for writing.
   Database(const std::filesystem::path& path, backend::Target target, Mode mode);
 
-  /// All of them or none. The target must be at hand. A schedule that failed is no longer the prediction.
+  /// Stores the measurements in one transaction. They must be from this machine. If the kernel's predicted schedule
+  /// is among those that failed, the prediction is deleted.
   void record(const backend::Kernel& kernel, std::span<const Measurement> measurements);
   void record(const backend::Kernel& kernel, const Measurement& measurement) { record(kernel, {&measurement, 1}); }
   /// Oldest first. Those whose schedules are no longer legal are left out.

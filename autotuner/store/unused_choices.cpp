@@ -17,7 +17,7 @@ KernelsByDigest by_digest(const backend::Plan& plan) {
   return kernels;
 }
 
-/// Those of the plan's entry points that have kernels which the step has not been tuned with here.
+/// The entry points with a kernel that the step did not have when it was tuned on this machine.
 std::set<int> changed_entries(const Database& database, const backend::Plan& plan) {
   std::set<int> changed;
   for (int entry = 0; entry < std::ssize(plan.entries); ++entry) {

@@ -68,6 +68,12 @@ std::int64_t TrialExport::size() const {
 
 int TrialExport::write_inputs(const ir::EntryPoint& entry, const std::vector<runtime::Batch>& batches) const {
   constexpr std::size_t enough_bytes = 2 << 20;
+  for (std::size_t i = 0; i < batches.front().lengths.size(); ++i) {
+    if (batches.front().lengths[i] == entry.lengths[i]->capacity) continue;
+    throw Error(
+        fmt::format("a folder of trials runs the axis '{}' at its capacity of {}; give data of that length, or none",
+                    entry.lengths[i]->name, entry.lengths[i]->capacity));
+  }
   std::string bytes;
   std::size_t count = 0;
   for (; count < std::min<std::size_t>(batches.size(), folder::most_batches) && bytes.size() < enough_bytes; ++count) {
@@ -136,7 +142,7 @@ void TrialExport::add_step(const ir::Program& program, const backend::Plan& plan
   const backend::EntryPlan& own = plan.entries[step.entry];
   const backend::ProgramTable table(plan, compile_kernels(plan, schedules, target_), target_);
   std::map<int, int> uses;
-  for (const backend::Action& action : own.actions) uses[action.kernel] += 1;
+  for (const backend::Action& action : own.actions) uses[action.kernel] += static_cast<int>(action.steps);
   uses.erase(-1);
   std::multimap<double, int, std::greater<>> by_weight;
   for (const auto& [kernel, count] : uses) by_weight.emplace(weight_of(plan.kernels[kernel], target_, count), kernel);

@@ -146,6 +146,56 @@ HExpr odd_saturating(const HExpr& argument, double limit, const std::vector<doub
   });
 }
 
+/// sin(x + quarters * pi / 2). x = n * pi / 2 + r, and n says whether the sine or the cosine of r is needed.
+HExpr sine(const HExpr& x, std::uint32_t quarters, const char* library_function) {
+  constexpr double rounder = 0x1.8p23;
+  const HExpr near = let(multiply_add(x, like(x, 2 / std::numbers::pi), like(x, rounder)), [&](const HExpr& shifted) {
+    const HExpr rest = let(sub(shifted, like(x, rounder)), [&](const HExpr& n) {
+      HExpr r = x; // the first three parts of pi / 2 multiply n exactly
+      for (const double part : {0x1.92p+0, 0x1.fb4p-12, 0x1.444p-24, 0x1.68c234p-39}) r = sub(r, mul(n, like(x, part)));
+      return r;
+    });
+    return let(rest, [&](const HExpr& r) {
+      return let(mul(r, r), [&](const HExpr& u) {
+        const HExpr quadrant = bits(shifted) + word(x, quarters);
+        const HExpr odd = mul(r, polynomial(u, {1, -0.166666538, 0.00833211011, -0.000195083445}));
+        const HExpr even = polynomial(u, {1, -0.499999997, 0.0416666173, -0.0013886585, 2.43745564e-05});
+        return as_float(bits(choose((quadrant & word(x, 1)) == word(x, 0), odd, even)) ^
+                        ((quadrant & word(x, 2)) << word(x, 30)));
+      });
+    });
+  });
+  // Larger arguments need more digits of pi. The library is called only if some lane has one.
+  return let(near, [&](const HExpr& value) {
+    const HExpr is_far = !less(magnitude(x), like(x, 8192));
+    return Call::make(x.type(), Call::if_then_else,
+                      {fold_lanes(Op::Or, boolean, is_far), choose(is_far, call(library_function, {x}), value), value},
+                      Call::PureIntrinsic);
+  });
+}
+
+/// The angle in the first octant, mirrored into the octant of (x, y).
+HExpr angle_of(const HExpr& y, const HExpr& x) {
+  const HExpr is_steep = less(magnitude(x), magnitude(y));
+  const HExpr on_diagonal = choose(equal(x, like(x, 0)), like(x, 0), like(x, 1)); // 0 / 0 and infinity / infinity
+  const HExpr slope = magnitude(div(choose(is_steep, x, y), choose(is_steep, y, x)));
+  return let(choose(equal(magnitude(x), magnitude(y)), on_diagonal, slope), [&](const HExpr& z) {
+    const HExpr octant = let(mul(z, z), [&](const HExpr& u) {
+      return multiply_add(mul(z, u),
+                          polynomial(u, {-0.333331527, 0.199937728, -0.142110549, 0.10666003, -0.0755221055,
+                                         0.0432118147, -0.0163678984, 0.00292068453}),
+                          z);
+    });
+    const auto mirrored = [&](const HExpr& condition, double across, const HExpr& angle) {
+      return let(angle, [&](const HExpr& a) { return choose(condition, sub(like(a, across), a), a); });
+    };
+    const HExpr sign = word(x, 0x80000000U);
+    const HExpr upper =
+        mirrored((bits(x) & sign) == sign, std::numbers::pi, mirrored(is_steep, std::numbers::pi / 2, octant));
+    return as_float(bits(upper) | (bits(y) & sign));
+  });
+}
+
 HExpr real_operation(Op op, const HExpr& a, const HExpr& b) {
   switch (op) {
   case Op::Neg: return negate(a);
@@ -167,8 +217,9 @@ HExpr real_operation(Op op, const HExpr& a, const HExpr& b) {
                           {1.12837915, 0.189667559, 0.0526681836, 0.00373837861, 0.000285063113, 2.06647003e-06},
                           {1, 0.501421279, 0.113819265, 0.014914342, 0.0011573844, 3.82700351e-05});
   case Op::Sigmoid: return div(like(a, 1), add(like(a, 1), exponential(negate(a))));
-  case Op::Sin: return call("sinf", {a});
-  case Op::Cos: return call("cosf", {a});
+  case Op::Sin: return sine(a, 0, "sinf");
+  case Op::Cos: return sine(a, 1, "cosf");
+  case Op::Atan2: return angle_of(a, b);
   case Op::Pow: return call("powf", {a, b});
   case Op::Add: return add(a, b);
   case Op::Sub: return sub(a, b);

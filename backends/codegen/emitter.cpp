@@ -23,7 +23,8 @@ Emitter::Emitter(const Kernel& kernel, Position position, Names& names, Source s
     : kernel_(kernel), position_(std::move(position)), names_(names), source_(std::move(source)) {
   for (const Kernel::Value& value : kernel.values) {
     const auto seems_finite = [&](int id) { return seems_finite_[id] || kernel.values[id].type != f32; };
-    const bool is_approximated = value.op >= Op::Exp && value.op <= Op::Erf && value.op != Op::Sqrt;
+    const bool is_approximated =
+        (value.op >= Op::Exp && value.op <= Op::Cos && value.op != Op::Sqrt) || value.op == Op::Atan2;
     const bool is_fused = value.reduction >= 0 || is_approximated || fusable_product(value) >= 0;
     seems_finite_.push_back(is_fused || (value.op != Op::Read && std::ranges::all_of(value.args, seems_finite)));
   }

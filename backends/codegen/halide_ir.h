@@ -1,6 +1,6 @@
 #pragma once
 
-// Short ways to build Halide's statement IR. Only the lowerings, and target.cpp, include Halide.h.
+// Short ways to build Halide's statement IR. Halide.h is slow to compile, so other headers should not include this one.
 
 #include <Halide.h>
 

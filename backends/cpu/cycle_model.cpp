@@ -106,7 +106,9 @@ double CycleModel::cycles_with_vector_axis(int axis) const {
     const bool is_gather = panel.access >= 0 && !kernel_.is_contiguous(kernel_.accesses[panel.access], axis);
     const double fetch = std::min(is_gather ? lanes : ir::info(panel.op).cost / machine::issue_width,
                                   transposable_axis(kernel_, id) >= 0 ? machine::transposed_copy : lanes);
-    cycles = steps / machine::issue_width + kernel_.points(panel.axes) / lanes * fetch;
+    // A transposed panel of one vector leaves the other factor a load for every product.
+    const double slowdown = is_gather && extent <= target_.lanes ? 1.5 : 1;
+    cycles = slowdown * steps / machine::issue_width + kernel_.points(panel.axes) / lanes * fetch;
   } else if (!factors_.empty()) {
     cycles -= steps * 1.3; // the product fuses with the addition, and tiles share loads
   }

@@ -237,11 +237,12 @@ Stmt TileCode::fetch_results(const Place& place) {
   for (const Kernel::Store& s : kernel_.stores) accesses.push_back(s.access);
   Emitter emitter(kernel_, place.position, names_);
   std::set<int> buffers;
+  const auto is_uniform = [&](const auto& term) { return kernel_.values[term.value].axes == 0; };
   for (const int number : accesses) {
     if (number < 0) continue;
     // What many tiles read is in cache anyway, and an id may depend on the reduction.
     const Kernel::Access& access = kernel_.accesses[number];
-    if (kernel_.axes_of(access) == kernel_.spatial_axes() && access.indirect.empty() &&
+    if (kernel_.axes_of(access) == kernel_.spatial_axes() && std::ranges::all_of(access.indirect, is_uniform) &&
         buffers.insert(access.buffer).second)
       ask_for_lines(kernel_, access, points(place, kernel_.spatial_axes()), emitter);
   }

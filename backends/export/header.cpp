@@ -16,21 +16,15 @@ using fmt::arg;
 struct Argument {
   std::string name;
   halograd_tensor_info info;
-  std::int64_t row; ///< values for each example, or in all if it is not batched
+  std::string row;               ///< the number of values for each example, or in all if it is not batched
+  std::vector<std::string> axes; ///< their lengths
 
   const char* type() const {
     return std::array{"uint8_t", "uint8_t", "int32_t", "uint32_t", "int64_t", "float"}.at(info.type);
   }
   bool is_scalar() const { return info.rank == 0; }
-  std::string count() const { return info.batched != 0 ? fmt::format("examples * {}", row) : std::to_string(row); }
-
+  std::string count() const { return info.batched != 0 ? "examples * " + row : row; }
   std::string description() const {
-    std::vector<std::string> axes;
-    for (const std::int64_t extent : runtime::shape_of(info)) axes.push_back(std::to_string(extent));
-    if (info.batched != 0) {
-      const std::int64_t per_example = row / runtime::element_count(runtime::shape_of(info).subspan(1));
-      axes[0] = per_example == 1 ? "examples" : fmt::format("examples * {}", per_example);
-    }
     return fmt::format("{}: {} [{}]", name, runtime::type_name(info.type), fmt::join(axes, ", "));
   }
 };
@@ -41,21 +35,39 @@ struct Function {
   const halograd_entry& entry;
   std::vector<Argument> inputs;
   std::vector<Argument> outputs;
+  std::vector<std::string> lengths; ///< of the named axes
 
   Function(std::string name, int number, const halograd_entry& entry, const std::string& library)
       : name(std::move(name)), number(number), entry(entry) {
-    Identifiers names({"model", "examples", "all_inputs", "all_outputs", "call_result", "skipped", "check", "handle",
-                       "check_and_wait", "sized", "sized_or_null", "count_examples", library + "_program",
-                       library + "_" + this->name});
-    const auto add = [&](std::vector<Argument>& list, const halograd_port* ports, int count) {
-      for (const halograd_port& port : std::span(ports, count)) {
-        const std::int64_t elements = runtime::element_count(runtime::shape_of(port.info));
-        list.push_back(
-            {names.add(port.info.name), port.info, port.info.batched != 0 ? elements / entry.batch : elements});
-      }
-    };
-    add(inputs, entry.inputs, entry.input_count);
-    add(outputs, entry.outputs, entry.output_count);
+    Identifiers names({"model", "examples", "all_inputs", "all_outputs", "all_lengths", "within", "call_result",
+                       "skipped", "check", "handle", "check_and_wait", "sized", "sized_or_null", "count_examples",
+                       library + "_program", library + "_" + this->name});
+    for (const halograd_length& axis : std::span(entry.lengths, entry.length_count))
+      lengths.push_back(names.add(axis.name));
+    for (const halograd_port& port : std::span(entry.inputs, entry.input_count))
+      inputs.push_back(argument(names.add(port.info.name), port));
+    for (const halograd_port& port : std::span(entry.outputs, entry.output_count))
+      outputs.push_back(argument(names.add(port.info.name), port));
+  }
+
+  Argument argument(std::string identifier, const halograd_port& port) const {
+    Argument made{std::move(identifier), port.info};
+    std::int64_t fixed = 1;
+    for (int axis = 0; axis < port.info.rank; ++axis) {
+      const std::int64_t named = port.lengths[axis];
+      const bool is_batch = axis == 0 && port.info.batched != 0;
+      const std::int64_t factor = port.info.shape[axis] / (is_batch     ? entry.batch
+                                                           : named >= 0 ? entry.lengths[named].capacity
+                                                                        : 1);
+      const std::string length = is_batch ? "examples" : named >= 0 ? lengths[named] : "";
+      made.axes.push_back(length.empty() ? std::to_string(factor)
+                          : factor == 1  ? length
+                                         : fmt::format("{} * {}", length, factor));
+      fixed *= factor;
+      if (named >= 0) made.row += length + " * ";
+    }
+    made.row += std::to_string(fixed);
+    return made;
   }
 
   bool may_skip() const {
@@ -83,11 +95,17 @@ std::string c_function(const Function& f, const std::string& library) {
   };
   const std::string inputs = add(f.inputs, "in", "const ");
   if (f.entry.batch > 0) parameters += ", int64_t examples";
+  for (std::size_t i = 0; i < f.lengths.size(); ++i) {
+    comment += fmt::format("\n *   in  {}: a length of 1 to {}", f.lengths[i], f.entry.lengths[i].capacity);
+    parameters += ", int64_t " + f.lengths[i];
+  }
+  if (!f.lengths.empty()) body += fmt::format("  const int64_t all_lengths[] = {{{}}};\n", fmt::join(f.lengths, ", "));
   const std::string outputs = add(f.outputs, "out", "");
-  return fmt::format("{} */\nstatic inline halograd_status {}_{}({}) {{\n{}  return halograd_run(model, &{}_program, "
-                     "{}, {}, {}, {});\n}}\n\n",
-                     comment, library, f.name, parameters, body, library, f.number, inputs,
-                     f.entry.batch > 0 ? "examples" : "0", outputs);
+  return fmt::format(
+      "{} */\nstatic inline halograd_status {}_{}({}) {{\n{}  return halograd_run_at(model, &{}_program, "
+      "{}, {}, {}, {}, {});\n}}\n\n",
+      comment, library, f.name, parameters, body, library, f.number, inputs, f.entry.batch > 0 ? "examples" : "0",
+      f.lengths.empty() ? "NULL" : "all_lengths", outputs);
 }
 
 /// With `queued_name`, the method that does not wait for a GPU, and so has no result.
@@ -106,6 +124,12 @@ std::string cpp_method(const Function& f, const std::string& library, const std:
   }
   if (f.entry.batch > 0 && examples.empty()) parameters.emplace_back("int64_t examples");
   if (f.entry.batch > 0) call += ", examples";
+  for (std::size_t i = f.lengths.size(); i-- > 0;) // sizes are worked out from these, so they are checked first
+    examples.insert(0, fmt::format("    within(\"{0}\", {0}, {1});\n", f.lengths[i], f.entry.lengths[i].capacity));
+  for (const std::string& length : f.lengths) {
+    parameters.push_back("int64_t " + length);
+    call += ", " + length;
+  }
   for (const Argument& a : f.outputs) {
     if (!a.is_scalar()) {
       parameters.push_back(fmt::format("std::span<{}> {} = {{}}", a.type(), a.name));
@@ -169,7 +193,7 @@ static inline halograd_status {name}_create(const halograd_options* options, hal
 #if defined(__cplusplus) && __cplusplus >= 202002L
 #include "halograd/runtime.hpp"
 
-/// The same entry points. The number of examples follows from the inputs' sizes, and failures throw.
+/// The same entry points. The number of examples follows from the inputs' sizes and the lengths. Failures throw.
 /// On a GPU, a method that ends in _async only queues its call, and `wait` reports how it went.
 class {class} : public halograd::Model {{
 public:
@@ -188,7 +212,7 @@ bool is_generated_header(std::string_view text) {
 std::string header_source(const halograd_program& program, const std::string& name, Threading threading) {
   Identifiers names({"create", "program", "get", "set", "save", "load", "load_partial", "set_learning_rate", "tensors",
                      "note", "set_note", "copy_weights_from", "handle", "check", "sized", "sized_or_null",
-                     "count_examples", "check_and_wait"});
+                     "count_examples", "check_and_wait", "within"});
   std::vector<Function> all;
   for (int number = 1; number < program.entry_count; ++number) {
     const halograd_entry& entry = program.entries[number];

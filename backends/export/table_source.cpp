@@ -86,8 +86,9 @@ private:
   }
 
   std::string ports(const halograd_port* first, int count) {
-    return array("halograd_port", std::span(first, count),
-                 [&](const halograd_port& p) { return fmt::format("{{{}, {}}}", info(p.info), place(p.place)); });
+    return array("halograd_port", std::span(first, count), [&](const halograd_port& p) {
+      return fmt::format("{{{}, {}, {}}}", info(p.info), place(p.place), integers(std::span(p.lengths, p.info.rank)));
+    });
   }
 
   /// Defines a GPU's code once, however many actions run it.
@@ -100,12 +101,14 @@ private:
   std::string action(const halograd_action& a) {
     const bool is_function = a.symbol != nullptr && a.source == nullptr;
     if (is_function) definitions_ += fmt::format("int {}(void* const*, void*, int32_t, int32_t);\n", a.symbol);
-    return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", fmt::underlying(a.kind),
-                       a.place_count, array("halograd_place", std::span(a.places, a.place_count), place),
-                       is_function ? a.symbol : "0", a.tasks, a.parallel, a.source != nullptr ? source(a.source) : "0",
+    return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {{{}, {}, {}}}}}",
+                       fmt::underlying(a.kind), a.place_count,
+                       array("halograd_place", std::span(a.places, a.place_count), place), is_function ? a.symbol : "0",
+                       a.tasks, a.parallel, a.source != nullptr ? source(a.source) : "0",
                        a.source != nullptr ? c_string(a.symbol) : "0", a.threads, a.shared_bytes,
                        a.subject != nullptr ? c_string(a.subject) : "0", a.inner_rank,
-                       integers(std::span(a.inner_extents, a.inner_rank)), a.together, a.slice);
+                       integers(std::span(a.inner_extents, a.inner_rank)), a.together, a.slice, a.loop.body,
+                       a.loop.scale, a.loop.reversed);
   }
 
   std::string entry(const halograd_entry& e) {
@@ -113,8 +116,13 @@ private:
     const std::string outputs = ports(e.outputs, e.output_count);
     const std::string actions = array("halograd_action", std::span(e.actions, e.action_count),
                                       [&](const halograd_action& a) { return action(a); });
-    return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", c_string(e.name), e.batch, place(e.batch_count),
-                       e.input_count, inputs, e.output_count, outputs, e.action_count, actions, place(e.shard_range));
+    const std::string lengths =
+        array("halograd_length", std::span(e.lengths, e.length_count), [&](const halograd_length& l) {
+          return fmt::format("{{{}, {}, {}}}", c_string(l.name), l.capacity, place(l.place));
+        });
+    return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", c_string(e.name), e.batch,
+                       place(e.batch_count), e.input_count, inputs, e.output_count, outputs, e.action_count, actions,
+                       place(e.shard_range), e.length_count, lengths);
   }
 
   int variants_ = 0;

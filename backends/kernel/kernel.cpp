@@ -27,6 +27,7 @@ bool takes_row_by_id(const Kernel& kernel, const Kernel::Access& access) {
   for (const auto& term : access.indirect) {
     const std::vector<int> needed = kernel.needed_for({term.value});
     if (std::ranges::any_of(needed, [&](int id) { return kernel.values[id].reduction >= 0; })) return false;
+    if (kernel.values[term.value].axes == 0) continue; // such as a loop's step
     const bool is_id = std::ranges::any_of(needed, [&](int id) { return kernel.values[id].access >= 0; });
     std::int64_t& longest = is_id ? by_id : other;
     longest = std::max(longest, std::abs(term.stride));

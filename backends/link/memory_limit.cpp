@@ -70,6 +70,14 @@ Plan plan_within(const ir::Program& program, Target target, std::int64_t limit) 
   target.fusion_groups = false;
   if (fits_anew()) return plan;
 
+  if (std::ranges::any_of(program.entries, [](const ir::EntryPoint& entry) { return !entry.links.empty(); })) {
+    const std::int64_t before = ProgramTable(plan, code, target).memory_bytes();
+    target.segments_loops = true;
+    if (fits_anew()) return plan;
+    target.segments_loops = ProgramTable(plan, code, target).memory_bytes() < before;
+    if (!target.segments_loops) fits_anew();
+  }
+
   std::size_t turns = 0; // so that the step grows to no more than a few times its length
   for (const EntryPlan& entry : plan.entries) turns += entry.actions.size();
   while (turns-- > 0 && recompute_one(*std::ranges::max_element(plan.entries, {}, peak_bytes), plan.kernels)) {

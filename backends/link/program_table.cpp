@@ -33,6 +33,7 @@ std::vector<halograd_axis_layout> axis_layouts(const Layout& layout, const Shape
 halograd_action_kind kind_of(const Action& action) {
   switch (action.kind) {
   case Action::Kind::Run: return HALOGRAD_RUN_STAGE;
+  case Action::Kind::Loop: return HALOGRAD_LOOP;
   case Action::Kind::Copy: return HALOGRAD_COPY;
   case Action::Kind::Zero: return HALOGRAD_ZERO;
   case Action::Kind::AllGather: return HALOGRAD_ALL_GATHER;
@@ -69,7 +70,7 @@ std::vector<int> concurrent_groups(const EntryPlan& plan, const std::vector<Kern
                                    const std::vector<Code>& code) {
   const std::vector<Action>& actions = plan.actions;
   const auto is_serial = [&](const Action& action) {
-    return action.kernel >= 0 && action.fusion_group < 0 && code[action.kernel].serial_cycles > 0;
+    return action.kernel >= 0 && action.fusion_group < 0 && !action.is_in_loop && code[action.kernel].serial_cycles > 0;
   };
   std::vector<int> starts = iota_vector(0, std::ssize(actions));
   for (int first = 0, end = 0; first < std::ssize(actions); first = end = std::max(end, first + 1)) {
@@ -90,6 +91,19 @@ std::vector<int> concurrent_groups(const EntryPlan& plan, const std::vector<Kern
       std::fill(starts.begin() + first, starts.begin() + end, first);
   }
   return starts;
+}
+
+/// A plan's action may be several of the runtime's, so a loop's body is counted anew.
+void describe_loops(std::vector<halograd_action>& actions, const std::vector<int>& origins, const EntryPlan& plan) {
+  for (int i = 0; i < std::ssize(actions); ++i) {
+    if (actions[i].kind != HALOGRAD_LOOP) continue;
+    const Action::Loop& loop = plan.actions[origins[i]].loop;
+    const auto end = std::upper_bound(origins.begin(), origins.end(), origins[i] + loop.body) - origins.begin();
+    actions[i].loop = {static_cast<int>(end) - i - 1, static_cast<std::int32_t>(loop.scale), loop.is_reversed ? 1 : 0};
+    actions[i].tasks = static_cast<std::int32_t>(loop.turns);
+    actions[i].parallel = loop.is_over_slices ? 1 : 0;
+    if (loop.is_over_slices) actions[i].slice = static_cast<std::int32_t>(plan.entry.batch / loop.turns);
+  }
 }
 
 void mark_concurrent_stages(std::vector<halograd_action>& actions, const std::vector<int>& origins,
@@ -196,7 +210,9 @@ halograd_entry ProgramTable::add_entry(const EntryPlan& plan, const std::vector<
     return plan.storage[number].variable ? places_.at(plan.storage[number].variable.get()) : in_arena(number);
   };
   const auto port = [&](const std::string& name, const ir::Node& node, std::size_t number) {
-    halograd_port result{describe(name, node.type, node.shape), in_arena(number)};
+    std::vector<std::int64_t> named;
+    for (const Dim& dim : node.shape) named.push_back(entry.length_number(dim));
+    halograd_port result{describe(name, node.type, node.shape), in_arena(number), keep(named)};
     result.info.batched = entry.is_batched(node) ? 1 : 0;
     return result;
   };
@@ -204,7 +220,8 @@ halograd_entry ProgramTable::add_entry(const EntryPlan& plan, const std::vector<
   std::vector<halograd_action> actions;
   std::vector<int>& origins = origins_.emplace_back();
   const auto add_other = [&](halograd_action action, int origin) {
-    if (checks_) set_stage(action, *checks_, checks_->stages.at(action.kind - HALOGRAD_CHECK_INDEX), {});
+    if (checks_ && action.kind != HALOGRAD_LOOP)
+      set_stage(action, *checks_, checks_->stages.at(action.kind - HALOGRAD_CHECK_INDEX), {});
     actions.push_back(action);
     origins.push_back(origin);
   };
@@ -232,6 +249,7 @@ halograd_entry ProgramTable::add_entry(const EntryPlan& plan, const std::vector<
       origins.push_back(number);
     }
   }
+  describe_loops(actions, origins, plan);
   if (!checks_) mark_concurrent_stages(actions, origins, plan, concurrent_groups(plan, kernels, code));
   const auto skip = std::ranges::find(actions, HALOGRAD_SKIP_UNLESS_FINITE, &halograd_action::kind);
   if (checks_ && skip != actions.end()) add_other({.kind = HALOGRAD_END_SKIP}, origins[skip - actions.begin()]);
@@ -240,6 +258,10 @@ halograd_entry ProgramTable::add_entry(const EntryPlan& plan, const std::vector<
   std::vector<halograd_port> outputs;
   for (const ir::NodePtr& input : entry.inputs) inputs.push_back(port(input->name, *input, inputs.size()));
   for (const auto& [name, value] : entry.outputs) outputs.push_back(port(name, *value, plan.outputs[outputs.size()]));
+  std::vector<halograd_length> lengths;
+  const std::size_t first_length = inputs.size() + (entry.batch_count ? 1 : 0) + (entry.shard_range ? 1 : 0);
+  for (const ir::NodePtr& axis : entry.lengths)
+    lengths.push_back({keep(axis->name), axis->capacity, in_arena(first_length + lengths.size())});
   return {.name = keep(entry.name),
           .batch = entry.batch,
           .batch_count = entry.batch_count ? in_arena(inputs.size()) : halograd_place{},
@@ -249,7 +271,9 @@ halograd_entry ProgramTable::add_entry(const EntryPlan& plan, const std::vector<
           .outputs = keep(outputs),
           .action_count = static_cast<int>(actions.size()),
           .actions = keep(actions),
-          .shard_range = entry.shard_range ? in_arena(inputs.size() + (entry.batch_count ? 1 : 0)) : halograd_place{}};
+          .shard_range = entry.shard_range ? in_arena(inputs.size() + (entry.batch_count ? 1 : 0)) : halograd_place{},
+          .length_count = static_cast<int>(lengths.size()),
+          .lengths = keep(lengths)};
 }
 
 std::vector<Lifetime> lifetimes(const EntryPlan& plan, const std::vector<Kernel>& kernels,
@@ -262,7 +286,7 @@ std::vector<Lifetime> lifetimes(const EntryPlan& plan, const std::vector<Kernel>
     const Action& action = plan.actions[time];
     if (action.kind != Action::Kind::Run) continue;
     for (const std::int64_t bytes : code[action.kernel].partial_bytes)
-      all.push_back({(action.fusion_group >= 0) == locals ? bytes : 0, starts[time], time});
+      all.push_back({(action.fusion_group >= 0 || action.slices > 1) == locals ? bytes : 0, starts[time], time});
   }
   return all;
 }

@@ -36,9 +36,17 @@ std::vector<Lifetime> storage_lifetimes(const EntryPlan& plan, const std::vector
     all.push_back({storage.variable || storage.is_local != locals ? 0 : storage.bytes,
                    storage.node && storage.node->is_leaf() ? 0 : INT_MAX, 0});
   }
-  for (int time = 0; time < std::ssize(plan.actions); ++time) {
-    for (const int used : plan.actions[time].storage)
-      all[used] = {all[used].bytes, std::min(all[used].first, starts[time]), time};
+  for (int time = 0; time < std::ssize(plan.actions); time += plan.actions[time].extent()) {
+    const int last = time + plan.actions[time].loop.body;
+    for (int inner = time; inner <= last; ++inner) {
+      for (const int used : plan.actions[inner].storage)
+        all[used] = {all[used].bytes, std::min(all[used].first, starts[time]), last};
+    }
+  }
+  // The runtime knows a length by its place, so nothing else may get that place.
+  for (std::size_t i = 0; i < all.size() && !plan.entry.links.empty(); ++i) {
+    if (const ir::NodePtr& node = plan.storage[i].node; node && node->is_leaf() && node->shape.empty())
+      all[i].last = INT_MAX;
   }
   for (const int output : plan.outputs) all[output].last = INT_MAX;
   return all;

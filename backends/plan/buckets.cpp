@@ -24,11 +24,9 @@ public:
     std::vector<Action> later;
     Uses waiting;
     for (auto first = actions.begin(), end = first; first != actions.end(); first = end) {
-      Uses uses; // a fusion group stays together
-      for (; end == first ||
-             (end != actions.end() && first->fusion_group >= 0 && end->fusion_group == first->fusion_group);
-           ++end)
-        uses.add(uses_of(*end, plan_, kernels_));
+      end += first->extent(); // a loop stays together, and so does a fusion group
+      while (end != actions.end() && first->fusion_group >= 0 && end->fusion_group == first->fusion_group) ++end;
+      const Uses uses = uses_of(std::span(first, end), plan_, kernels_);
       const bool waits = waiting.conflicts(uses);
       if (waits || first->kind == Action::Kind::Sum) waiting.add(uses);
       if (!waits && first->kind == Action::Kind::Sum) {

@@ -47,7 +47,12 @@ bool zeros_matter(const ir::NodePtr& source, const std::vector<ir::NodePtr>& ord
     else if (carries((*node)->body) || is_statistic((*node)->body))
       statistics.insert(node->get());
   }
-  return std::ranges::any_of(entry.outputs, [&](const auto& output) { return carriers.contains(output.value.get()); });
+  // What a loop does with them is not followed.
+  const auto enters_loop = [&](const ir::Link& link) {
+    return carriers.contains(link.carry.get()) || carriers.contains(link.next.get());
+  };
+  return std::ranges::any_of(entry.links, enters_loop) ||
+         std::ranges::any_of(entry.outputs, [&](const auto& output) { return carriers.contains(output.value.get()); });
 }
 
 } // namespace halograd::backend

@@ -47,33 +47,45 @@ std::vector<Expr> reads_in(const std::vector<Expr>& expressions) {
 
 Shape reduced_shape(const Node& node) { return {node.domain.begin() + std::ssize(loops_of(node)), node.domain.end()}; }
 
+/// The operands. A carry that needs no loop is its `next` moved by a step, so that counts as one.
+std::vector<NodePtr> sources_of(const Node& node, const ir::LoopNest& nest) {
+  if (node.kind != Node::Kind::Carry || nest.is_circular(node)) return ir::operands(node);
+  return joined(ir::operands(node), {nest.next_of(node)});
+}
+
 /// Orders nodes by distance from the leaves. A gradient's consumers then come soon after it, which keeps lifetimes
 /// short, and whatever an epilogue needs besides its reduction comes before that reduction.
-std::vector<NodePtr> by_depth(const ir::EntryPoint& entry) {
-  std::vector<NodePtr> order = ir::topological_order(entry.roots());
+/// Each stretch of nodes in one loop, or between two, is ordered by itself.
+std::vector<std::vector<NodePtr>> by_depth(const ir::LoopNest& nest) {
+  std::vector<std::vector<NodePtr>> stretches;
   ir::NodeMap<int> depth;
-  for (const NodePtr& node : order) {
+  for (const NodePtr& node : nest.order) {
+    if (node->is_leaf()) continue;
+    if (stretches.empty() || nest.loop_of(*node) != nest.loop_of(*stretches.back().back())) stretches.emplace_back();
     int deepest = 0;
-    for (const NodePtr& operand : ir::operands(*node)) deepest = std::max(deepest, depth.at(operand.get()));
-    depth[node.get()] = deepest + (node->is_leaf() ? 0 : is_elementwise(*node) ? 1 : 16);
+    for (const NodePtr& operand : sources_of(*node, nest)) deepest = std::max(deepest, depth[operand.get()]);
+    depth[node.get()] = deepest + (is_elementwise(*node) ? 1 : 16);
+    stretches.back().push_back(node);
   }
-  std::erase_if(order, [](const NodePtr& node) { return node->is_leaf(); });
-  std::ranges::stable_sort(order, [&](const NodePtr& a, const NodePtr& b) { return depth[a.get()] < depth[b.get()]; });
-  return order;
+  for (std::vector<NodePtr>& nodes : stretches)
+    std::ranges::stable_sort(nodes, {}, [&](const NodePtr& node) { return depth.at(node.get()); });
+  return stretches;
 }
 
 class Fuser {
 public:
-  Fuser(const ir::EntryPoint& entry, std::size_t most_tensors, AssigningScatters assigning)
-      : most_tensors_(most_tensors), assigning_(assigning) {
-    const std::vector<NodePtr> order = by_depth(entry);
+  Fuser(const ir::EntryPoint& entry, const PlannedLoops& loops, std::size_t most_tensors, AssigningScatters assigning)
+      : loops_(loops), most_tensors_(most_tensors), assigning_(assigning) {
     for (const NodePtr& root : entry.roots()) stored_.insert(root.get());
-    for (const NodePtr& node : order) {
+    for (const NodePtr& node : loops.order) {
       for (const NodePtr& operand : ir::operands(*node)) {
         if (operand->shape.empty() && !without_units(node->domain).empty()) stored_.insert(operand.get());
       }
     }
-    for (const NodePtr& node : order) place(node);
+    for (const std::vector<NodePtr>& stretch : by_depth(loops)) {
+      for (const NodePtr& node : stretch) place(node);
+      first_open_ = members_.size();
+    }
     for (const auto& [node, group] : group_of_) {
       for (const NodePtr& operand : ir::operands(*node)) {
         if (!operand->is_leaf() && group_of_.at(operand.get()) != group) stored_.insert(operand.get());
@@ -91,7 +103,7 @@ public:
       else if (first->is_exchange())
         result.push_back({.stores = {{first, {}, first->body}}, .exchanges = true});
       else
-        result.push_back(first->kind == Node::Kind::Scatter ? scatter_group(first) : unique_group(first));
+        result.push_back(first->has_targets() ? scatter_group(first) : unique_group(first));
     }
     return result;
   }
@@ -114,7 +126,7 @@ private:
     if (may_join && latest == 0 && node->shape.empty()) {
       if (members_[scalars_].tensors.size() >= most_tensors_) scalars_ = members_.size();
       chosen = scalars_;
-    } else if (may_join && latest > 0 && has_room(latest, cost) && extends(*node, latest)) {
+    } else if (may_join && latest >= first_open_ && has_room(latest, cost) && extends(*node, latest)) {
       chosen = latest;
     }
     if (node->kind == Node::Kind::Compute && !node->is_map()) chosen = sibling_group(*node, latest, cost);
@@ -159,9 +171,16 @@ private:
                   [&](const Expr& read) { return element_count(read->tensor->shape) < element_count(node.domain); });
     for (const Expr& read : streamed) {
       const auto found = streamed_by_.find(read.get());
-      if (found == streamed_by_.end() || found->second <= latest || !has_room(found->second, cost)) continue;
+      if (found == streamed_by_.end() || found->second <= std::max(latest, first_open_ - 1) ||
+          !has_room(found->second, cost))
+        continue;
       const Node& other = *members_[found->second].nodes.front();
-      if (other.shape == node.shape && other.domain == node.domain) return found->second;
+      const auto has_same_time = [&](int loop) {
+        return loops_.times[loop].at(&node).in_domain == loops_.times[loop].at(&other).in_domain;
+      };
+      if (other.shape == node.shape && other.domain == node.domain &&
+          std::ranges::all_of(loops_.loops_of(node), has_same_time))
+        return found->second;
     }
     for (const Expr& read : streamed) streamed_by_[read.get()] = members_.size();
     return members_.size();
@@ -190,21 +209,32 @@ private:
       }
       if (stored_.contains(node.get())) result.stores.push_back({node, at, value});
     }
-    return result;
+    return in_its_loops(result, *nodes[0], position_in(loops_of(*nodes[0]), result.axes));
+  }
+
+  /// Takes the time axes out of a group, whose first node is computed at `domain`.
+  Group in_its_loops(Group group, const Node& first, const Indices& domain) const {
+    group.loops = loops_.loops_of(first);
+    for (const int loop : group.loops) group.times.push_back(domain[loops_.times[loop].at(&first).in_domain]);
+    std::erase_if(group.axes, [&](const Expr& axis) { return ir::contains(group.times, axis); });
+    if (!group.loops.empty() && loops_.sliced[group.loops[0]].slices > 1)
+      group.examples = domain[loops_.sliced[group.loops[0]].batch_axes.at(&first).in_domain];
+    return group;
   }
 
   /// Axes that index the result directly never collide, so only they may run in parallel.
-  static Group scatter_group(const NodePtr& node) {
+  Group scatter_group(const NodePtr& node) const {
     const Indices domain = ir::open_indices(node->domain);
     const Indices targets = ir::substitute(node->targets, ir::bound_indices(node->domain), domain);
-    Group result{.stores = {{node, targets, ir::inline_at(*node, domain)}}, .scatters = true};
+    Group result{.stores = {{node, targets, ir::inline_at(*node, domain)}},
+                 .scatters = node->kind == Node::Kind::Scatter};
     for (const Expr& index : domain) {
       bool direct = false;
       for (std::size_t i = 0; i < targets.size(); ++i)
         direct |= ir::same(targets[i], index) && node->shape[i] == index->dim;
-      (direct ? result.axes : result.reduced).push_back(index);
+      (direct || !result.scatters ? result.axes : result.reduced).push_back(index);
     }
-    return result;
+    return in_its_loops(result, *node, domain);
   }
 
   static Group unique_group(const NodePtr& node) {
@@ -213,10 +243,12 @@ private:
     return {.reduced = position, .stores = {{node, position, own[0]}}, .takes_part = own[1]};
   }
 
+  const PlannedLoops& loops_;
   std::size_t most_tensors_;
   AssigningScatters assigning_;
   std::vector<Members> members_{1};
-  std::size_t scalars_ = 0; ///< the group for what depends only on stored scalars
+  std::size_t scalars_ = 0;    ///< the group for what depends only on stored scalars
+  std::size_t first_open_ = 1; ///< the first group of this stretch; earlier ones take only scalars
   ir::NodeMap<std::size_t> group_of_;
   ir::ExprMap<std::size_t> streamed_by_;
   std::unordered_set<const Node*> stored_;
@@ -248,7 +280,7 @@ std::vector<Expr> Group::outer_reads() const {
 std::vector<NodePtr> Group::operands() const {
   std::vector<NodePtr> nodes;
   for (const Expr& read : joined(inner_reads(), outer_reads())) nodes.push_back(read->tensor);
-  for (const Expr& axis : joined(axes, reduced)) {
+  for (const Expr& axis : joined(joined(times, axes), reduced)) {
     if (axis->dim.is_counted()) nodes.push_back(axis->dim.count());
   }
   for (const Store& store : stores) {
@@ -262,8 +294,9 @@ std::vector<NodePtr> Group::operands() const {
 
 bool Group::is_aligned(const Expr& read) const { return !stores_in_loop() && reads_at(read, axes); }
 
-std::vector<Group> fuse(const ir::EntryPoint& entry, std::size_t most_tensors, AssigningScatters assigning) {
-  return Fuser(entry, most_tensors, assigning).groups();
+std::vector<Group> fuse(const ir::EntryPoint& entry, const PlannedLoops& loops, std::size_t most_tensors,
+                        AssigningScatters assigning) {
+  return Fuser(entry, loops, most_tensors, assigning).groups();
 }
 
 } // namespace halograd::backend

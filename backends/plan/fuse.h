@@ -1,6 +1,6 @@
 #pragma once
 
-#include "halograd/ir/program.h"
+#include "dsl/ir/loops.h"
 
 namespace halograd::backend {
 
@@ -24,6 +24,10 @@ struct Group {
   bool scatters = false;  ///< the one store adds its value at every point of `axes` and `reduced`
   bool exchanges = false; ///< the one store is an exchange between ranks, and no kernel
   Expr takes_part;        ///< the guard of a unique, whose one store has the key as its value
+  /// The loops that it is in, outermost first, and its time axis in each. Those are not among `axes`.
+  std::vector<int> loops;
+  Indices times;
+  Expr examples; ///< which of `axes` is the batch, if its loop takes a slice of that at a time
 
   bool stores_in_loop() const { return scatters || takes_part.defined(); }
 
@@ -36,12 +40,29 @@ struct Group {
   bool is_aligned(const Expr& read) const;
 };
 
+/// A loop that each example goes through by itself is run for each slice of the batch, on one thread.
+struct SlicedLoop {
+  std::int64_t slices = 1;
+  ir::NodeMap<ir::NodeAxis> batch_axes;
+};
+
+/// An entry point's loops, as the planner needs them.
+struct PlannedLoops : ir::LoopNest {
+  /// With 0 `threads`, no loop is sliced.
+  PlannedLoops(const ir::EntryPoint& entry, int threads);
+
+  /// For each loop.
+  std::vector<ir::NodeMap<ir::NodeAxis>> times;
+  std::vector<SlicedLoop> sliced;
+};
+
 /// Whether an assigning scatter may be in one loop nest with the values that it stores.
 enum class AssigningScatters : std::uint8_t { Fused, Apart };
 
 /// Groups an entry point's nodes. A group depends only on groups before it, and the first holds all that depends only
-/// on stored scalars. A group that uses `most_tensors` tensors takes no more nodes.
-std::vector<Group> fuse(const ir::EntryPoint& entry, std::size_t most_tensors,
+/// on stored scalars. The groups of a loop are next to each other. A group that uses `most_tensors` tensors takes no
+/// more nodes.
+std::vector<Group> fuse(const ir::EntryPoint& entry, const PlannedLoops& loops, std::size_t most_tensors,
                         AssigningScatters assigning = AssigningScatters::Fused);
 
 } // namespace halograd::backend

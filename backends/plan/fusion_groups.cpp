@@ -78,7 +78,8 @@ public:
 
   void run() {
     if (sizes_.empty()) return;
-    for (const Action& action : std::exchange(plan_.actions, {})) add(action);
+    const std::vector<Action> actions = std::exchange(plan_.actions, {});
+    for (auto next = actions.begin(); next != actions.end(); next += next->extent()) add({next, next + next->extent()});
     close();
     make_locals();
   }
@@ -124,13 +125,16 @@ private:
     return Slicing{axis, *sliced, fewest, static_cast<std::int64_t>(room / own_bytes)};
   }
 
-  void add(const Action& action) {
-    const Uses uses = uses_of(action, plan_, kernels_);
+  /// One action, or a loop with its body.
+  void add(std::span<const Action> unit) {
+    const Action& action = unit.front();
+    const Uses uses = uses_of(unit, plan_, kernels_);
     const std::optional<Slicing> slicing = slicing_of(action);
     if (!slicing) {
-      if (!open_.uses.conflicts(uses) && !open_.later_uses.conflicts(uses)) return plan_.actions.push_back(action);
-      open_.later.push_back(action);
-      return open_.later_uses.add(uses);
+      const bool waits = open_.uses.conflicts(uses) || open_.later_uses.conflicts(uses);
+      std::ranges::copy(unit, std::back_inserter(waits ? open_.later : plan_.actions));
+      if (waits) open_.later_uses.add(uses);
+      return;
     }
     // A slice has only its own part of what the group has made so far.
     Uses whole;

@@ -120,8 +120,10 @@ private:
 ir::EntryPoint inline_maps(const ir::EntryPoint& entry) {
   ir::EntryPoint result = entry;
   std::unordered_set<NodePtr> claimed;
+
   const auto claim = [&](NodePtr& value) {
-    if (value->is_leaf() || value->is_exchange() || !claimed.insert(value).second) value = ir::make_copy(value);
+    if (value->is_leaf() || value->is_exchange() || value->kind == Node::Kind::Carry || !claimed.insert(value).second)
+      value = ir::make_copy(value);
   };
   for (auto& update : result.updates) {
     // No single store of a scatter-add has an element's final value, so its stores cannot be checked for NaN.
@@ -130,6 +132,11 @@ ir::EntryPoint inline_maps(const ir::EntryPoint& entry) {
     claim(update.value);
   }
   for (auto& output : result.outputs) claim(output.value);
+  // A link's `next` is stored in its carry's memory, so it must be a node that a kernel stores whole.
+  for (auto& [carry, next] : result.links) {
+    if (next->kind != Node::Kind::Compute) next = ir::make_copy(next);
+    claim(next);
+  }
   Inliner inliner(result);
   return ir::rebuilt(result, std::bind_front(&Inliner::rebuild, &inliner));
 }

@@ -61,6 +61,12 @@ Indices Layout::storage_position(const Indices& at) const {
 Layouts::Layouts(const std::vector<const FusedEntry*>& entries, std::int64_t panel_width) : panel_width_(panel_width) {
   for (const FusedEntry* fused : entries) {
     for (const auto& update : fused->entry.updates) updated_[update.value.get()] = update.variable.get();
+    for (const auto& [carry, next] : fused->entry.links) carries_[next.get()] = carry.get();
+    for (const Group& group : fused->groups) {
+      for (const Expr& read : group.times.empty() ? Indices() : joined(group.inner_reads(), group.outer_reads())) {
+        for (const Expr& time : group.times) time_axes_[key(*read->tensor)].push_back(position_of(read->args, time));
+      }
+    }
     for (const auto& output : fused->entry.outputs)
       fixed_[output.value.get()] = Layout::row_major(output.value->shape.size());
     for (const ir::NodePtr& node : ir::topological_order(fused->entry.roots())) {
@@ -85,6 +91,7 @@ Layouts::Layouts(const std::vector<const FusedEntry*>& entries, std::int64_t pan
 const void* Layouts::key(const Node& node) const {
   if (node.kind == Node::Kind::Variable) return node.variable.get();
   if (node.kind == Node::Kind::AllReduce) return key(*node.base); // it adds whole blocks, in any layout
+  if (const auto carry = carries_.find(&node); carry != carries_.end()) return carry->second;
   const auto found = updated_.find(&node);
   return found != updated_.end() ? static_cast<const void*>(found->second) : &node;
 }
@@ -130,11 +137,15 @@ void Layouts::decide_weights(const Group& group, const Expr& weights, const Expr
 Indices Layouts::contraction_order(const Group& group, const Expr& a, const Expr& b, bool may_decide_weights) {
   for (const auto& [weights, other] : {std::pair(b, a), std::pair(a, b)}) {
     Indices own = axes_by_stride(weights, group.axes);
-    if (weights->tensor->kind != Node::Kind::Variable || weights->tensor->shape.size() < 2 || own.empty()) continue;
+    if ((!weights->tensor->variable && weights->tensor->label != loop_weights_label) ||
+        weights->tensor->shape.size() < 2 || own.empty())
+      continue;
     std::ranges::stable_partition(own, [&, &other = other](const Expr& axis) { return ir::uses(other, axis); });
     if (may_decide_weights && !fixed_.contains(key(*weights->tensor)))
       decide_weights(group, weights, other, own.back());
-    // A flattened image has several axes in the weights; its first is the channel.
+    // A flattened image has several axes in the weights; its first is the channel. A loop's gates are no image.
+    if (!group.loops.empty() || time_axes_.contains(key(*group.stores[0].node)))
+      return ending_with(group.axes, {own.back()});
     const auto channel =
         std::ranges::find_if(own, [&, &other = other](const Expr& axis) { return !ir::uses(other, axis); });
     return ending_with(group.axes, {channel != own.end() ? *channel : own.back()});
@@ -172,7 +183,12 @@ void Layouts::choose(const Group& group, bool may_decide_weights) {
   const auto is_batch = [](const Expr& axis) { return ir::is_batch(axis->dim); };
   if (!loops.empty()) std::stable_partition(loops.begin(), loops.end() - 1, is_batch);
   for (const Group::Store& store : group.stores) {
-    if (!updated_.contains(store.node.get())) following_[store.node.get()] = layout_for(store.at, loops);
+    if (updated_.contains(store.node.get()) || store.node->kind == Node::Kind::Carry) continue;
+    Layout& layout = following_[key(*store.node)] = layout_for(store.at, joined(group.times, loops));
+    // With time outermost, a step is one piece of memory.
+    if (const auto times = time_axes_.find(key(*store.node)); times != time_axes_.end())
+      std::ranges::stable_partition(layout.order,
+                                    [&](int axis) { return std::ranges::count(times->second, axis) > 0; });
   }
 }
 

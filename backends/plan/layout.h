@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "backends/plan/fuse.h"
+#include "backends/plan/loop_storage.h"
 
 namespace halograd::backend {
 
@@ -21,8 +21,13 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
+/// Marks a copy of a loop's weights, which is laid out as weights are.
+inline constexpr const char* loop_weights_label = "weights of a loop";
+
 struct FusedEntry {
   ir::EntryPoint entry;
+  PlannedLoops loops;
+  LoopStorage storage{entry, loops};
   std::vector<Group> groups;
 };
 
@@ -46,10 +51,12 @@ private:
   void decide_weights(const Group& group, const Expr& weights, const Expr& other, const Expr& vector_axis);
 
   std::int64_t panel_width_;
-  ir::NodeMap<const ir::Variable*> updated_; ///< a variable's new value has the variable's layout
-  std::map<const void*, Layout> fixed_;      ///< those that the runtime's API or a scatter dictates
-  std::map<const void*, Layout> decided_;    ///< weights, and what must match them
-  std::map<const void*, Layout> following_;  ///< the rest
+  ir::NodeMap<const ir::Variable*> updated_;          ///< a variable's new value has the variable's layout
+  ir::NodeMap<const ir::Node*> carries_;              ///< and a link's `next` has its carry's
+  std::map<const void*, std::vector<int>> time_axes_; ///< along which a loop reads a tensor a step at a time
+  std::map<const void*, Layout> fixed_;               ///< those that the runtime's API or a scatter dictates
+  std::map<const void*, Layout> decided_;             ///< weights, and what must match them
+  std::map<const void*, Layout> following_;           ///< the rest
 };
 
 } // namespace halograd::backend

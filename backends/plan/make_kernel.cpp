@@ -15,10 +15,25 @@ Expr clamped(const Expr& index, const Dim& dim) {
   return cast(ir::normalize(maximum(minimum(index, dim.capacity() - 1), 0)), i32);
 }
 
+/// A number below `limit` that the runtime provides. The clamp tells the simplifier so.
+Expr counter(const NodePtr& node, std::int64_t limit) { return clamped(ir::make_read(node, {}), limit); }
+
 class Builder {
 public:
-  Builder(const Group& group, const Layouts& layouts, const std::function<int(const NodePtr&)>& storage_of)
-      : group_(group), layouts_(layouts), storage_of_(storage_of), axes_(group.axes), reduced_(group.reduced) {}
+  Builder(const Group& group, const Surroundings& around)
+      : group_(group), around_(around), axes_(group.axes), reduced_(group.reduced), replaced_(group.times) {
+    for (std::size_t i = 0; i < group.times.size(); ++i)
+      replacements_.push_back(counter(around.steps[i], group.times[i]->dim.capacity()));
+    if (!group.examples.defined()) return;
+    // A slice is computed whole, whatever the batch's count.
+    const std::int64_t size = group.examples->dim.capacity() / around.slices;
+    const int axis = ir::position_of(axes_, group.examples);
+    axes_[axis] = ir::open_index(size);
+    replaced_.push_back(group.examples);
+    replacements_.push_back(counter(around.slice, around.slices) * size + axes_[axis]);
+    if (size == 1) axes_ = without(axes_, axis);
+    kernel().serial = true;
+  }
 
   BoundKernel build() {
     const std::vector<Expr> expressions = in_storage_terms();
@@ -55,11 +70,11 @@ private:
   /// A read of `node` as a read of the row-major array that holds it.
   Expr storage_read(const NodePtr& node, Indices at) {
     for (std::size_t i = 0; i < at.size(); ++i) at[i] = clamped(at[i], node->shape[i]);
-    const Layout layout = layouts_.of(*node);
+    const Layout layout = around_.layouts.of(*node);
     NodePtr& array = arrays_[node.get()];
-    if (!array) array = ir::make_input("", node->type, layout.storage_shape(node->shape));
+    if (!array) array = ir::make_input("", node->type, layout.storage_shape(around_.loop_storage.shape(*node)));
     origin_[array.get()] = node;
-    return ir::make_read(array, layout.storage_position(at));
+    return ir::make_read(array, layout.storage_position(around_.loop_storage.position(*node, at)));
   }
 
   /// The reductions' bodies or a unique's condition, then each store's value and destination.
@@ -79,6 +94,8 @@ private:
       expressions.push_back(values[heads + i]);
       expressions.push_back(storage_read(group_.stores[i].node, ir::rewrite(group_.stores[i].at, to_storage)));
     }
+    for (const Expr& e : ir::postorder(replacements_)) origin_[e->tensor.get()] = e->tensor;
+    if (!replaced_.empty()) expressions = ir::substitute(expressions, replaced_, replacements_);
     if (group_.takes_part.defined()) return ir::normalize(expressions); // its one axis numbers the positions
     ir::split_axes({&axes_, &reduced_}, expressions);
     return expressions;
@@ -90,10 +107,10 @@ private:
   }
 
   int buffer(const NodePtr& node, bool written) {
-    const auto [slot, is_new] = slots_.emplace(storage_of_(node), kernel().buffers.size());
+    const auto [slot, is_new] = slots_.emplace(around_.storage_of(node), kernel().buffers.size());
     if (is_new) {
       result_.storage.push_back(slot->first);
-      kernel().buffers.push_back({node->type, element_count(node->shape)});
+      kernel().buffers.push_back({node->type, element_count(around_.loop_storage.shape(*node))});
     }
     kernel().buffers[slot->second].written |= written;
     kernel().buffers[slot->second].read |= !written || group_.scatters;
@@ -133,10 +150,11 @@ private:
   }
 
   const Group& group_;
-  const Layouts& layouts_;
-  const std::function<int(const NodePtr&)>& storage_of_;
+  const Surroundings& around_;
   Indices axes_;
   Indices reduced_;
+  Indices replaced_; ///< the axes that loops run over, and their positions in this turn
+  std::vector<Expr> replacements_;
   ir::NodeMap<NodePtr> arrays_;
   ir::NodeMap<NodePtr> origin_;
   std::map<int, int> slots_;
@@ -204,9 +222,8 @@ void merge_axes(Kernel& kernel) {
 
 } // namespace
 
-BoundKernel make_kernel(const Group& group, const Layouts& layouts,
-                        const std::function<int(const NodePtr&)>& storage_of) {
-  BoundKernel bound = Builder(group, layouts, storage_of).build();
+BoundKernel make_kernel(const Group& group, const Surroundings& surroundings) {
+  BoundKernel bound = Builder(group, surroundings).build();
   bound.kernel.note_dependence();
   sort_axes(bound.kernel);
   merge_axes(bound.kernel);

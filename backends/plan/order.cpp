@@ -28,14 +28,27 @@ public:
     for (std::size_t i = 0; i < groups_; ++i) {
       for (const Group::Store& store : fused.groups[i].stores) producer[store.node.get()] = i;
     }
-    for (std::size_t i = 0; i < items_.size(); ++i) {
+    // The first group of a loop stands for all of them.
+    std::vector<std::size_t> unit_of(groups_);
+    std::vector<std::vector<ir::NodePtr>> operands(items_.size());
+    for (std::size_t i = 0; i < groups_; ++i) {
+      const std::vector<int>& own = fused.groups[i].loops;
+      const bool goes_on =
+          i > 0 && !own.empty() && !fused.groups[i - 1].loops.empty() && fused.groups[i - 1].loops[0] == own[0];
+      unit_of[i] = goes_on ? unit_of[i - 1] : i;
+      items_[unit_of[i]].extent = i + 1 - unit_of[i];
+      std::ranges::copy(fused.groups[i].operands(), std::back_inserter(operands[unit_of[i]]));
+    }
+    for (std::size_t i = 0; i < items_.size(); i += items_[i].extent) {
       std::set<std::size_t> needs;
-      for (const ir::NodePtr& node :
-           i < groups_ ? fused.groups[i].operands() : nodes_of(fused.entry.checks[i - groups_])) {
-        if (!node->is_leaf()) needs.insert(producer.at(node.get()));
+      for (const ir::NodePtr& node : i < groups_ ? operands[i] : nodes_of(fused.entry.checks[i - groups_])) {
+        if (!node->is_leaf()) needs.insert(unit_of[producer.at(node.get())]);
+        // Outside its loop, a carry is complete only with its `next`.
+        if (node->kind == ir::Node::Kind::Carry) needs.insert(unit_of[producer.at(fused.loops.next_of(*node).get())]);
         if (node->variable && items_[i].reads.insert(node->variable.get()).second)
           ++readers_left_[node->variable.get()];
       }
+      needs.erase(i);
       if (i > groups_) needs.insert(i - 1); // the first failure is the one reported
       items_[i].waiting_for = needs.size();
       for (const std::size_t need : needs) items_[need].dependents.push_back(i);
@@ -71,6 +84,7 @@ private:
     const ir::Node* value;
   };
   struct Item {
+    std::size_t extent = 1; ///< the groups that it stands for
     std::size_t waiting_for = 0;
     std::vector<std::size_t> dependents;
     std::set<const ir::Variable*> reads;
@@ -94,7 +108,7 @@ private:
     for (const Overwrite& overwrite : item.overwrites) {
       if (!is_blocked(item, overwrite)) result_.in_place.insert(overwrite.value);
     }
-    result_.sequence.push_back(i);
+    for (std::size_t n = 0; n < item.extent; ++n) result_.sequence.push_back(i + n);
     ready_.erase(i);
     if (i >= groups_) --checks_left_;
     for (const ir::Variable* variable : item.reads) --readers_left_[variable];

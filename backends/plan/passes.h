@@ -10,6 +10,14 @@ namespace halograd::backend {
 /// needed only inside the border.
 ir::EntryPoint crop_unread(const ir::EntryPoint& entry);
 
+/// Keeps loops' carries only at the start of each segment of steps, and computes the steps between again where they are
+/// needed. Memory then grows with the square root of the length, and most steps are computed twice.
+ir::EntryPoint segment_loops(const ir::EntryPoint& entry);
+
+/// Lets threads share a long scatter into short rows: each part of it adds into a copy of its own, and the copies are
+/// summed. The number of parts does not depend on the threads, so neither does the result.
+ir::EntryPoint split_scatters(const ir::EntryPoint& entry);
+
 /// Rewrites sums of products in which a window of 3 x 3 slides over one factor, by Winograd's F(4, 3). It
 /// takes a quarter of the multiplications, and covers a convolution and both its gradients.
 /// The entry point must be simplified, and is so afterwards.
@@ -25,6 +33,10 @@ bool zeros_matter(const ir::NodePtr& source, const std::vector<ir::NodePtr>& ord
 /// reduction with one reader takes on that reader's axes, so that a crop, permutation or reshape between the two does
 /// not keep them from fusing. Afterwards every output and update is a computed node of its own.
 ir::EntryPoint inline_maps(const ir::EntryPoint& entry);
+
+/// Gives each contraction in a loop its own copy of a factor that does not change, unless it is the first to read that
+/// weight. The copy is made before the loop, and has the layout that suits the contraction.
+ir::EntryPoint copy_loop_weights(const ir::EntryPoint& entry);
 
 /// The estimated vector instructions for one evaluation of these expressions.
 std::int64_t cost_of(const std::vector<Expr>& expressions);
@@ -45,6 +57,11 @@ Ordering order(const FusedEntry& fused);
 /// with no barrier between kernels. Tensors that never leave a group become thread-local.
 /// Each action must have a kernel of its own in `kernels`.
 void form_fusion_groups(EntryPlan& plan, std::vector<Kernel>& kernels, const Target& target);
+
+/// Makes one kernel of many that differ only in their offsets, as those of an unrolled loop do. It reads the offsets
+/// from a literal, which is added to `literals`. Each action must have a kernel of its own in `kernels`.
+void share_offset_kernels(EntryPlan& plan, std::vector<Kernel>& kernels,
+                          std::map<std::string, ir::VariablePtr>& literals);
 
 /// Replaces the sums over ranks with buckets of them. A bucket starts as soon as it is full, and whatever needs its
 /// results moves behind all the work that does not, so that sums travel while the backward pass goes on.

@@ -12,12 +12,21 @@ struct Storage {
   ir::NodePtr node;         ///< an input, the batch count, or a tensor in the arena...
   ir::VariablePtr variable; ///< ...unless this is set
   std::int64_t bytes;
-  bool is_local = false; ///< it stays within a fusion group, so each thread has `bytes` for just its slice
+  bool is_local = false; ///< it stays within a fusion group or a sliced loop, and each thread has `bytes` of its own
 };
 
 struct Action {
   /// The last four are between ranks. A finished plan has no Sum, but the starts and ends of buckets.
-  enum class Kind : std::uint8_t { Run, Copy, Zero, Check, AllGather, Sum, StartSum, EndSum };
+  enum class Kind : std::uint8_t { Run, Copy, Zero, Check, Loop, AllGather, Sum, StartSum, EndSum };
+
+  /// Repeats the `body` actions that follow it. Its storage is the counter that it sets, then any run-time count.
+  struct Loop {
+    int body = 0;
+    std::int64_t turns = 0; ///< at most
+    std::int64_t scale = 1; ///< turns for each unit of the count
+    bool is_reversed = false;
+    bool is_over_slices = false; ///< of the batch. Threads share its turns
+  };
 
   Kind kind;
   std::vector<int> storage; ///< a kernel's buffers; destination and source; a check's nodes; or a bucket and its parts
@@ -26,12 +35,18 @@ struct Action {
   std::string label; ///< the variables and outputs that a kernel writes or reads, for people
   /// Neighbours with the same number form a fusion group, whose kernels run once for each slice of the batch.
   int fusion_group = -1;
-  std::int64_t slices = 1;
+  std::int64_t slices = 1; ///< of its fusion group or its sliced loop
+  Loop loop;
+  bool is_in_loop = false;
+  std::int64_t steps = 1; ///< the most that the loops around it take
+
+  /// The actions from this one on that stay together: itself, and a loop's body.
+  int extent() const { return 1 + loop.body; }
 };
 
 struct EntryPlan {
   ir::EntryPoint entry;
-  std::vector<Storage> storage; ///< the inputs come first, then the batch count and the shard range
+  std::vector<Storage> storage; ///< the inputs come first, then the batch count, the shard range and the lengths
   std::vector<Action> actions;
   std::vector<int> outputs; ///< the storage of each
 };

@@ -20,9 +20,11 @@ bool is_given(const Storage& storage) { return storage.variable || (storage.node
 std::vector<std::int64_t> live_bytes(const EntryPlan& plan) {
   const int end = static_cast<int>(plan.actions.size());
   std::vector<std::pair<int, int>> spans(plan.storage.size(), {end, -1});
-  for (int time = 0; time < end; ++time) {
+  for (int time = 0, start = 0; time < end; ++time) {
+    if (!plan.actions[time].is_in_loop) start = time;
     for (const int used : plan.actions[time].storage)
-      spans[used] = {is_given(plan.storage[used]) ? 0 : std::min(spans[used].first, time), time};
+      spans[used] = {is_given(plan.storage[used]) ? 0 : std::min(spans[used].first, start),
+                     start + plan.actions[start].loop.body};
   }
   for (const int output : plan.outputs) spans[output].second = end - 1;
   std::vector<std::int64_t> bytes(end + 1);
@@ -52,9 +54,11 @@ public:
 
   Recomputer(const EntryPlan& plan, const std::vector<Kernel>& kernels)
       : plan_(plan), kernels_(kernels), uses_(plan.storage.size()), writes_(plan.storage.size()) {
-    for (int time = 0; time < std::ssize(plan.actions); ++time) {
-      for (const int used : plan.actions[time].storage) uses_[used].insert(time);
-      for (const int written : uses_of(plan.actions[time], plan, kernels).written) {
+    // All that a loop does counts as done at its start, where no one kernel is that could do it again.
+    for (int i = 0, time = 0; i < std::ssize(plan.actions); ++i) {
+      if (!plan.actions[i].is_in_loop) time = i;
+      for (const int used : plan.actions[i].storage) uses_[used].insert(time);
+      for (const int written : uses_of(plan.actions[i], plan, kernels).written) {
         if (written != Uses::checks) writes_[written].insert(time);
       }
     }

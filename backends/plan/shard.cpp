@@ -17,12 +17,6 @@ NodePtr exchange(Node::Kind kind, Shape shape, const NodePtr& sent) {
       {.kind = kind, .type = sent->type, .shape = std::move(shape), .body = ir::make_number(i32, 0), .base = sent});
 }
 
-/// A map of that shape.
-NodePtr map_over(const Shape& shape, const std::function<Expr(Indices)>& element) {
-  const Indices at = ir::open_indices(shape);
-  return ir::make_node(ir::compute_node(at, element(at)));
-}
-
 template <class T> std::vector<T> with_first(std::vector<T> list, int position) {
   std::swap(list.front(), list[position]);
   return list;
@@ -37,12 +31,15 @@ bool needs_others(const ir::EntryPoint& entry, const NodePtr& shard_range) {
 
 class Sharder {
 public:
-  Sharder(const ir::EntryPoint& whole, int ranks)
-      : whole_(whole), ranks_(ranks), batch_(whole.batch / ranks), first_(shard_range_at(0, whole.batch - batch_)),
+  /// Each rank computes the `repeated` nodes for the whole batch.
+  Sharder(const ir::EntryPoint& whole, int ranks, ir::NodeSet repeated)
+      : whole_(whole), ranks_(ranks), repeated_(std::move(repeated)), batch_(whole.batch / ranks),
+        first_(shard_range_at(0, whole.batch - batch_)),
         total_(ir::make_node(ir::compute_node({}, shard_range_at(1, whole.batch)))) {}
 
   ir::EntryPoint run() {
     parts_[whole_.batch_count.get()] = {total_};
+    for (const NodePtr& length : whole_.lengths) parts_[length.get()] = {length};
     for (const NodePtr& input : whole_.inputs) parts_[input.get()] = part_of_leaf(input);
     for (const NodePtr& node : ir::topological_order(whole_.roots())) {
       if (!parts_.contains(node.get())) parts_[node.get()] = node->is_leaf() ? part_of_leaf(node) : part_of(*node);
@@ -51,7 +48,13 @@ public:
     result.batch_count = own_count_;
     result.batch = batch_;
     for (NodePtr& input : result.inputs) input = parts_.at(input.get()).node;
-    result.replace_roots([&](const NodePtr& root) { return whole_.is_batched(*root) ? own_rows(root) : whole(root); });
+    result.links.clear();
+    result.replace_roots(
+        [&](const NodePtr& root) { return whole_.is_batched(*root) ? own_rows(root, 0) : whole(root); });
+    for (const auto& [carry, next] : whole_.links) {
+      const Part& own = parts_.at(carry.get());
+      result.links.push_back({own.node, own.axis < 0 ? whole(next) : own_rows(next, own.axis)});
+    }
     if (needs_others(result, shard_range_)) result.shard_range = shard_range_;
     return result;
   }
@@ -100,16 +103,16 @@ private:
     // An all-gather moves whole rows, so the examples must be on the first axis.
     const Shape shape = shape_of(old->shape, -1);
     const auto swapped = [&](const NodePtr& node) {
-      return map_over(with_first(node->shape, part.axis),
-                      [&](const Indices& at) { return ir::make_read(node, with_first(at, part.axis)); });
+      return ir::make_map(with_first(node->shape, part.axis),
+                          [&](const Indices& at) { return ir::make_read(node, with_first(at, part.axis)); });
     };
     return part.gathered = swapped(exchange(Node::Kind::AllGather, with_first(shape, part.axis), swapped(part.node)));
   }
 
-  NodePtr own_rows(const NodePtr& old) {
-    if (parts_.at(old.get()).axis == 0) return parts_.at(old.get()).node;
-    return map_over(shape_of(old->shape, 0), [&](Indices at) {
-      at[0] = at[0] + first_ * old->shape[0].scale();
+  NodePtr own_rows(const NodePtr& old, int axis) {
+    if (parts_.at(old.get()).axis == axis) return parts_.at(old.get()).node;
+    return ir::make_map(shape_of(old->shape, axis), [&](Indices at) {
+      at[axis] = at[axis] + first_ * old->shape[axis].scale();
       return ir::make_read(whole(old), at);
     });
   }
@@ -152,7 +155,7 @@ private:
     // A rank may have no example, and the planner drops a batch axis of capacity 1.
     if (batch_ == 1) {
       const Expr nothing = ir::make_const(sent->type, ir::identity(reducer, sent->type));
-      sent = map_over(sent->shape, [&](const Indices& at) {
+      sent = ir::make_map(sent->shape, [&](const Indices& at) {
         return select(ir::make_read(own_count_, {}) > 0, ir::make_read(sent, at), nothing);
       });
     }
@@ -187,7 +190,9 @@ private:
   }
 
   Part part_of(const Node& old) {
-    const int own = first_batch_axis(old.domain);
+    const int own = repeated_.contains(&old) ? -1 : first_batch_axis(old.domain);
+    if (own >= 0 && old.kind == Node::Kind::Carry && first_batch_axis(old.shape) != old.time_axis)
+      return scatter_to_own_rows(old, own).value();
     if (own >= 0 && old.kind == Node::Kind::Compute) {
       return own < std::ssize(old.shape) ? Part{ir::make_node(over_own(old, own)), own}
                                          : Part{combined(over_own(old, own))};
@@ -197,7 +202,7 @@ private:
       if (is_smaller_than_operands(old)) {
         const NodePtr added = combined(over_own(old, own));
         if (!old.base) return {added};
-        return {map_over(added->shape, [&](const Indices& at) {
+        return {ir::make_map(added->shape, [&](const Indices& at) {
           return ir::make_read(whole(old.base), at) + ir::make_read(added, at);
         })};
       }
@@ -209,6 +214,7 @@ private:
 
   const ir::EntryPoint& whole_;
   int ranks_;
+  ir::NodeSet repeated_;
   std::int64_t batch_; ///< of one rank
   NodePtr own_count_ = ir::make_batch_count();
   NodePtr shard_range_ = make_shard_range();
@@ -240,7 +246,15 @@ ir::EntryPoint by_itself(ir::EntryPoint entry, int ranks) {
 
 /// An entry point that changes nothing, and needs other ranks only to check their ids, runs without them.
 ir::EntryPoint shard(const ir::EntryPoint& whole, int ranks) {
-  ir::EntryPoint together = Sharder(whole, ranks).run();
+  // Ranks exchange nothing inside a loop. If its examples depend on each other, every rank runs it for all of them.
+  ir::NodeSet repeated;
+  const ir::LoopNest nest(whole);
+  for (int number = 0; number < std::ssize(nest.loops); ++number) {
+    const ir::LoopNest::Loop& loop = nest.loops[number];
+    if (loop.parent >= 0 || !nest.batch_axes(number).empty()) continue;
+    for (const NodePtr& node : joined(loop.carries, loop.members)) repeated.insert(node.get());
+  }
+  ir::EntryPoint together = Sharder(whole, ranks, repeated).run();
   ir::EntryPoint unchecked = together;
   unchecked.checks.clear();
   const auto is_unique = [](const NodePtr& node) { return node->kind == Node::Kind::Unique; };

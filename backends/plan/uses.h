@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "backends/plan/plan.h"
 
@@ -36,6 +37,12 @@ inline Uses uses_of(const Action& action, const EntryPlan& plan, const std::vect
     if (writes && plan.storage[action.storage[i]].variable) uses.read.insert(Uses::checks);
   }
   if (action.kind == Action::Kind::Check) uses.written.insert(Uses::checks);
+  return uses;
+}
+
+inline Uses uses_of(std::span<const Action> actions, const EntryPlan& plan, const std::vector<Kernel>& kernels) {
+  Uses uses;
+  for (const Action& action : actions) uses.add(uses_of(action, plan, kernels));
   return uses;
 }
 

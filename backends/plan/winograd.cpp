@@ -310,11 +310,15 @@ ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice) {
                         : is_learned(node->body, learned) || learned.contains(node->base.get()))
       learned.insert(node.get());
   }
+  const ir::LoopNest nest(entry);
   bool changed = false;
   const ir::EntryPoint result = ir::rebuilt(entry, [&](const NodePtr& old, const ir::NewNodeOf& current) {
     NodePtr node = changed ? ir::make_node(ir::with_operands(*old, current)) : old;
     const std::optional<Correlation> found = as_correlation(*node);
-    if (!found || (choice != Winograd::Always && !(learned.contains(old.get()) && pays(*node, *found)))) return node;
+    // In a loop, every tensor must keep its time axis.
+    if (!found || nest.loop_of(*old) >= 0 ||
+        (choice != Winograd::Always && !(learned.contains(old.get()) && pays(*node, *found))))
+      return node;
     changed = true;
     return Rewriter(*found, found->sums_taps && zeros_matter(old, order, entry)).rewrite(*node);
   });

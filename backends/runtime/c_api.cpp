@@ -73,11 +73,17 @@ const char* halograd_target(const halograd_instance* instance) {
 
 halograd_status halograd_run(halograd_instance* instance, const halograd_program* program, int entry,
                              const void* const* inputs, int64_t examples, void* const* outputs) {
+  return halograd_run_at(instance, program, entry, inputs, examples, nullptr, outputs);
+}
+
+halograd_status halograd_run_at(halograd_instance* instance, const halograd_program* program, int entry,
+                                const void* const* inputs, int64_t examples, const int64_t* lengths,
+                                void* const* outputs) {
   halograd_status result = HALOGRAD_OK;
   const halograd_status status = with_instance(instance, [&](Instance& self) {
     result =
         program != nullptr && self.is_of(*program)
-            ? self.run(entry, inputs, examples, outputs)
+            ? self.run(entry, inputs, {examples, lengths}, outputs)
             : self.report(HALOGRAD_INVALID_ARGUMENT, "the instance is of another program, '%s'", self.program().name);
   });
   return status == HALOGRAD_OK ? result : status;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/runtime/device/device.h"
+#include "backends/runtime/extents.h"
 #include "backends/runtime/report.h"
 
 namespace halograd::runtime {
@@ -9,6 +10,9 @@ namespace halograd::runtime {
 struct Batch {
   std::vector<const void*> inputs;
   std::int64_t examples;
+  std::vector<std::int64_t> lengths; ///< of the named axes; empty for their capacities
+
+  Extents extents() const { return {examples, lengths.empty() ? nullptr : lengths.data()}; }
 };
 
 /// Sees each action of a call, for profiling and for tuning.
@@ -20,7 +24,8 @@ public:
   virtual Verdict before(int action) = 0;
   /// Called after an action that was timed.
   virtual void after(int action, double seconds) = 0;
-  /// Whether `before` inspects memory. In a fusion group it is then called on the first slice, just before that action.
+  /// Whether `before` inspects memory. In a fusion group it is then called on the first slice, just before that action,
+  /// and in a loop at the last step. Otherwise it is called once for all of those.
   virtual bool looks() const { return false; }
 };
 
@@ -28,7 +33,7 @@ public:
 struct Call {
   int entry;
   const void* const* inputs;
-  std::int64_t examples; ///< -1 tells the other ranks that this rank's arguments are invalid
+  Extents extents;
   void* const* outputs;  ///< may be null, as may each one
   Observer* observer;    ///< may be null
   std::uint64_t history; ///< a digest of the seed, and of all that the app has loaded and set
@@ -62,11 +67,6 @@ public:
   /// `source` is of the same kind.
   virtual void copy(const halograd_place& place, const Engine& source) = 0;
 };
-
-/// The bytes that a call with this many examples has in an input or output.
-inline std::int64_t live_bytes(const halograd_entry& entry, const halograd_port& port, std::int64_t examples) {
-  return port.info.batched != 0 ? port.place.bytes / entry.batch * examples : port.place.bytes;
-}
 
 /// The name of the first tensor that must stay finite and is not, or null. It allocates nothing.
 const char* first_not_finite(const halograd_program& program, const Engine& engine);

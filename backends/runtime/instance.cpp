@@ -98,27 +98,36 @@ template <class Action> halograd_status Instance::reported(const Action& action)
   }
 }
 
-halograd_status Instance::run(int entry_number, const void* const* inputs, std::int64_t examples, void* const* outputs,
+halograd_status Instance::run(int entry_number, const void* const* inputs, Extents extents, void* const* outputs,
                               Observer* observer) {
   if (entry_number < 0 || entry_number >= program_.entry_count)
     return report(HALOGRAD_INVALID_ARGUMENT, "there is no entry point number %d", entry_number);
   const halograd_entry& entry = program_.entries[entry_number];
-  const bool is_sound = check_arguments(entry, inputs, examples) == HALOGRAD_OK;
+  const bool is_sound = check_arguments(entry, inputs, extents) == HALOGRAD_OK;
   if (!is_sound && entry.shard_range.bytes == 0) return HALOGRAD_INVALID_ARGUMENT;
-  const Call call{entry_number, inputs, !is_sound ? -1 : entry.batch > 0 ? examples : 0, outputs, observer, history_};
+  const Call call{
+      entry_number, inputs,   is_sound ? Extents(entry.batch > 0 ? extents.examples : 0, extents.lengths) : -1,
+      outputs,      observer, history_};
   const halograd_status status = reported([&] { return engine_->run(call); });
-  return is_sound ? status : check_arguments(entry, inputs, examples); // this rank's own error says more
+  return is_sound ? status : check_arguments(entry, inputs, extents); // this rank's own error says more
 }
 
-halograd_status Instance::check_arguments(const halograd_entry& entry, const void* const* inputs,
-                                          std::int64_t examples) {
+halograd_status Instance::check_arguments(const halograd_entry& entry, const void* const* inputs, Extents extents) {
+  const std::int64_t examples = extents.examples;
+  for (int i = 0; i < entry.length_count; ++i) {
+    const halograd_length& axis = entry.lengths[i];
+    if (const std::int64_t length = extents.length(entry, i); length < 1 || length > axis.capacity) {
+      return report(HALOGRAD_INVALID_ARGUMENT, "the axis '%s' takes a length of 1 to %" PRId64 ", not %" PRId64,
+                    axis.name, axis.capacity, length);
+    }
+  }
   const int fewest = entry.shard_range.bytes > 0 ? 0 : 1;
   if (entry.batch > 0 && (examples < fewest || examples > entry.batch)) {
     return report(HALOGRAD_INVALID_ARGUMENT, "'%s' takes %d to %" PRId64 " examples, not %" PRId64, entry.name, fewest,
                   entry.batch, examples);
   }
   for (int i = 0; i < entry.input_count; ++i) {
-    if (inputs == nullptr || (inputs[i] == nullptr && live_bytes(entry, entry.inputs[i], examples) > 0))
+    if (inputs == nullptr || (inputs[i] == nullptr && extents.bytes(entry, entry.inputs[i]) > 0))
       return report(HALOGRAD_INVALID_ARGUMENT, "input '%s' is null", entry.inputs[i].info.name);
   }
   return HALOGRAD_OK;

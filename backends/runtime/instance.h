@@ -17,7 +17,7 @@ public:
   Instance(const halograd_program& library, halograd_options options, const Setup& setup = {});
 
   /// On failure `error()` says why. On a device, a call without outputs to the host is only queued.
-  halograd_status run(int entry, const void* const* inputs, std::int64_t examples, void* const* outputs,
+  halograd_status run(int entry, const void* const* inputs, Extents extents, void* const* outputs,
                       Observer* observer = nullptr);
   /// The outcome of the calls that were queued.
   halograd_status wait();
@@ -45,7 +45,7 @@ public:
 
 private:
   void set_first_values(std::uint64_t seed);
-  halograd_status check_arguments(const halograd_entry& entry, const void* const* inputs, std::int64_t examples);
+  halograd_status check_arguments(const halograd_entry& entry, const void* const* inputs, Extents extents);
   template <class Action> halograd_status reported(const Action& action);
   const halograd_stored_tensor& matching(std::string_view name, halograd_type type, const void* values,
                                          std::size_t count) const;

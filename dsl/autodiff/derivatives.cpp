@@ -52,6 +52,7 @@ Expr chain_rule(const Expr& e, std::size_t arg, const Expr& y, const Expr& g) {
   case Op::Div: return arg == 0 ? divided(g, b) : -scaled(g, y / b);
   case Op::Mod: return arg == 0 ? g : -scaled(g, floor(a / b));
   case Op::Pow: return scaled(g, arg == 0 ? select(b == 0, 0.0, b * pow(a, b - 1)) : select(a == 0, 0.0, y * log(a)));
+  case Op::Atan2: return scaled(g, select(a == 0 && b == 0, 0.0, (arg == 0 ? b : -a) / (a * a + b * b)));
   case Op::Min: return select(self > other, 0.0, select(a == b, 0.5 * g, g));
   case Op::Max: return select(self < other, 0.0, select(a == b, 0.5 * g, g));
   default: throw Error(fmt::format("{} has no derivative", info(e->op).name));

@@ -1,6 +1,9 @@
 #include "halograd/grad.h"
 
+#include <utility>
+
 #include "dsl/autodiff/row_gradient.h"
+#include "dsl/ir/loops.h"
 #include "dsl/ir/support.h"
 #include "halograd/ops.h"
 
@@ -17,9 +20,42 @@ const void* identity_of(const Node& node) {
   return node.kind == Node::Kind::Variable ? static_cast<const void*>(node.variable.get()) : &node;
 }
 
-std::vector<NodePtr> differentiation_order(const NodePtr& y) {
-  return ir::children_first(std::vector{y}, [](const NodePtr& node) {
+/// Contributions that are summed at once. More are added one by one, as in an unrolled loop.
+constexpr std::ptrdiff_t most_at_once = 8;
+
+/// It stops at nodes that are older than all of `xs`, so that a gradient in each turn of a C++ loop takes linear time.
+std::vector<NodePtr> differentiation_order(const NodePtr& y, const std::vector<NodePtr>& xs) {
+  std::int64_t oldest = INT64_MAX;
+  for (const NodePtr& x : xs) oldest = std::min(oldest, x->kind == Node::Kind::Variable ? 0 : x->serial);
+  return ir::children_first(std::vector{y}, [&](const NodePtr& node) {
+    if (node->serial < oldest) return std::vector<NodePtr>();
     return joined(ir::operands(*node), node->custom_gradient ? node->custom_gradient->inputs : std::vector<NodePtr>());
+  });
+}
+
+/// Whether a read reaches only a small part of its tensor.
+bool is_slice(const ir::ReadAdjoint& use) {
+  const Shape& shape = use.read->tensor->shape;
+  double fraction = 1;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    const ir::Range reach = use.read->args[i]->range;
+    const double span = static_cast<double>(reach.high) - static_cast<double>(reach.low) + 1;
+    fraction *= std::min(span / static_cast<double>(shape[i].capacity()), 1.0);
+  }
+  return fraction <= 0.25 || element_count(ir::domain_of(use.domain)) <= element_count(shape) / 4;
+}
+
+NodePtr sum_of(const Shape& shape, const std::vector<NodePtr>& parts) {
+  if (parts.size() == 1) return parts[0];
+  if (std::ssize(parts) > most_at_once) {
+    NodePtr total = parts[0];
+    for (const NodePtr& one : part(parts, 1)) total = sum_of(shape, {total, one});
+    return total;
+  }
+  return ir::make_map(shape, [&](const Indices& at) {
+    Expr total = 0.0;
+    for (const NodePtr& one : parts) total = total + ir::make_read(one, at);
+    return total;
   });
 }
 
@@ -39,10 +75,11 @@ Expr keeping_zeros(const Expr& formula, const std::unordered_set<const Node*>& g
 }
 
 /// The custom gradients for this cotangent.
-std::vector<NodePtr> instantiate(const ir::CustomGradient& custom, const NodePtr& cotangent) {
+std::vector<NodePtr> instantiate(const ir::CustomGradient& custom, const NodePtr& cotangent, const std::string& name) {
   std::unordered_set<const Node*> gradients{cotangent.get()};
   const auto finish = [&](Node node) {
     node.body = keeping_zeros(node.body, gradients);
+    node.name = name;
     NodePtr made = ir::make_node(std::move(node));
     gradients.insert(made.get());
     return made;
@@ -61,45 +98,119 @@ class Backward {
 public:
   /// Lookups into `tables` are collected separately, and left out of those tables' dense gradients.
   Backward(const NodePtr& y, const std::vector<NodePtr>& xs, const std::vector<Tensor>& tables)
-      : order_(differentiation_order(y)) {
+      : order_(differentiation_order(y, xs)) {
     for (const Tensor& table : tables) lookups_.try_emplace(identity_of(*table.node()));
     for (const NodePtr& x : xs) active_.insert(identity_of(*x));
-    for (const NodePtr& node : order_) {
-      if (!node->is_leaf() && depends_on_active(*node)) active_.insert(node.get());
-    }
-    add_contribution(*y, filled(y->shape, 1), true);
+    find_active();
+    add_contribution(*y, {filled(y->shape, 1)}, true);
+    start_reverse_loops(y);
     for (auto it = order_.rbegin(); it != order_.rend(); ++it) {
-      if ((*it)->is_leaf() || !active_.contains(it->get())) continue;
-      if (const NodePtr cotangent = gradient(**it)) propagate(*it, cotangent);
+      const NodePtr& node = *it;
+      if (node->is_leaf() || !active_.contains(node.get())) continue;
+      const NodePtr cotangent = gradient(*node);
+      if (const auto reverse = reverse_carries_.find(node.get()); reverse != reverse_carries_.end())
+        links_.push_back({reverse->second, cotangent ? cotangent : filled(node->shape, 0)});
+      if (cotangent) propagate(node, cotangent);
     }
   }
 
-  /// The sum of the contributions to `node`'s gradient, or null.
+  /// The sum of the contributions to `node`'s gradient, or null. Many slices are added into their places.
   NodePtr gradient(const Node& node) {
-    std::vector<NodePtr>& contributions = contributions_[identity_of(node)];
-    if (contributions.size() > 1) {
-      const Indices at = ir::bound_indices(node.shape);
-      Expr total = 0.0;
-      for (const NodePtr& part : contributions) total = total + ir::make_read(part, at);
-      contributions = {ir::make_node(ir::compute_node(at, total))};
+    std::vector<Contribution>& contributions = contributions_[identity_of(node)];
+    const bool in_place = std::ranges::count(contributions, nullptr, &Contribution::whole) > most_at_once;
+    std::vector<NodePtr> parts;
+    NodePtr slices;
+    for (const auto& [whole, use, name] : contributions) {
+      if (whole)
+        parts.push_back(whole);
+      else if (in_place)
+        slices = renamed(ir::scatter_node(node.shape, use.domain, use.read->args, use.adjoint.masked(), slices), name);
+      else
+        parts.push_back(renamed(*ir::transpose_read(use), name));
     }
-    return contributions.empty() ? nullptr : contributions.front();
+    if (slices) parts.push_back(slices);
+    if (parts.empty()) return nullptr;
+    contributions = {{sum_of(node.shape, parts)}};
+    return contributions.front().whole;
+  }
+
+  /// `gradient` as a tensor that can stand alone, with the checks and the links that it needs.
+  NodePtr finished(NodePtr gradient) const {
+    if (gradient && !checks_.empty()) {
+      Node checked = *ir::make_copy(gradient);
+      checked.checks = checks_;
+      gradient = ir::make_node(std::move(checked));
+    }
+    return gradient ? ir::with_links(gradient, links_) : nullptr;
   }
 
   std::vector<ir::ReadAdjoint> lookups(const Node& node) const {
     const auto found = lookups_.find(identity_of(node));
-    return found != lookups_.end() ? found->second : std::vector<ir::ReadAdjoint>();
-  }
-
-  /// The forward pass's checks, which must hold even where only the gradient is used.
-  std::vector<ir::Check> checks() const {
-    std::vector<ir::Check> all;
-    for (const NodePtr& node : order_) all.insert(all.end(), node->checks.begin(), node->checks.end());
+    std::vector<ir::ReadAdjoint> all = found != lookups_.end() ? found->second : std::vector<ir::ReadAdjoint>();
+    for (ir::ReadAdjoint& use : all) {
+      const Expr linked = ir::make_read(ir::with_links(use.seed->tensor, links_), use.seed->args);
+      use.adjoint.value = ir::substitute(use.adjoint.value, {use.seed}, {linked});
+      use.seed = linked;
+    }
     return all;
   }
 
 private:
+  /// A tensor, or else a read of a slice. `name` says where that read is.
+  struct Contribution {
+    NodePtr whole;
+    ir::ReadAdjoint slice;
+    std::string name;
+  };
+
+  static NodePtr renamed(Node node, const std::string& name) {
+    node.name = name;
+    return ir::make_node(std::move(node));
+  }
+
+  /// Also gathers the links and the checks of the active nodes, which must hold even where only the gradient is used.
+  void find_active() {
+    for (bool again = true; std::exchange(again, false);) {
+      for (const NodePtr& node : order_) {
+        if (!node->is_leaf() && !active_.contains(node.get()) && depends_on_active(*node)) active_.insert(node.get());
+        for (const auto& [carry, next] : node->links)
+          again |= carry->type == f32 && active_.contains(next.get()) && active_.insert(carry.get()).second;
+      }
+    }
+    std::set<std::vector<NodePtr>> checked;
+    for (const NodePtr& node : order_) {
+      if (!active_.contains(node.get())) continue;
+      for (const ir::Check& check : node->checks) {
+        if (checked.insert(nodes_of(check)).second) checks_.push_back(check);
+      }
+      for (const ir::Link& link : node->links) {
+        if (nexts_.emplace(link.carry.get(), link.next).second) links_.push_back(link);
+      }
+    }
+  }
+
+  /// The gradient at a link's `next` is that at its carry one step later, so it is a carry in the other direction.
+  void start_reverse_loops(const NodePtr& y) {
+    if (links_.empty()) return;
+    const auto active_sources = [&](const NodePtr& node) {
+      std::vector<NodePtr> sources = node->custom_gradient            ? node->custom_gradient->inputs
+                                     : node->kind == Node::Kind::Loop ? std::vector{node->base}
+                                                                      : ir::operands(*node);
+      if (nexts_.contains(node.get())) sources.push_back(nexts_.at(node.get()));
+      std::erase_if(sources, [&](const NodePtr& source) { return !active_.contains(source.get()); });
+      return sources;
+    };
+    for (const NodePtr& node : ir::children_first(std::vector{y}, active_sources)) {
+      if (!nexts_.contains(node.get()) || !active_.contains(nexts_.at(node.get()).get())) continue;
+      const int axis = node->time_axis;
+      const NodePtr reverse = reverse_carries_[node.get()] =
+          ir::make_carry(filled(without(node->shape, axis), 0), node->shape[axis], axis, !node->is_reversed);
+      add_contribution(*nexts_.at(node.get()), {reverse}, true);
+    }
+  }
+
   bool depends_on_active(const Node& node) const {
+    if (node.base && active_.contains(identity_of(*node.base))) return true;
     if (!node.custom_gradient) return active_parts(ir::postorder({node.body})).contains(node.body.get());
     const std::vector<NodePtr>& inputs = node.custom_gradient->inputs;
     return std::ranges::any_of(inputs, [&](const NodePtr& x) { return active_.contains(identity_of(*x)); });
@@ -119,6 +230,9 @@ private:
   /// The gradient at the node's body, at each point of its domain.
   static Adjoint seed(const NodePtr& node, const NodePtr& cotangent, const Indices& domain) {
     if (node->kind == Node::Kind::Scatter) return {true, ir::make_read(cotangent, node->targets)};
+    if (node->kind == Node::Kind::Carry) { // a loop of no steps never reads it
+      return {ir::normalize(Expr(node->shape[node->time_axis]) > 0), ir::make_read(cotangent, node->targets)};
+    }
     const Indices axes(domain.begin(), domain.begin() + std::ssize(node->shape));
     if (node->reducer == ir::Reducer::None || node->reducer == ir::Reducer::Sum)
       return {true, ir::make_read(cotangent, axes)};
@@ -132,7 +246,7 @@ private:
 
   /// `contribution` is zero unless `guard` holds. A scalar condition common to all of a node's contributions, such as
   /// the training mode, guards its whole backward pass, so that a branch which is not taken costs nothing.
-  void add_contribution(const Node& node, const NodePtr& contribution, const Expr& guard) {
+  void add_contribution(const Node& node, const Contribution& contribution, const Expr& guard) {
     if (is_unused_table(node, guard)) return;
     std::vector<Expr> terms = ir::conjuncts(guard);
     const auto [common, is_first] = scalar_guards_.emplace(identity_of(node), terms);
@@ -145,11 +259,14 @@ private:
     return lookups_.contains(identity_of(node)) && ir::is_const(ir::in_mode(guard, true), 0);
   }
 
-  void add_read(const ir::ReadAdjoint& use) {
+  void add_read(const ir::ReadAdjoint& use, const std::string& name) {
     const Node& source = *use.read->tensor;
     const auto table = lookups_.find(identity_of(source));
     if (table == lookups_.end() || source.shape.empty() || !use.read->args[0]->has_read)
-      add_contribution(source, ir::transpose_read(use), use.adjoint.guard);
+      add_contribution(source,
+                       is_slice(use) ? Contribution{nullptr, use, name}
+                                     : Contribution{renamed(*ir::transpose_read(use), name)},
+                       use.adjoint.guard);
     else if (!is_unused_table(source, use.adjoint.guard))
       table->second.push_back(use);
   }
@@ -157,16 +274,19 @@ private:
   void propagate(const NodePtr& node, const NodePtr& cotangent) {
     Expr reached = true;
     for (const Expr& term : scalar_guards_.at(node.get())) reached = reached && term;
+    const std::string name = node->name + (node->name.ends_with(ir::gradient_mark) ? "" : ir::gradient_mark);
     if (const auto& custom = node->custom_gradient) {
-      const std::vector<NodePtr> gradients = instantiate(*custom, cotangent);
+      const std::vector<NodePtr> gradients = instantiate(*custom, cotangent, name);
       for (std::size_t i = 0; i < gradients.size(); ++i) {
         const Indices at = ir::bound_indices(gradients[i]->shape);
         add_contribution(*custom->inputs[i],
-                         ir::make_node(ir::compute_node(at, select(reached, ir::make_read(gradients[i], at), 0.0))),
+                         {renamed(ir::compute_node(at, select(reached, ir::make_read(gradients[i], at), 0.0)), name)},
                          reached);
       }
       return;
     }
+    if (node->base && active_.contains(identity_of(*node->base))) add_contribution(*node->base, {cotangent}, reached);
+    if (node->kind == Node::Kind::Loop) return;
     const Indices domain = ir::bound_indices(node->domain);
     const std::vector<Expr> parts = ir::postorder({node->body});
     const auto active = active_parts(parts);
@@ -178,7 +298,7 @@ private:
       if (!active.contains(e.get()) || !adjoints.contains(e.get())) continue;
       const Adjoint adjoint = adjoints.at(e.get());
       if (e->op == Op::Read) {
-        add_read({domain, e, adjoint, start.value});
+        add_read({domain, e, adjoint, start.value}, name);
         continue;
       }
       // A map's own value is stored anyway, so its derivative reads that and frees the argument.
@@ -204,7 +324,11 @@ private:
 
   std::vector<NodePtr> order_;
   std::unordered_set<const void*> active_;
-  std::unordered_map<const void*, std::vector<NodePtr>> contributions_;
+  std::vector<ir::Check> checks_;
+  std::vector<ir::Link> links_;
+  ir::NodeMap<NodePtr> nexts_;
+  ir::NodeMap<NodePtr> reverse_carries_;
+  std::unordered_map<const void*, std::vector<Contribution>> contributions_;
   std::unordered_map<const void*, std::vector<Expr>> scalar_guards_;
   std::unordered_map<const void*, std::vector<ir::ReadAdjoint>> lookups_;
 };
@@ -220,17 +344,10 @@ std::vector<ir::SplitGradient> ir::split_gradients(const Tensor& y, const std::v
     sources.push_back(x.node());
   }
   Backward backward(y.node(), sources, tables);
-  const std::vector<ir::Check> checks = backward.checks();
   std::vector<SplitGradient> gradients;
-  for (const NodePtr& source : sources) {
-    NodePtr gradient = backward.gradient(*source);
-    if (gradient && !checks.empty()) {
-      Node checked = *ir::make_copy(gradient);
-      checked.checks = checks;
-      gradient = ir::make_node(std::move(checked));
-    }
-    gradients.push_back({Tensor(gradient), backward.lookups(*source)});
-  }
+  gradients.reserve(sources.size());
+  for (const NodePtr& source : sources)
+    gradients.push_back({Tensor(backward.finished(backward.gradient(*source))), backward.lookups(*source)});
   return gradients;
 }
 
@@ -248,7 +365,7 @@ std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, Locatio
   for (std::size_t i = 0; i < xs.size(); ++i) {
     if (gradients[i].defined()) continue;
     const NodePtr x = xs[i].node();
-    if (graph.empty() && !x->is_leaf()) graph = differentiation_order(y.node());
+    if (graph.empty() && !x->is_leaf()) graph = ir::everything_under({y.node()}, [](const NodePtr&) { return false; });
     if (!x->is_leaf() && std::ranges::find(graph, x) == graph.end()) {
       fail(fmt::format("the result is not computed from this tensor of shape {} (made by {}). Compute the result from "
                        "that very tensor, or take the gradient for its source; grad_if_used allows an unused one",

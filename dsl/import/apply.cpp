@@ -86,6 +86,11 @@ public:
   int input_count() const override { return static_cast<int>(op_->inputs.size()); }
   bool has(int input) const override { return weights_.contains(input) || is_in_file(input); }
 
+  bool is_state(int input) const override {
+    return is_in_file(input) && graph_.tensor(op_->inputs[input]).is_variable() != 0 &&
+           !values_.contains(op_->inputs[input]);
+  }
+
   Tensor input(int input) const override {
     if (!has(input)) fail(fmt::format("it lacks its input {}", input));
     return weights_.contains(input) ? unsqueeze(weights_.at(input), 0) : value_of(op_->inputs[input]);
@@ -206,7 +211,7 @@ private:
     // The rows must stay the slowest part of the first axis.
     if (rows_ > 1 && value.dim(0) != 1)
       mixes_rows_if(example.empty() || graph_.shape_of(index) != with(example, 0, example[0].times(rows_)));
-    values_[index] = value;
+    values_[index] = named(value, graph_.name_of(index));
   }
 
   Tensor stored(std::int64_t index) const {

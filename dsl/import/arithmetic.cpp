@@ -140,30 +140,6 @@ Results root_mean_square_norm(const Call& call) {
   return rms_norm(x, {}, call.options<schema::RealOptions>(Options::RmsNorm).value()) * flatten(call.fixed(1));
 }
 
-/// circle's fused layer, as ONE runs it: inputs 1 and 2 are for the sequence, and 3 and 4 for the state. Its gates are
-/// in the order update, reset and new, and the reset comes after the product.
-Results gru(const Call& call) {
-  constexpr std::int64_t longest = 512;
-  const Tensor given = call.input(0);
-  call.mixes_rows_if(true);
-  if (given.rank() != 4 || (given.dim(1) != 1 && given.dim(2) != 1)) fail("its input is not one sequence");
-  const auto bias = [&](int input) { return call.has(input) ? call.fixed(input) : Tensor(); };
-  const Tensor from_inputs = linear(with_example_shape(given, {-1, given.dim(3)}), call.fixed(1), bias(2));
-  if (from_inputs.dim(1).capacity() > longest)
-    fail(fmt::format("its sequence is longer than the limit of {}", longest));
-  std::vector<Tensor> states = {with_example_shape(call.input(5), {-1})};
-  const Tensor weights = call.fixed(3);
-  for (std::int64_t t = 0; t < from_inputs.dim(1).capacity(); ++t) {
-    const std::vector<Tensor> x = chunk(pick(from_inputs, 1, t), 3, 1);
-    const std::vector<Tensor> h = chunk(linear(states.back(), weights, bias(4)), 3, 1);
-    const Tensor update = sigmoid(x[0] + h[0]);
-    states.push_back(update * states.back() + (1 - update) * tanh(x[2] + sigmoid(x[1] + h[1]) * h[2]));
-  }
-  const Shape shape = call.declared_shape();
-  const bool only_last = element_count(shape) == states.back().dim(1).capacity();
-  return with_example_shape(only_last ? states.back() : stack(part(states, 1), 1), shape);
-}
-
 } // namespace
 
 Tensor activated(const Tensor& x, int activation) {
@@ -238,7 +214,7 @@ std::vector<OperatorRule> arithmetic_rules() {
       {"L2_NORMALIZATION", l2_normalization},
       {"INSTANCE_NORM", instance_norm, {1, 2}},
       {"RMS_NORM", root_mean_square_norm, {1}},
-      {"GRU", gru, {1, 2, 3, 4}, {{2, 1}, {4, 3}}},
+
   };
 }
 

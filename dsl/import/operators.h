@@ -15,6 +15,8 @@ public:
 
   virtual int input_count() const = 0;
   virtual bool has(int input) const = 0;
+  /// Whether the input is a variable that the operator keeps its state in, and that starts as zeros.
+  virtual bool is_state(int input) const = 0;
   /// An input, with the batch axis.
   virtual Tensor input(int input) const = 0;
   /// An input without the batch axis. It must not depend on the model's inputs.
@@ -71,6 +73,7 @@ const OperatorRule* rule_for(int code);
 
 std::vector<OperatorRule> arithmetic_rules();
 std::vector<OperatorRule> image_rules();
+std::vector<OperatorRule> recurrent_rules();
 std::vector<OperatorRule> shape_rules();
 std::vector<OperatorRule> slice_rules();
 

@@ -19,7 +19,7 @@ std::string listed(const std::vector<std::string>& items) {
 const OperatorRule* rule_for(int code) {
   static const std::map<int, OperatorRule> rules = [] {
     std::map<int, OperatorRule> all;
-    for (const auto& list : {arithmetic_rules(), image_rules(), shape_rules(), slice_rules()}) {
+    for (const auto& list : {arithmetic_rules(), image_rules(), recurrent_rules(), shape_rules(), slice_rules()}) {
       for (const OperatorRule& rule : list) all.emplace(operator_code(rule.name), rule);
     }
     return all;

@@ -4,9 +4,11 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include <fmt/format.h>
 
+#include "dsl/interpreter/evaluate.h"
 #include "halograd/error.h"
 
 namespace halograd {
@@ -15,7 +17,7 @@ namespace {
 using ir::Node;
 using ir::Op;
 using ir::Scalar;
-using Values = ir::NodeMap<std::vector<Scalar>>;
+using ir::Values;
 
 /// Calls `f` with a value of the C++ type that stores `type`.
 template <class F> void with_storage(DType type, const F& f) {
@@ -28,148 +30,56 @@ template <class F> void with_storage(DType type, const F& f) {
   }
 }
 
-/// A node's expressions as a list of steps, each of which refers to earlier ones.
-class Formula {
-public:
-  Formula(const Node& node, const Values& values) {
-    ir::ExprMap<std::size_t> slot;
-    for (const Expr& e : ir::postorder(node.expressions())) {
-      Line& line = lines_.emplace_back(Line{e.get(), {}, e->tensor ? &values.at(e->tensor.get()) : nullptr});
-      for (const Expr& arg : e->args) line.args.push_back(slot.at(arg.get()));
-      slot.emplace(e.get(), slot.size());
-    }
-    body_ = slot.at(node.body.get());
-    for (const Expr& target : node.targets) targets_.push_back(slot.at(target.get()));
-    results_.resize(lines_.size());
-  }
-
-  Scalar at(const std::vector<std::int64_t>& point) {
-    for (std::size_t i = 0; i < lines_.size(); ++i) results_[i] = evaluate(lines_[i], point);
-    return results_[body_];
-  }
-
-  /// Where a scatter adds the last result, or -1.
-  std::int64_t target(const Shape& shape) const { return offset(shape, targets_); }
-  /// Whether the last result takes part in a Unique.
-  bool takes_part() const { return results_[targets_.front()].integer != 0; }
-
-private:
-  struct Line {
-    const ir::ExprNode* expr;
-    std::vector<std::size_t> args;
-    const std::vector<Scalar>* source;
-  };
-
-  std::int64_t offset(const Shape& shape, const std::vector<std::size_t>& indices) const {
-    std::int64_t total = 0;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      const std::int64_t index = results_[indices[axis]].integer;
-      if (index < 0 || index >= shape[axis].capacity()) return -1;
-      total = total * shape[axis].capacity() + index;
-    }
-    return total;
-  }
-
-  Scalar evaluate(const Line& line, const std::vector<std::int64_t>& point) const {
-    const ir::ExprNode& e = *line.expr;
-    if (e.op == Op::Const) return e.value;
-    if (e.op == Op::Index) return {.integer = point[e.value.integer]};
-    if (e.op == Op::Read) {
-      // Both sides of a select are evaluated, so a read may be out of range where it is not used.
-      const std::int64_t position = offset(e.tensor->shape, line.args);
-      return position < 0 ? Scalar{.real = NAN} : (*line.source)[position];
-    }
-    std::array<Scalar, 3> args;
-    for (std::size_t i = 0; i < line.args.size(); ++i) args[i] = results_[line.args[i]];
-    return ir::evaluate(e.op, e.type, e.args.back()->type, std::span(args).first(line.args.size()));
-  }
-
-  std::vector<Line> lines_;
-  std::size_t body_ = 0;
-  std::vector<std::size_t> targets_;
-  std::vector<Scalar> results_;
-};
-
-std::int64_t live_length(const Dim& dim, const Values& values) {
-  return dim.is_counted() ? values.at(dim.count().get())[0].integer * dim.scale() : dim.capacity();
-}
-
-std::vector<Scalar> evaluate_unique(const Node& node, const Values& values) {
-  Formula formula(node, values);
-  std::map<std::int64_t, std::vector<std::int64_t>> positions;
-  for (std::int64_t i = 0; i < live_length(node.domain[0], values); ++i) {
-    const Scalar key = formula.at({i});
-    if (formula.takes_part()) positions[key.integer].push_back(i);
-  }
-  const ir::UniqueParts parts(node.domain[0].capacity());
-  std::vector<Scalar> result(parts.size);
-  std::int64_t& count = result[parts.count].integer;
-  for (const auto& [key, own] : positions) {
-    result[parts.values + count].integer = key;
-    result[parts.counts + count].integer = std::ssize(own);
-    for (const std::int64_t i : own) result[parts.inverse + i].integer = count;
-    ++count;
-  }
-  return result;
-}
-
-std::vector<Scalar> evaluate(const Node& node, const Values& values) {
-  if (node.kind == Node::Kind::Unique) return evaluate_unique(node, values);
-  const bool reduces = node.reducer != ir::Reducer::None;
-  std::vector<Scalar> result(element_count(node.shape),
-                             reduces ? ir::identity(node.reducer, node.type) : Scalar{.real = NAN});
-  if (node.base) result = values.at(node.base.get());
-  std::vector<std::int64_t> extents;
-  for (const Dim& dim : node.domain) {
-    extents.push_back(live_length(dim, values));
-    if (extents.back() == 0) return result;
-  }
-  Formula formula(node, values);
-  std::vector<std::int64_t> point(extents.size(), 0);
-  for (bool more = true; more;) {
-    const Scalar value = formula.at(point);
-    std::int64_t position = 0;
-    if (node.kind == Node::Kind::Scatter) position = formula.target(node.shape);
-    for (std::size_t axis = 0; node.kind == Node::Kind::Compute && axis < node.shape.size(); ++axis)
-      position = position * node.shape[axis].capacity() + point[axis];
-    if (position >= 0) {
-      Scalar& element = result[position];
-      element =
-          reduces ? ir::evaluate(combiner(node.reducer), node.type, node.type, std::array{element, value}) : value;
-    }
-    more = false;
-    for (std::size_t axis = point.size(); axis-- > 0 && !more;) {
-      more = ++point[axis] < extents[axis];
-      if (!more) point[axis] = 0;
-    }
-  }
-  return result;
-}
-
 Array first_value(const ir::Variable& variable) {
   Array array = Array::from_bytes(variable.type, variable.data);
   array.elements.resize(element_count(variable.shape), array.elements.empty() ? Scalar() : array.elements.front());
   return array;
 }
 
-/// Stores the inputs in `values`, and returns the number of examples.
-std::int64_t bind_inputs(const ir::EntryPoint& entry, const Arrays& inputs, Values& values) {
-  std::int64_t examples = 0;
+void bind_lengths(const ir::EntryPoint& entry, const Arrays& inputs, Values& values) {
+  for (const ir::NodePtr& axis : entry.lengths) {
+    const auto given = inputs.find(axis->name);
+    const auto length = given != inputs.end() ? std::llround(given->second.values().at(0)) : axis->capacity;
+    if (length < 1 || length > axis->capacity)
+      fail(fmt::format("the axis '{}' takes a length of 1 to {}, not {}", axis->name, axis->capacity, length));
+    values[axis.get()] = {{.integer = length}};
+  }
+}
+
+/// The shape in which a call brings an input or gets an output.
+ir::Point given_extents(const ir::EntryPoint& entry, const Node& node, const Values& values) {
+  ir::Point extents;
+  for (const Dim& dim : node.shape) {
+    const bool is_given = entry.length_number(dim) >= 0 || (extents.empty() && entry.is_batched(node));
+    extents.push_back(is_given ? values.at(dim.count().get())[0].integer * dim.scale() : dim.capacity());
+  }
+  return extents;
+}
+
+void bind_inputs(const ir::EntryPoint& entry, const Arrays& inputs, Values& values) {
+  if (entry.batch_count) values[entry.batch_count.get()] = {{.integer = entry.batch}};
+  bool is_counted = false;
   for (const ir::NodePtr& input : entry.inputs) {
     const auto given = inputs.find(input->name);
     if (given == inputs.end()) fail(fmt::format("input '{}' is missing", input->name));
-    const std::int64_t capacity = element_count(input->shape);
+    const auto shape = [&] {
+      const ir::Point extents = given_extents(entry, *input, values);
+      return Shape(extents.begin(), extents.end());
+    };
     const std::int64_t size = std::ssize(given->second.elements);
-    const std::int64_t row = entry.is_batched(*input) ? capacity / entry.batch : 0;
-    if (row > 0 && examples == 0) examples = std::clamp<std::int64_t>(size / row, 1, entry.batch);
-    if (given->second.type != input->type || size != (row > 0 ? examples * row : capacity)) {
+    const Shape full = shape();
+    if (entry.is_batched(*input) && !std::exchange(is_counted, true))
+      values[entry.batch_count.get()][0].integer =
+          std::clamp<std::int64_t>(size / (element_count(full) / entry.batch), 1, entry.batch);
+    if (given->second.type != input->type || size != element_count(shape())) {
       fail(fmt::format("input '{}' is {} {}, but is given {} values of {}", input->name, to_string(input->type),
-                       to_string(input->shape), size, to_string(given->second.type)));
+                       to_string(full), size, to_string(given->second.type)));
     }
-    values[input.get()] = given->second.elements;
-    values[input.get()].resize(capacity, {.real = NAN});
+    std::vector<Scalar>& own = values[input.get()] = std::vector(element_count(input->shape), Scalar{.real = NAN});
+    auto next = given->second.elements.begin();
+    ir::for_each_point(capacities(shape()), {}, input->shape,
+                       [&](const ir::Point&, std::int64_t i) { own[i] = *next++; });
   }
-  return examples > 0 ? examples : entry.batch;
 }
 
 /// False if the batch is to be skipped.
@@ -183,6 +93,8 @@ bool passes(const ir::Check& check, const Values& values) {
   const std::int64_t position = values.at(check.position.get())[0].integer;
   if (position == INT32_MAX) return true;
   const std::int64_t last = values.at(check.limit.get())[0].integer - 1;
+  if (position < 0 && value.integer <= last)
+    fail(fmt::format("{} is {}, which is too small", check.subject, value.integer));
   if (position < 0)
     fail(fmt::format("{} is {}, which is more than the capacity of {}", check.subject, value.integer, last));
   fail(fmt::format("{} is {} at row-major position {}, outside 0 to {}", check.subject, value.integer, position, last));
@@ -237,12 +149,12 @@ Interpreter::Interpreter(ir::Program program, std::int64_t seed) : program_(std:
 Arrays Interpreter::run(std::string_view entry_name, const Arrays& inputs) {
   const ir::EntryPoint& entry = program_.entry(entry_name);
   Values values;
-  const std::int64_t examples = bind_inputs(entry, inputs, values);
+  bind_lengths(entry, inputs, values);
+  bind_inputs(entry, inputs, values);
   for (const ir::NodePtr& node : ir::topological_order(entry.roots())) {
-    if (node->kind == Node::Kind::BatchCount) values[node.get()] = {{.integer = examples}};
     if (node->kind == Node::Kind::Variable) values[node.get()] = variables.at(node->variable->name).elements;
-    if (!node->is_leaf()) values[node.get()] = evaluate(*node, values);
   }
+  ir::evaluate_nodes(entry, values);
   for (const ir::Check& check : entry.checks) {
     if (!passes(check, values)) return {};
   }
@@ -254,8 +166,10 @@ Arrays Interpreter::run(std::string_view entry_name, const Arrays& inputs) {
   }
   Arrays outputs;
   for (const auto& [name, value] : entry.outputs) {
-    Array& output = outputs[name] = {value->type, values.at(value.get())};
-    if (entry.is_batched(*value)) output.elements.resize(output.elements.size() / entry.batch * examples);
+    Array& output = outputs[name] = {value->type, {}};
+    const std::vector<Scalar>& all = values.at(value.get());
+    ir::for_each_point(given_extents(entry, *value, values), {}, value->shape,
+                       [&](const ir::Point&, std::int64_t i) { output.elements.push_back(all[i]); });
   }
   return outputs;
 }

@@ -102,6 +102,32 @@ Line upper_bound(const Expr& index, const NodePtr& count) {
   return line;
 }
 
+/// The most that a sum can be, given that an index stays below its axis's run-time length.
+std::int64_t most_of(const Affine& form) {
+  for (const auto& [term, coefficient] : form.terms) {
+    const auto with = [&, &term = term, times = coefficient](const Expr& bound, std::int64_t divisor = 1) {
+      Affine changed = form;
+      changed.add(Affine(term), -times);
+      changed.add(Affine(bound), times / divisor);
+      return std::min(most_of(changed), form.range().high);
+    };
+    if (coefficient < 0) continue;
+    if (term->op == Op::Index && is_named(term->dim)) return with(Expr(term->dim) - 1);
+    if (term->has_index || !term->has_read) continue;
+    if (term->op == Op::Min) return std::min(with(term->args[0]), with(term->args[1]));
+    const std::int64_t divisor = term->op == Op::Div ? constant_divisor(term) : 0;
+    if (divisor > 0 && coefficient % divisor == 0) return with(term->args[0], divisor);
+  }
+  return form.range().high;
+}
+
+/// Whether a < b follows from the lengths of named axes.
+bool is_always_less(const Expr& a, const Expr& b) {
+  Affine gap(a);
+  gap.add(Affine(b), -1);
+  return most_of(gap) < 0;
+}
+
 struct Split {
   Expr axis;
   std::int64_t inner;
@@ -208,6 +234,7 @@ Expr normalize(const Expr& e) { return normalize(std::vector{e}).front(); }
 bool always_below(const Expr& index, const Dim& dim) {
   if (!dim.is_counted()) return index->range.high < dim.capacity();
   if (index.type() != i32) return false;
+  if (is_named(dim) && is_always_less(index, dim)) return true;
   const Line line = upper_bound(index, dim.count());
   // A batch is never empty, and neither is a count that one of the index's own loops is running over.
   const std::int64_t least = line.slope > 0 || is_batch(dim) ? 1 : 0;
@@ -216,7 +243,8 @@ bool always_below(const Expr& index, const Dim& dim) {
 
 Expr in_range(const Expr& index, const Dim& dim) {
   const Expr at = normalize(index);
-  return normalize(at >= 0 && (always_below(at, dim) ? Expr(true) : at < Expr(dim)));
+  const bool is_natural = at.type() == i32 && at->has_read && is_always_less(number(-1), at);
+  return normalize((is_natural ? Expr(true) : at >= 0) && (always_below(at, dim) ? Expr(true) : at < Expr(dim)));
 }
 
 void split_axes(std::vector<Indices*> axes, std::vector<Expr>& expressions) {

@@ -47,7 +47,8 @@ std::string subject_of(const Expr& index) {
   std::vector<std::string> names;
   bool unchanged = (index->op == Op::Cast ? index->args[0] : index)->op == Op::Read;
   for (const NodePtr& node : topological_order(read)) {
-    if (node->kind == Node::Kind::Input) names.push_back(node->name);
+    // A loop's step number and its carries are inputs without names.
+    if (node->kind == Node::Kind::Input && !node->name.empty()) names.push_back(node->name);
     if (node->variable && node->variable->role != Variable::Role::Literal) names.push_back(node->variable->name);
     unchanged &= node->is_leaf() || node->body->op == Op::Read;
   }

@@ -161,10 +161,7 @@ using ir::Op;
 
 Expr::Expr(double value) : Expr(ir::make_const(f32, {.real = value})) { literal_ = true; }
 
-Expr::Expr(const Dim& dim)
-    : Expr(dim.is_counted()
-               ? ir::make_op(Op::Mul, i32, {ir::make_read(dim.count(), {}), ir::make_number(i32, dim.scale())})
-               : ir::make_number(i32, dim.capacity())) {}
+Expr::Expr(const Dim& dim) : Expr(ir::length_formula(dim)) {}
 
 Expr Expr::integer_literal(std::int64_t value, bool is_bool) {
   Expr literal = ir::make_number(is_bool ? boolean : value == static_cast<std::int32_t>(value) ? i32 : i64, value);

@@ -61,6 +61,7 @@ void release(const ExprNode* node) {
 std::optional<Range> exact_range(const ExprNode& e) {
   if (e.op == Op::Const) return Range{e.value.integer, e.value.integer};
   if (e.op == Op::Index) return Range{0, e.dim.capacity() - 1};
+  if (e.op == Op::Read && e.tensor->kind == Node::Kind::Length) return Range{1, e.tensor->capacity};
   if (e.op == Op::Read || e.args.back().type() == f32) return std::nullopt;
   const Range a = e.args[e.op == Op::Select ? 1 : 0]->range;
   const Range b = e.args.back()->range;

@@ -1,6 +1,8 @@
 #include "halograd/ir/node.h"
 
 #include <array>
+#include <atomic>
+#include <utility>
 
 #include "dsl/ir/support.h"
 
@@ -29,7 +31,11 @@ Variable::Role parse_role(std::string_view name) { return parse_enum<Variable::R
 
 std::vector<Expr> Node::expressions() const { return is_leaf() ? std::vector<Expr>() : joined({body}, targets); }
 
-NodePtr make_node(Node node) { return std::make_shared<const Node>(std::move(node)); }
+NodePtr make_node(Node node) {
+  static std::atomic<std::int64_t> made{0};
+  node.serial = ++made;
+  return std::make_shared<const Node>(std::move(node));
+}
 
 NodePtr make_input(std::string name, DType type, Shape shape) {
   return make_node({.kind = Node::Kind::Input, .type = type, .shape = std::move(shape), .name = std::move(name)});
@@ -88,6 +94,10 @@ std::vector<NodePtr> operands(const Node& node) {
   for (const Dim& dim : node.domain) add(dim.count());
   for (const Expr& e : postorder(node.expressions())) add(e->tensor);
   add(node.base);
+  for (const auto& [carry, next] : node.links) {
+    add(carry);
+    add(next);
+  }
   return found;
 }
 
@@ -107,16 +117,33 @@ std::vector<NodePtr> topological_order(const std::vector<NodePtr>& roots) {
   return children_first(roots, [](const NodePtr& node) { return operands(*node); });
 }
 
+std::vector<NodePtr> all_children(const Node& node) {
+  std::vector<NodePtr> children = operands(node);
+  for (const Check& check : node.checks) children = joined(std::move(children), nodes_of(check));
+  if (const auto& custom = node.custom_gradient)
+    children = joined(joined(children, {custom->cotangent}), joined(custom->inputs, custom->gradients));
+  return children;
+}
+
 std::vector<NodePtr> everything_under(std::vector<NodePtr> roots, const std::function<bool(const NodePtr&)>& done) {
   std::erase_if(roots, done);
   return children_first(roots, [&](const NodePtr& node) {
-    std::vector<NodePtr> children = operands(*node);
-    for (const Check& check : node->checks) children = joined(std::move(children), nodes_of(check));
-    if (const auto& custom = node->custom_gradient)
-      children = joined(joined(children, {custom->cotangent}), joined(custom->inputs, custom->gradients));
+    std::vector<NodePtr> children = all_children(*node);
     std::erase_if(children, done);
     return children;
   });
+}
+
+NodeSet downstream_of(NodeSet sources, const std::vector<NodePtr>& order,
+                      std::vector<NodePtr> (*children)(const Node&)) {
+  const auto is_found = [&](const NodePtr& node) { return sources.contains(node.get()); };
+  for (bool again = true; std::exchange(again, false);) {
+    for (const NodePtr& node : order) {
+      if (!is_found(node) && std::ranges::any_of(children(*node), is_found)) sources.insert(node.get());
+      for (const auto& [carry, next] : node->links) again |= is_found(next) && sources.insert(carry.get()).second;
+    }
+  }
+  return sources;
 }
 
 Node with_operands(const Node& node, const std::function<NodePtr(const NodePtr&)>& replacement) {
@@ -130,6 +157,7 @@ Node with_operands(const Node& node, const std::function<NodePtr(const NodePtr&)
   }
   if (node.is_leaf()) return result;
   if (node.base) result.base = replacement(node.base);
+  for (Link& link : result.links) link = {replacement(link.carry), replacement(link.next)};
   const std::vector<Expr> rewritten = rewrite(node.expressions(), [&](const Expr& old, std::vector<Expr> args) {
     if (old->op == Op::Index) return make_index(old->value.integer, result.domain.at(old->value.integer));
     if (old->op == Op::Read) return make_read(replacement(old->tensor), std::move(args));
@@ -147,13 +175,14 @@ std::vector<NodePtr> with_replaced(std::vector<NodePtr> roots,
     return changed.contains(node.get()) ? changed.at(node.get()) : node;
   };
   const auto is_kept = [&](const NodePtr& node) { return std::ranges::count(kept, node) > 0; };
-  for (const NodePtr& node : everything_under(roots, is_kept)) {
-    if (NodePtr other = replacement(node)) {
-      changed[node.get()] = std::move(other);
-      continue;
-    }
-    if (std::ranges::all_of(operands(*node), [&](const NodePtr& operand) { return current(operand) == operand; }))
-      continue;
+  const std::vector<NodePtr> order = everything_under(roots, is_kept);
+  NodeSet replaced;
+  for (const NodePtr& node : order) {
+    if (NodePtr other = replacement(node)) changed[*replaced.insert(node.get()).first] = std::move(other);
+  }
+  const NodeSet affected = downstream_of(replaced, order, operands);
+  for (const NodePtr& node : order) {
+    if (replaced.contains(node.get()) || !affected.contains(node.get())) continue;
     Node rebuilt = with_operands(*node, current);
     for (const Check& check : node->checks) rebuilt.checks.push_back(with_nodes(check, current));
     if (auto inner = node->custom_gradient) {

@@ -13,47 +13,20 @@ namespace {
 using enum Operands;
 
 constexpr auto ops = std::to_array<OpInfo>({
-    {"const", 0, Any, false, 0},
-    {"index", 0, Any, false, 0},
-    {"read", -1, Any, false, 1},
-    {"cast", 1, Any, false, 1},
-    {"bit_cast", 1, Any, false, 0},
-    {"stop_gradient", 1, Any, false, 0},
-    {"select", 3, Any, false, 1},
-    {"neg", 1, Number, false, 1},
-    {"abs", 1, Number, false, 1},
-    {"not", 1, Bits, false, 1},
-    {"relu", 1, Real, false, 1},
-    {"floor", 1, Real, false, 1},
-    {"round", 1, Real, false, 1},
-    {"is_finite", 1, Real, true, 2},
-    {"exp", 1, Real, false, 16},
-    {"expm1", 1, Real, false, 24},
-    {"log", 1, Real, false, 24},
-    {"log1p", 1, Real, false, 32},
-    {"sqrt", 1, Real, false, 10},
-    {"tanh", 1, Real, false, 20},
-    {"sigmoid", 1, Real, false, 24},
-    {"erf", 1, Real, false, 24},
-    {"sin", 1, Real, false, 100},
-    {"cos", 1, Real, false, 100},
-    {"add", 2, Number, false, 1},
-    {"sub", 2, Number, false, 1},
-    {"mul", 2, Number, false, 1},
-    {"mul_no_nan", 2, Real, false, 1},
-    {"div", 2, Number, false, 8},
-    {"mod", 2, Number, false, 10},
-    {"pow", 2, Real, false, 100},
-    {"min", 2, Any, false, 1},
-    {"max", 2, Any, false, 1},
-    {"less", 2, Number, true, 1},
-    {"less_equal", 2, Number, true, 1},
-    {"equal", 2, Any, true, 1},
-    {"and", 2, Bits, false, 1},
-    {"or", 2, Bits, false, 1},
-    {"xor", 2, Bits, false, 1},
-    {"shift_left", 2, Integer, false, 1},
-    {"shift_right", 2, Integer, false, 1},
+    {"const", 0, Any, false, 0},       {"index", 0, Any, false, 0},          {"read", -1, Any, false, 1},
+    {"cast", 1, Any, false, 1},        {"bit_cast", 1, Any, false, 0},       {"stop_gradient", 1, Any, false, 0},
+    {"select", 3, Any, false, 1},      {"neg", 1, Number, false, 1},         {"abs", 1, Number, false, 1},
+    {"not", 1, Bits, false, 1},        {"relu", 1, Real, false, 1},          {"floor", 1, Real, false, 1},
+    {"round", 1, Real, false, 1},      {"is_finite", 1, Real, true, 2},      {"exp", 1, Real, false, 16},
+    {"expm1", 1, Real, false, 24},     {"log", 1, Real, false, 24},          {"log1p", 1, Real, false, 32},
+    {"sqrt", 1, Real, false, 10},      {"tanh", 1, Real, false, 20},         {"sigmoid", 1, Real, false, 24},
+    {"erf", 1, Real, false, 24},       {"sin", 1, Real, false, 36},          {"cos", 1, Real, false, 36},
+    {"add", 2, Number, false, 1},      {"sub", 2, Number, false, 1},         {"mul", 2, Number, false, 1},
+    {"mul_no_nan", 2, Real, false, 1}, {"div", 2, Number, false, 8},         {"mod", 2, Number, false, 10},
+    {"pow", 2, Real, false, 100},      {"atan2", 2, Real, false, 36},        {"min", 2, Any, false, 1},
+    {"max", 2, Any, false, 1},         {"less", 2, Number, true, 1},         {"less_equal", 2, Number, true, 1},
+    {"equal", 2, Any, true, 1},        {"and", 2, Bits, false, 1},           {"or", 2, Bits, false, 1},
+    {"xor", 2, Bits, false, 1},        {"shift_left", 2, Integer, false, 1}, {"shift_right", 2, Integer, false, 1},
 });
 static_assert(ops.size() == static_cast<std::size_t>(Op::ShiftRight) + 1);
 
@@ -118,6 +91,7 @@ Scalar evaluate_real(Op op, double a, double b) {
     return real(rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest);
   }
   case Op::Pow: return real(std::pow(a, b));
+  case Op::Atan2: return real(std::atan2(a, b));
   case Op::Min: return real(a < b || std::isnan(a) ? a : b);
   case Op::Max: return real(a > b || std::isnan(a) ? a : b);
   case Op::Less: return truth(a < b);

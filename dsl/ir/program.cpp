@@ -1,5 +1,7 @@
 #include "halograd/ir/program.h"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include "halograd/error.h"
@@ -13,6 +15,7 @@ std::vector<NodePtr> EntryPoint::roots() const {
   }
   for (const Output& output : outputs) all.push_back(output.value);
   for (const Update& update : updates) all.push_back(update.value);
+  for (const auto& [carry, next] : links) all.insert(all.end(), {carry, next});
   return all;
 }
 
@@ -20,10 +23,16 @@ void EntryPoint::replace_roots(const std::function<NodePtr(const NodePtr&)>& rep
   for (Check& check : checks) check = with_nodes(check, replacement);
   for (Output& output : outputs) output.value = replacement(output.value);
   for (Update& update : updates) update.value = replacement(update.value);
+  for (Link& link : links) link = {replacement(link.carry), replacement(link.next)};
 }
 
 bool EntryPoint::is_batched(const Node& node) const {
   return batch_count && !node.shape.empty() && node.shape.front().count() == batch_count;
+}
+
+int EntryPoint::length_number(const Dim& dim) const {
+  const auto found = std::ranges::find(lengths, dim.count());
+  return found != lengths.end() ? static_cast<int>(found - lengths.begin()) : -1;
 }
 
 std::set<const Variable*> Program::finite_variables() const {

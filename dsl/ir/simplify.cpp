@@ -29,6 +29,7 @@ public:
     if (node.reducer == Reducer::Sum && is_const(node.body, 0))
       node = node.base ? *make_copy(node.base) : compute_node(bound_indices(node.shape), node.body);
     if (node.kind == Node::Kind::Compute && node.reducer != Reducer::None) node = without_unit_reductions(node);
+    if (node.kind == Node::Kind::Carry) return make_node(std::move(node)); // equal starts do not make equal carries
     const NodePtr original = copied(node);
     return original ? original : unique(std::move(node));
   }

@@ -59,8 +59,31 @@ Enum parse_enum(std::span<const std::string_view> names, std::string_view name, 
 }
 
 inline bool is_batch(const Dim& dim) { return dim.is_counted() && dim.count()->kind == Node::Kind::BatchCount; }
+/// Whether the axis is a named one, or has a length that is computed from such lengths alone.
+bool is_named(const Dim& dim);
+/// The axis's run-time length.
+Expr length_formula(const Dim& dim);
+/// The axis whose length is `formula`, which is made of other lengths. Using it fails the call if that is less than 1.
+Dim derived_dim(const Expr& formula, std::int64_t capacity);
+/// Fails the call unless the integer scalar `length` is from `least` to `capacity`.
+Check length_check(std::string subject, const Expr& length, std::int64_t least, std::int64_t capacity);
+
+/// Whether `length_check` made it.
+inline bool is_length_check(const Check& check) {
+  const Expr& body = check.position->body;
+  return check.position->is_map() && body->op == Op::Select && is_const(body->args[1], -1);
+}
+
 /// Whether the axis always has one position. Of the run-time counts, only the batch's is never 0.
 inline bool is_unit(const Dim& dim) { return dim.capacity() == 1 && (!dim.is_counted() || is_batch(dim)); }
+
+inline NodePtr make_scalar(const Expr& value) { return make_node(compute_node({}, value)); }
+
+/// Like `compute`, but it neither checks nor guards the reads.
+inline NodePtr make_map(const Shape& shape, const std::function<Expr(Indices)>& element) {
+  const Indices at = open_indices(shape);
+  return make_node(compute_node(at, element(at)));
+}
 
 inline bool always_in_range(const Expr& index, const Dim& dim) { return is_const(in_range(index, dim), 1); }
 

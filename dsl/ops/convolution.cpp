@@ -16,6 +16,7 @@ struct Sliding {
   Numbers stride;
   Numbers padding;
   Numbers dilation;
+  bool rounds_up = false;
 
   std::int64_t reach(std::size_t axis) const { return dilation[axis] * (size[axis] - 1) + 1; }
   Shape taps() const { return {size.begin(), size.end()}; }
@@ -23,18 +24,24 @@ struct Sliding {
   Shape positions(const Tensor& x) const {
     Shape shape;
     for (std::size_t axis = 0; axis < size.size(); ++axis) {
-      const std::int64_t room = x.shape()[2 + axis].capacity() + 2 * padding[axis] - reach(axis);
+      const Dim& given = x.shape()[2 + axis];
+      const Dim dim = ir::is_named(given) ? given : given.capacity();
+      const std::int64_t spare = 2 * padding[axis] - reach(axis) + (rounds_up ? stride[axis] - 1 : 0);
+      const std::int64_t room = dim.capacity() + spare;
       if (room < 0)
         fail(fmt::format("a window of {} does not fit the padded shape {}", to_string(taps()), to_string(x.shape())));
-      shape.emplace_back(room / stride[axis] + 1);
+      // No window starts in the padding after the end.
+      const std::int64_t added = rounds_up ? std::min(spare, padding[axis] - 1) : spare;
+      shape.push_back((dim + added) / stride[axis] + 1);
     }
     return shape;
   }
 
   Tensor padded(Tensor x, double value) const {
-    for (int axis = 2; axis < x.rank(); ++axis) x = with_full_axis(x, axis);
+    for (int axis = 2; axis < x.rank(); ++axis) x = with_full_batch(x, axis);
     std::vector<Border> borders;
-    for (const std::int64_t width : padding) borders.push_back({width, width});
+    for (std::size_t axis = 0; axis < size.size(); ++axis)
+      borders.push_back({padding[axis], padding[axis] + (rounds_up ? stride[axis] - 1 : 0)});
     return pad(x, borders, value);
   }
 
@@ -93,8 +100,9 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias,
   Shape shape{x.dim(0), weight.dim(1).capacity() * options.groups};
   for (int axis = 0; axis < axes; ++axis) {
     if (extra[axis] >= sliding.stride[axis]) fail("output_padding must be less than the stride");
-    shape.emplace_back((x.dim(2 + axis).capacity() - 1) * sliding.stride[axis] - 2 * sliding.padding[axis] +
-                       sliding.reach(axis) + extra[axis]);
+    const Dim dim = ir::is_named(x.dim(2 + axis)) ? x.dim(2 + axis) : x.dim(2 + axis).capacity();
+    shape.push_back(dim * sliding.stride[axis] +
+                    (sliding.reach(axis) + extra[axis] - sliding.stride[axis] - 2 * sliding.padding[axis]));
   }
   const Tensor image = zeros(shape);
   return with_bias(grad(convolve(image, weight, sliding, options.groups) * x, image), weight, bias);
@@ -105,7 +113,7 @@ Sliding pool_sliding(const Tensor& x, const Window& size, const PoolOptions& opt
     fail(fmt::format("shape {} is not [batch, channels] and {} more axes", to_string(x.shape()), axes));
   Sliding sliding{size.for_axes(axes, "the window", 1),
                   (options.stride.values.empty() ? size : options.stride).for_axes(axes, "stride", 1),
-                  options.padding.for_axes(axes, "padding", 0), Numbers(axes, 1)};
+                  options.padding.for_axes(axes, "padding", 0), Numbers(axes, 1), options.ceil_mode};
   for (int axis = 0; axis < axes; ++axis) {
     if (2 * sliding.padding[axis] > sliding.size[axis]) fail("padding may be at most half the window");
   }
@@ -127,8 +135,18 @@ Tensor avg_pool(const Tensor& x, const Sliding& sliding, bool count_padding) {
                  [&](const Indices& tap) { return source(joined(first(at, 2), sliding.source(at, tap))); });
     });
   };
-  if (count_padding) return window_sums(x) * (1.0 / static_cast<double>(element_count(sliding.taps())));
-  return window_sums(x) / window_sums(ones(joined({1, 1}, part(x.shape(), 2))));
+  if (count_padding && !sliding.rounds_up)
+    return window_sums(x) * (1.0 / static_cast<double>(element_count(sliding.taps())));
+  const Tensor sums = window_sums(x);
+  return compute(sums.shape(), [&](const Indices& at) {
+    Expr count = 1;
+    for (std::size_t axis = 0; axis < sliding.size.size(); ++axis) {
+      const Expr begin = at[2 + axis] * sliding.stride[axis] - sliding.padding[axis];
+      const std::int64_t margin = count_padding ? sliding.padding[axis] : 0;
+      count *= minimum(begin + sliding.size[axis], Expr(x.shape()[2 + axis]) + margin) - maximum(begin, -margin);
+    }
+    return sums(at) / cast(count, f32);
+  });
 }
 
 } // namespace
@@ -168,6 +186,11 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
   return conv(x, weight, bias, options, 2);
 }
 
+Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options, Location where) {
+  const OperatorScope scope("conv3d", where);
+  return conv(x, weight, bias, options, 3);
+}
+
 Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options,
                         Location where) {
   const OperatorScope scope("conv_transpose1d", where);
@@ -180,6 +203,12 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
   return conv_transpose(x, weight, bias, options, 2);
 }
 
+Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options,
+                        Location where) {
+  const OperatorScope scope("conv_transpose3d", where);
+  return conv_transpose(x, weight, bias, options, 3);
+}
+
 Tensor max_pool1d(const Tensor& x, const Window& size, const PoolOptions& options, Location where) {
   const OperatorScope scope("max_pool1d", where);
   return max_pool(x, pool_sliding(x, size, options, 1));
@@ -190,6 +219,11 @@ Tensor max_pool2d(const Tensor& x, const Window& size, const PoolOptions& option
   return max_pool(x, pool_sliding(x, size, options, 2));
 }
 
+Tensor max_pool3d(const Tensor& x, const Window& size, const PoolOptions& options, Location where) {
+  const OperatorScope scope("max_pool3d", where);
+  return max_pool(x, pool_sliding(x, size, options, 3));
+}
+
 Tensor avg_pool1d(const Tensor& x, const Window& size, const PoolOptions& options, Location where) {
   const OperatorScope scope("avg_pool1d", where);
   return avg_pool(x, pool_sliding(x, size, options, 1), options.count_padding);
@@ -198,6 +232,11 @@ Tensor avg_pool1d(const Tensor& x, const Window& size, const PoolOptions& option
 Tensor avg_pool2d(const Tensor& x, const Window& size, const PoolOptions& options, Location where) {
   const OperatorScope scope("avg_pool2d", where);
   return avg_pool(x, pool_sliding(x, size, options, 2), options.count_padding);
+}
+
+Tensor avg_pool3d(const Tensor& x, const Window& size, const PoolOptions& options, Location where) {
+  const OperatorScope scope("avg_pool3d", where);
+  return avg_pool(x, pool_sliding(x, size, options, 3), options.count_padding);
 }
 
 } // namespace halograd

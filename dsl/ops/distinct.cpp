@@ -37,14 +37,10 @@ IdSet flattened(const IdSet& set) {
 Expr clamped(const Expr& id, std::int64_t limit) { return cast(maximum(minimum(id, limit - 1), 0), i32); }
 
 Dim counted_axis(const Expr& found, std::int64_t capacity, bool may_overflow) {
-  const auto scalar = [](const Expr& value) { return ir::make_node(ir::compute_node({}, value)); };
+
   Node count = ir::compute_node({}, cast(maximum(minimum(found, capacity), 0), i32));
-  if (may_overflow) {
-    count.checks.push_back({.subject = "the number of distinct values in a unique",
-                            .position = scalar(select(found > capacity, -1, INT32_MAX)),
-                            .value = scalar(cast(found, i64)),
-                            .limit = scalar(ir::make_number(i32, std::min(capacity + 1, max_extent)))});
-  }
+  if (may_overflow)
+    count.checks = {ir::length_check("the number of distinct values in a unique", found, INT32_MIN, capacity)};
   return Dim::with_count(ir::make_node(std::move(count)), capacity);
 }
 

@@ -30,8 +30,9 @@ Tensor conv_layer(Step& step, std::string_view name, const Tensor& x, std::int64
   const Tensor weight = step.parameter("weight", shape, or_default(options.weight_init, fan_in));
   const Tensor bias =
       options.bias ? step.parameter("bias", {channels}, or_default(options.bias_init, fan_in)) : Tensor();
-  return convolution(x, weight, bias,
-                     {options.stride, options.padding, options.dilation, groups, options.output_padding}, {});
+  return as_layer(step,
+                  convolution(x, weight, bias,
+                              {options.stride, options.padding, options.dilation, groups, options.output_padding}, {}));
 }
 
 } // namespace
@@ -44,7 +45,7 @@ Tensor linear(Step& step, std::string_view name, const Tensor& x, std::int64_t o
   const Tensor weight = step.parameter("weight", {outputs, inputs}, or_default(options.weight_init, inputs));
   const Tensor bias =
       options.bias ? step.parameter("bias", {outputs}, or_default(options.bias_init, inputs)) : Tensor();
-  return halograd::linear(x, weight, bias);
+  return as_layer(step, halograd::linear(x, weight, bias));
 }
 
 Tensor conv1d(Step& step, std::string_view name, const Tensor& x, std::int64_t channels, const Window& size,
@@ -59,6 +60,12 @@ Tensor conv2d(Step& step, std::string_view name, const Tensor& x, std::int64_t c
   return conv_layer(step, name, x, channels, size.for_axes(2, "the window", 1), options, halograd::conv2d, false);
 }
 
+Tensor conv3d(Step& step, std::string_view name, const Tensor& x, std::int64_t channels, const Window& size,
+              const ConvLayerOptions& options, Location where) {
+  const OperatorScope scope("nn::conv3d", where);
+  return conv_layer(step, name, x, channels, size.for_axes(3, "the window", 1), options, halograd::conv3d, false);
+}
+
 Tensor conv_transpose1d(Step& step, std::string_view name, const Tensor& x, std::int64_t channels, const Window& size,
                         const ConvLayerOptions& options, Location where) {
   const OperatorScope scope("nn::conv_transpose1d", where);
@@ -70,6 +77,13 @@ Tensor conv_transpose2d(Step& step, std::string_view name, const Tensor& x, std:
                         const ConvLayerOptions& options, Location where) {
   const OperatorScope scope("nn::conv_transpose2d", where);
   return conv_layer(step, name, x, channels, size.for_axes(2, "the window", 1), options, halograd::conv_transpose2d,
+                    true);
+}
+
+Tensor conv_transpose3d(Step& step, std::string_view name, const Tensor& x, std::int64_t channels, const Window& size,
+                        const ConvLayerOptions& options, Location where) {
+  const OperatorScope scope("nn::conv_transpose3d", where);
+  return conv_layer(step, name, x, channels, size.for_axes(3, "the window", 1), options, halograd::conv_transpose3d,
                     true);
 }
 
@@ -95,7 +109,8 @@ Tensor batch_norm(Step& step, std::string_view name, const Tensor& x, const Batc
   }
   const Standardized batch = standardize(x, axes, spread(weight), spread(bias), options.epsilon);
   // One value has no spread to measure, so it is normalised as in evaluation and changes no statistics.
-  const bool may_be_one = element_count(x.shape()) == x.dim(0).capacity() * x.dim(1).capacity();
+  const bool may_be_one =
+      std::ranges::all_of(part(x.shape(), 2), [](const Dim& dim) { return dim.is_counted() || dim == 1; });
   const auto if_several = [&](const Tensor& several, const Tensor& one) {
     return may_be_one ? select(full({}, count > 1), several, one) : several;
   };
@@ -106,20 +121,20 @@ Tensor batch_norm(Step& step, std::string_view name, const Tensor& x, const Batc
   track(running_mean, batch.mean);
   track(running_var, batch.variance * full({}, count / maximum(count - 1, 1)));
   step.assign_on_use(batch.value, batches, if_several(batches + 1, batches));
-  return select(step.training(weight), if_several(batch.value, settled), settled);
+  return as_layer(step, select(step.training(weight), if_several(batch.value, settled), settled));
 }
 
 Tensor layer_norm(Step& step, std::string_view name, const Tensor& x, double epsilon, Location where) {
   const OperatorScope operator_scope("nn::layer_norm", where);
   const Scope scope = step.scope(name);
   const Tensor weight = step.parameter("weight", {x.dim(-1)}, init::ones());
-  return halograd::layer_norm(x, weight, step.parameter("bias", {x.dim(-1)}, init::zeros()), epsilon);
+  return as_layer(step, halograd::layer_norm(x, weight, step.parameter("bias", {x.dim(-1)}, init::zeros()), epsilon));
 }
 
 Tensor rms_norm(Step& step, std::string_view name, const Tensor& x, double epsilon, Location where) {
   const OperatorScope operator_scope("nn::rms_norm", where);
   const Scope scope = step.scope(name);
-  return halograd::rms_norm(x, step.parameter("weight", {x.dim(-1)}, init::ones()), epsilon);
+  return as_layer(step, halograd::rms_norm(x, step.parameter("weight", {x.dim(-1)}, init::ones()), epsilon));
 }
 
 Tensor embedding(Step& step, std::string_view name, const Tensor& ids, std::int64_t rows, std::int64_t width,
@@ -132,32 +147,13 @@ Tensor dropout(Step& step, const Tensor& x, double probability, Location where) 
   return select(step.training(), halograd::dropout(x, probability, step.random_key()), x);
 }
 
-Tensor gru(Step& step, std::string_view name, const Tensor& x, std::int64_t hidden, const Tensor& initial,
-           Location where) {
-  const OperatorScope operator_scope("nn::gru", where);
+Tensor group_norm(Step& step, std::string_view name, const Tensor& x, std::int64_t groups, double epsilon,
+                  Location where) {
+  const OperatorScope operator_scope("nn::group_norm", where);
   const Scope scope = step.scope(name);
-  if (x.rank() != 3) fail(fmt::format("shape {} is not [batch, time, inputs]", to_string(x.shape())));
-  Tensor state = initial.defined() ? initial : zeros({x.dim(0), hidden});
-  if (capacities(state.shape()) != capacities({x.dim(0), hidden}))
-    fail_shapes(x, state, "the first state must be [batch, hidden]");
-  const Initializer initializer = or_default({}, hidden);
-  const Tensor input_weight = step.parameter("weight_ih_l0", {3 * hidden, x.dim(2)}, initializer);
-  const Tensor state_weight = step.parameter("weight_hh_l0", {3 * hidden, hidden}, initializer);
-  const Tensor input_bias = step.parameter("bias_ih_l0", {3 * hidden}, initializer);
-  const Tensor state_bias = step.parameter("bias_hh_l0", {3 * hidden}, initializer);
-
-  const auto gates = [&](const Tensor& all) { return reshape(all, {x.dim(0), 3, hidden}); };
-  const Tensor projected = halograd::linear(x, input_weight, input_bias);
-  std::vector<Tensor> states;
-  for (std::int64_t time = 0; time < x.dim(1).capacity(); ++time) {
-    const Tensor from_input = gates(pick(projected, 1, time));
-    const Tensor from_state = gates(halograd::linear(state, state_weight, state_bias));
-    const Tensor reset = sigmoid(pick(from_input, 1, 0) + pick(from_state, 1, 0));
-    const Tensor keep = sigmoid(pick(from_input, 1, 1) + pick(from_state, 1, 1));
-    const Tensor candidate = tanh(pick(from_input, 1, 2) + reset * pick(from_state, 1, 2));
-    state = states.emplace_back(candidate + keep * (state - candidate));
-  }
-  return stack(states, 1);
+  const Tensor weight = step.parameter("weight", {x.dim(1)}, init::ones());
+  return as_layer(step,
+                  halograd::group_norm(x, groups, weight, step.parameter("bias", {x.dim(1)}, init::zeros()), epsilon));
 }
 
 Tensor sequential(Step& step, std::string_view name, Tensor x, const std::vector<Layer>& layers, Location where) {

@@ -56,6 +56,24 @@ Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon, Location 
   return weight.defined() ? unit * weight : unit;
 }
 
+Tensor group_norm(const Tensor& x, std::int64_t groups, const Tensor& weight, const Tensor& bias, double epsilon,
+                  Location where) {
+  const OperatorScope scope("group_norm", where);
+  if (x.rank() < 2 || groups < 1 || !x.dim(1).divisible_by(groups))
+    fail(fmt::format("axis 1 of shape {} does not divide into {} groups", to_string(x.shape()), groups));
+  const Tensor grouped = reshape(x, inserted(with(x.shape(), 1, x.dim(1).over(groups)), 1, groups));
+  Axes axes;
+  for (int axis = 2; axis < grouped.rank(); ++axis) axes.list.push_back(axis);
+  const auto for_each_channel = [&](const Tensor& t) {
+    if (capacities(t.shape()) != capacities({x.dim(1)}))
+      fail_shapes(x, t, "each channel needs one weight and one bias");
+    return reshape(t, with(Shape(x.rank(), 1), 1, x.dim(1)));
+  };
+  Tensor y = reshape(standardize(grouped, axes, {}, {}, epsilon).value, x.shape());
+  if (weight.defined()) y *= for_each_channel(weight);
+  return bias.defined() ? y + for_each_channel(bias) : y;
+}
+
 Tensor normalize(const Tensor& x, const std::vector<float>& mean, const std::vector<float>& deviation, int axis,
                  Location where) {
   const OperatorScope scope("normalize", where);

@@ -1,8 +1,10 @@
+#include <cmath>
+
 #include "dsl/ops/support.h"
 #include "halograd/grad.h"
+#include "halograd/scan.h"
 
 namespace halograd {
-namespace {
 
 std::vector<bool> chosen_axes(const Tensor& x, const Axes& axes) {
   std::vector<bool> chosen(x.rank(), axes.list.empty());
@@ -12,6 +14,8 @@ std::vector<bool> chosen_axes(const Tensor& x, const Axes& axes) {
   }
   return chosen;
 }
+
+namespace {
 
 Tensor reduce(ir::Reducer reducer, const Tensor& x, const Axes& axes, bool keep, Location where) {
   const OperatorScope scope(ir::to_string(reducer), where);
@@ -37,6 +41,16 @@ Tensor reduce(ir::Reducer reducer, const Tensor& x, const Axes& axes, bool keep,
   });
 }
 
+Expr element_count_of(const Tensor& x, const Axes& axes) {
+  const std::vector<bool> chosen = chosen_axes(x, axes);
+  Expr count = 1.0;
+  for (int i = 0; i < x.rank(); ++i) count = chosen[i] ? count * cast(x.dim(i), f32) : count;
+  return count;
+}
+
+/// `x` to a positive power below 1, with a gradient of 0 where `x` is 0.
+Tensor root(const Tensor& x, double power) { return select(x == 0, 0.0, pow(x, power)); }
+
 /// What a softmax subtracts so that nothing overflows. It cancels, so it has no gradient.
 Tensor largest(const Tensor& x, int axis) { return max(stop_gradient(x), axis, keep_dims); }
 
@@ -56,10 +70,7 @@ Tensor min(const Tensor& x, const Axes& axes, bool keep, Location where) {
 
 Tensor mean(const Tensor& x, const Axes& axes, bool keep, Location where) {
   const OperatorScope scope("mean", where);
-  const std::vector<bool> chosen = chosen_axes(x, axes);
-  Expr count = 1.0;
-  for (int i = 0; i < x.rank(); ++i) count = chosen[i] ? count * cast(x.dim(i), f32) : count;
-  return sum(cast(x, f32), axes, keep) * full({}, 1.0 / count);
+  return sum(cast(x, f32), axes, keep) * full({}, 1.0 / element_count_of(x, axes));
 }
 
 // The corrected two-pass method: the second pass also measures the first one's rounding error, and takes it out.
@@ -75,6 +86,33 @@ Tensor variance(const Tensor& x, const Axes& axes, bool keep, Location where) {
   const OperatorScope scope("variance", where);
   Tensor kept = moments(x, axes).variance;
   return keep ? kept : sum(kept, axes);
+}
+
+Tensor standard_deviation(const Tensor& x, const Axes& axes, bool keep, double correction, Location where) {
+  const OperatorScope scope("standard_deviation", where);
+  const Expr count = element_count_of(x, axes);
+  return root(variance(x, axes, keep) * full({}, count / maximum(count - correction, 0.0)), 0.5);
+}
+
+Tensor vector_norm(const Tensor& x, double p, const Axes& axes, bool keep, Location where) {
+  const OperatorScope scope("vector_norm", where);
+  const Tensor size = abs(cast(x, f32));
+  if (std::isnan(p)) fail("the order is NaN");
+  if (std::isinf(p)) return p > 0 ? max(size, axes, keep) : min(size, axes, keep);
+  if (p == 0) return sum(cast(x != 0, f32), axes, keep);
+  if (p == 1) return sum(size, axes, keep);
+  return root(sum(p == 2 ? square(cast(x, f32)) : p > 0 && p < 1 ? root(size, p) : pow(size, p), axes, keep), 1 / p);
+}
+
+Tensor cumsum(const Tensor& x, int axis, Location where) {
+  const OperatorScope scope("cumsum", where);
+  axis = x.axis(axis);
+  const DType type = size_of(x.type()) == 1 ? i32 : x.type();
+  const auto add = [](const std::vector<Tensor>& total, const std::vector<Tensor>& term) {
+    const Tensor next = total[0] + term[0];
+    return Scanned{{next}, {next}};
+  };
+  return scan({zeros(without(x.shape(), axis), type)}, {cast(x, type)}, add, {.axis = axis}).outputs[0];
 }
 
 Tensor argmax(const Tensor& x, int axis, Location where) {

@@ -29,8 +29,26 @@ Shape completed(const Tensor& x, Shape shape) {
   return shape;
 }
 
-/// Makes one axis of those from `begin` up to `end`. The live rows stay together only if no count is inside.
+bool has_inner_named(const Shape& axes) { return !axes.empty() && std::ranges::any_of(part(axes, 1), ir::is_named); }
+
+Dim product_of(const Shape& axes) { return std::accumulate(axes.begin(), axes.end(), Dim(1), std::multiplies()); }
+
+/// Like `compute`, for an operator whose own indices need no checks.
+Tensor rearranged(const Shape& shape, const std::function<Expr(Indices)>& element) {
+  check_shape(shape);
+  return Tensor(ir::make_map(shape, [&](const Indices& at) { return ir::normalize(element(at)); }));
+}
+
+/// Makes one axis of those from `begin` up to `end`. With a named axis inside, the live elements are moved together.
 Tensor merge_axes(Tensor x, int begin, int end) {
+  if (const Shape axes = first(part(x.shape(), begin), end - begin); has_inner_named(axes)) {
+    return rearranged(joined(joined(first(x.shape(), begin), {product_of(axes)}), part(x.shape(), end)),
+                      [&](Indices at) {
+                        for (int i = end - 1; i > begin; --i)
+                          at = inserted(with(at, begin, at[begin] % x.dim(i)), begin, at[begin] / x.dim(i));
+                        return x(at);
+                      });
+  }
   Dim merged = 1;
   for (int i = begin; i < end; ++i) {
     if (merged != 1) x = with_full_axis(x, i);
@@ -43,7 +61,20 @@ Tensor merge_axes(Tensor x, int begin, int end) {
   });
 }
 
+Tensor split_into_named(const Tensor& x, int axis, Shape parts) {
+  if (!parts[0].is_counted())
+    parts[0] = ir::derived_dim(Expr(x.dim(axis)) / product_of(part(parts, 1)), parts[0].capacity());
+  const Tensor result =
+      rearranged(joined(joined(first(x.shape(), axis), parts), part(x.shape(), axis + 1)), [&](Indices at) {
+        for (const Dim& dim : part(parts, 1)) at = without(with(at, axis, at[axis] * dim + at[axis + 1]), axis + 1);
+        return x(at);
+      });
+  return with_check(result, ir::length_check("the number of elements that a reshape adds",
+                                             Expr(product_of(parts)) - x.dim(axis), 0, 0));
+}
+
 Tensor split_axis(Tensor x, int axis, Shape parts) {
+  if (has_inner_named(parts)) return split_into_named(x, axis, parts);
   const std::int64_t inner = parts.empty() ? 1 : element_count(part(parts, 1));
   if (std::ranges::none_of(parts, [](const Dim& dim) { return dim.is_counted(); })) {
     if (!x.dim(axis).divisible_by(inner)) x = with_full_axis(x, axis);
@@ -55,20 +86,54 @@ Tensor split_axis(Tensor x, int axis, Shape parts) {
   });
 }
 
+/// The bounds are Python's, for the length of each call.
+Tensor slice_named(const Tensor& x, int axis, std::int64_t begin, std::int64_t end, std::int64_t step,
+                   std::int64_t capacity) {
+  const Expr length = x.dim(axis);
+  const std::int64_t extent = x.dim(axis).capacity();
+  const Expr from = ir::normalize(begin < 0 ? maximum(length + std::max(begin, -extent), 0) : Expr(begin));
+  const Expr to = end < 0 ? length + end : minimum(length, std::min(end, extent));
+  if (begin < 0 && end >= 0) capacity = ir::ceil_div(std::min({-std::max(begin, -extent), end, extent}), step);
+  return rearranged(with(x.shape(), axis, ir::derived_dim((to - from + (step - 1)) / step, capacity)),
+                    [&](const Indices& at) { return x(with(at, axis, at[axis] * step + from)); });
+}
+
+/// With a select for each part, joining would take time in proportion to the square of their number.
+Tensor added_into_place(const std::vector<Tensor>& parts, const Shape& shape, int axis) {
+  DType type = boolean;
+  for (const Tensor& x : parts)
+    type = select(Expr(true), ir::make_number(type, 0), ir::make_number(x.type(), 0)).type();
+  ir::NodePtr whole;
+  Expr begin = 0;
+  for (const Tensor& x : parts) {
+    const Indices at = ir::open_indices(with(shape, axis, x.dim(axis)));
+    whole = ir::make_node(ir::scatter_node(shape, at, with(at, axis, ir::normalize(at[axis] + begin)),
+                                           cast(x(at), type == boolean ? i32 : type), whole));
+    begin = ir::normalize(begin + x.dim(axis));
+  }
+  return cast(Tensor(whole), type);
+}
+
 } // namespace
 
 Tensor with_full_axis(const Tensor& x, int axis) {
   const Dim dim = x.dim(axis);
   if (!dim.is_counted()) return x;
-  const auto scalar = [](const Expr& value) { return full({}, value).node(); };
-  ir::Node node = *compute(with(x.shape(), axis, dim.capacity()), [&](const Indices& at) { return x(at); }).node();
-  node.checks.push_back(
+  const Tensor whole = compute(with(x.shape(), axis, dim.capacity()), [&](const Indices& at) { return x(at); });
+  if (ir::is_named(dim)) {
+    return with_check(whole, ir::length_check(fmt::format("{} needs its axis at the capacity of {}, and the length",
+                                                          OperatorScope::current(), dim.capacity()),
+                                              dim, dim.capacity(), max_extent));
+  }
+  return with_check(
+      whole,
       {.subject = "the step slices, pads, joins or regroups the batch axis, so it needs full batches: the last row",
-       .position = scalar(select(Expr(dim) < dim.capacity(), 0, INT32_MAX)),
-       .value = scalar(cast(dim.capacity() - 1, i64)),
-       .limit = scalar(dim)});
-  return Tensor(ir::make_node(std::move(node)));
+       .position = ir::make_scalar(select(Expr(dim) < dim.capacity(), 0, INT32_MAX)),
+       .value = ir::make_scalar(cast(dim.capacity() - 1, i64)),
+       .limit = ir::make_scalar(dim)});
 }
+
+Tensor with_full_batch(const Tensor& x, int axis) { return ir::is_named(x.dim(axis)) ? x : with_full_axis(x, axis); }
 
 Tensor full(const Shape& shape, const Expr& value, Location where) {
   const OperatorScope scope("full", where);
@@ -168,6 +233,7 @@ Tensor slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t end, st
     fail(fmt::format("{}:{}:{} of axis {} of shape {} is empty", begin, end, step, axis, to_string(x.shape())));
   const std::int64_t count = ir::ceil_div(position(end) - position(begin), step);
   if (count == extent) return x;
+  if (ir::is_named(x.dim(axis))) return slice_named(x, axis, begin, end, step, count);
   if (x.dim(axis).is_counted()) return slice(with_full_axis(x, axis), axis, begin, end, step);
   return compute(with(x.shape(), axis, count),
                  [&](const Indices& at) { return x(with(at, axis, at[axis] * step + position(begin))); });
@@ -177,7 +243,11 @@ Tensor pick(const Tensor& x, int axis, std::int64_t position, Location where) {
   const OperatorScope scope("pick", where);
   axis = x.axis(axis);
   const Expr index = position < 0 ? Expr(x.dim(axis)) + position : Expr(position);
-  return compute(without(x.shape(), axis), [&](const Indices& at) { return x(inserted(at, axis, index)); });
+  const Tensor picked =
+      compute(without(x.shape(), axis), [&](const Indices& at) { return x(inserted(at, axis, index)); });
+  if (position <= 0 || !ir::is_named(x.dim(axis))) return picked;
+  return with_check(picked, ir::length_check(fmt::format("the length of an axis whose position {} is picked", position),
+                                             x.dim(axis), position + 1, max_extent));
 }
 
 std::vector<Tensor> chunk(const Tensor& x, int parts, int axis, Location where) {
@@ -185,6 +255,7 @@ std::vector<Tensor> chunk(const Tensor& x, int parts, int axis, Location where) 
   const std::int64_t extent = x.dim(axis).capacity();
   if (parts < 1 || extent % parts != 0)
     fail(fmt::format("axis {} of shape {} does not divide into {} parts", axis, to_string(x.shape()), parts));
+  if (parts > 1 && ir::is_named(x.dim(axis))) return chunk(with_full_axis(x, axis), parts, axis);
   std::vector<Tensor> result;
   for (std::int64_t begin = 0; begin < extent; begin += extent / parts)
     result.push_back(slice(x, axis, begin, begin + extent / parts));
@@ -201,16 +272,26 @@ Tensor concat(const std::vector<Tensor>& parts, int axis, Location where) {
     if (x.rank() != std::ssize(shape) || capacities(without(x.shape(), axis)) != capacities(without(shape, axis)))
       fail_shapes(parts.front(), x, fmt::format("they may differ only on axis {}", axis));
 
-    for (int i = 0; i < x.rank(); ++i)
-      shape[i] = i == axis ? Dim(shape[i].capacity() + x.dim(i).capacity()) : shared_dim(shape[i], x.dim(i));
+    for (int i = 0; i < x.rank(); ++i) {
+      const Dim& dim = x.shape()[i];
+      shape[i] = i != axis ? shared_dim(shape[i], dim) : shape[i] + (ir::is_named(dim) ? dim : dim.capacity());
+    }
   }
-  return compute(shape, [&](const Indices& at) {
+  check_shape(shape);
+  std::vector<Tensor> whole;
+  for (const Tensor& x : parts) {
+    const Tensor own = with_full_batch(x, axis);
+    whole.push_back(compute(with(shape, axis, own.dim(axis)), [&](const Indices& at) { return own(at); }));
+  }
+  constexpr std::size_t most_selects = 8;
+  if (parts.size() > most_selects) return added_into_place(whole, shape, axis);
+  return rearranged(shape, [&](const Indices& at) {
     Expr value;
-    std::int64_t begin = shape[axis].capacity();
-    for (auto x = parts.rbegin(); x != parts.rend(); ++x) {
-      const std::int64_t end = begin;
-      begin -= x->dim(axis).capacity();
-      const Expr element = with_full_axis(*x, axis)(with(at, axis, at[axis] - begin));
+    Expr begin = shape[axis];
+    for (auto x = whole.rbegin(); x != whole.rend(); ++x) {
+      const Expr end = begin;
+      begin -= x->dim(axis);
+      const Expr element = (*x)(with(at, axis, at[axis] - begin));
       value = value.defined() ? select(at[axis] < end, element, value) : element;
     }
     return value;
@@ -235,10 +316,11 @@ Tensor pad(const Tensor& x, const std::vector<Border>& borders, const Expr& valu
   const auto changes = [&](int axis) { return border(axis).before != 0 || border(axis).after != 0; };
   Shape shape = x.shape();
   for (int i = 0; i < x.rank(); ++i) {
-    if (changes(i) && shape[i].is_counted()) return pad(with_full_axis(x, i), borders, value);
-    if (changes(i)) shape[i] = shape[i].capacity() + border(i).before + border(i).after;
+    if (changes(i) && shape[i].is_counted() && !ir::is_named(shape[i]))
+      return pad(with_full_axis(x, i), borders, value);
+    if (changes(i)) shape[i] = shape[i] + (border(i).before + border(i).after);
   }
-  return compute(shape, [&](const Indices& at) {
+  return rearranged(shape, [&](const Indices& at) {
     Indices source;
     Expr inside = true;
     for (int i = 0; i < x.rank(); ++i) {
@@ -246,6 +328,27 @@ Tensor pad(const Tensor& x, const std::vector<Border>& borders, const Expr& valu
       if (changes(i)) inside = inside && source[i] >= 0 && source[i] < x.dim(i);
     }
     return select(inside, x(source), value);
+  });
+}
+
+Tensor flip(const Tensor& x, const Axes& axes, Location where) {
+  const OperatorScope scope("flip", where);
+  const std::vector<bool> chosen = chosen_axes(x, axes);
+  return rearranged(x.shape(), [&](Indices at) {
+    for (int i = 0; i < x.rank(); ++i) at[i] = chosen[i] ? Expr(x.dim(i)) - 1 - at[i] : at[i];
+    return x(at);
+  });
+}
+
+Tensor roll(const Tensor& x, std::int64_t shift, int axis, Location where) {
+  const OperatorScope scope("roll", where);
+  axis = x.axis(axis);
+  const Expr length = x.dim(axis);
+  const Expr moved = minimum(maximum(cast(shift % length, i32), 0), max_extent / 2 + x.dim(axis).capacity() / 2);
+  // Two linear reads, unlike a remainder, have a gradient that needs no scatter.
+  return rearranged(x.shape(), [&](const Indices& at) {
+    const Expr source = at[axis] - moved;
+    return select(source >= 0, x(with(at, axis, source)), x(with(at, axis, source + length)));
   });
 }
 

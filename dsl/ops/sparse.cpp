@@ -31,6 +31,12 @@ private:
   std::optional<std::int64_t> padding_;
 };
 
+/// `result`, named after the layer whose weight is `table`.
+Tensor as_layer_of(const Tensor& table, const Tensor& result) {
+  const std::string& name = table.node()->variable->name;
+  return named(result, name.substr(0, name.rfind('.')));
+}
+
 Tensor new_table(Step& step, std::string_view name, std::int64_t rows, std::int64_t width) {
   const Scope scope = step.scope(name);
   return step.parameter("weight", {rows, width}, init::normal());
@@ -110,13 +116,15 @@ Unique unique(const Tensor& x, const UniqueOptions& options, Location where) {
 Tensor nn::embedding(Step& step, std::string_view name, const Tensor& ids, std::int64_t rows, std::int64_t width,
                      const EmbeddingOptions& options, Location where) {
   const OperatorScope scope("nn::embedding", where);
-  return halograd::embedding(ids, new_table(step, name, rows, width), options);
+  const Tensor table = new_table(step, name, rows, width);
+  return as_layer_of(table, halograd::embedding(ids, table, options));
 }
 
 Tensor nn::embedding_bag(Step& step, std::string_view name, const Tensor& ids, std::int64_t rows, std::int64_t width,
                          const BagOptions& options, Location where) {
   const OperatorScope scope("nn::embedding_bag", where);
-  return halograd::embedding_bag(ids, new_table(step, name, rows, width), options);
+  const Tensor table = new_table(step, name, rows, width);
+  return as_layer_of(table, halograd::embedding_bag(ids, table, options));
 }
 
 } // namespace halograd

@@ -7,6 +7,8 @@
 
 namespace halograd {
 
+class Step;
+
 /// The error for two operands whose shapes do not go together.
 [[noreturn]] inline void fail_shapes(const Tensor& a, const Tensor& b, std::string_view need) {
   fail(fmt::format("shapes {} and {} do not match: {}", to_string(a.shape()), to_string(b.shape()), need));
@@ -19,6 +21,25 @@ inline void require_integers(const Tensor& x, std::string_view what) {
 /// `x` with a fixed length on `axis`, for operators that would otherwise take the rows past a run-time length
 /// for zeros. The result carries a check that the axis is full.
 Tensor with_full_axis(const Tensor& x, int axis);
+
+/// The same, unless the axis is a named one, whose length the operator follows.
+Tensor with_full_batch(const Tensor& x, int axis);
+
+/// For each axis of `x`, whether it is among `axes`. None stands for all.
+std::vector<bool> chosen_axes(const Tensor& x, const Axes& axes);
+
+/// The integer `lengths` [batch] of the sequences along `steps`, as i32. One below `least`, or beyond that axis, fails
+/// the call.
+Tensor checked_lengths(const Tensor& lengths, const Dim& batch, const Dim& steps, std::int64_t least);
+
+/// A layer's result, named after the current scope.
+Tensor as_layer(const Step& step, const Tensor& result);
+
+/// `x`, with a check that holds wherever it is used.
+Tensor with_check(const Tensor& x, ir::Check check);
+
+/// The step numbers of the loops whose bodies this thread is recording, outermost first.
+const std::vector<Tensor>& open_loop_steps();
 
 struct Moments {
   Tensor mean;

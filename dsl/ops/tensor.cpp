@@ -135,7 +135,22 @@ Dim counted(const Tensor& count, std::int64_t capacity, Location where) {
   if (count.rank() != 0 || count.type() == f32)
     fail(fmt::format("a count is an integer scalar, not {} {}", to_string(count.type()), to_string(count.shape())));
   check_shape({capacity});
-  return Dim::with_count(cast(minimum(maximum(count, 0), capacity), i32).node(), capacity);
+  // The clamp keeps kernels within their memory until the check has stopped the call.
+  const Tensor safe = cast(minimum(maximum(count, 0), capacity), i32);
+  return Dim::with_count(with_check(safe, ir::length_check("a counted length", count(), 0, capacity)).node(), capacity);
+}
+
+Tensor with_check(const Tensor& x, ir::Check check) {
+  ir::Node node = *ir::make_copy(x.node());
+  node.checks = {std::move(check)};
+  return Tensor(ir::make_node(std::move(node)));
+}
+
+Tensor named(const Tensor& x, std::string_view name, Location where) {
+  const OperatorScope scope("named", where);
+  ir::Node node = *ir::make_copy(x.node());
+  node.label = name;
+  return Tensor(ir::make_node(std::move(node)));
 }
 
 Tensor constant(const Shape& shape, DType type, std::span<const std::byte> bytes, Location where) {

@@ -23,10 +23,11 @@ void Entry::output(std::string_view name, const Tensor& value, Location where) {
   std::vector<ir::EntryPoint::Output>& outputs = step_->entry(name_).outputs;
   if (std::ranges::any_of(outputs, [&](const auto& other) { return other.name == name; }))
     fail(fmt::format("'{}' already has an output '{}'", name_, name));
-  // The caller knows only the batch's length, so any other counted axis is filled up with zeros.
+  // The caller knows only the lengths that it gave, so any other counted axis is filled up with zeros.
   Shape shape = value.shape();
   for (std::size_t i = 0; i < shape.size(); ++i) {
-    if (i > 0 || !ir::is_batch(shape[i])) shape[i] = shape[i].capacity();
+    const bool is_given = ir::is_batch(shape[i]) ? i == 0 : ir::is_named(shape[i]) && shape[i].count()->is_leaf();
+    if (!is_given) shape[i] = shape[i].capacity();
   }
   outputs.push_back({std::string(name), compute(shape, [&](const Indices& at) { return value(at); }).node()});
 }

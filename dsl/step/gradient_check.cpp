@@ -8,11 +8,9 @@
 
 namespace halograd {
 
-namespace {
-
-/// An entry point's losses, by name. An objective under a user-defined optimizer is stored expanded, and is
-/// known by the check on the output that holds its loss.
-std::vector<ir::EntryPoint::Output> losses_of(const detail::EntryData& entry) {
+// An objective under a user-defined optimizer is stored expanded, and is known by the check on the output that holds
+// its loss.
+std::vector<ir::EntryPoint::Output> detail::losses_of(const EntryData& entry) {
   std::vector<ir::EntryPoint::Output> losses;
   for (const detail::Objective& objective : entry.objectives) losses.push_back({objective.name, objective.loss});
   for (const ir::Check& check : entry.checks) {
@@ -23,8 +21,6 @@ std::vector<ir::EntryPoint::Output> losses_of(const detail::EntryData& entry) {
   }
   return losses;
 }
-
-} // namespace
 
 std::vector<ExposedLoss> expose_gradients(Step& step) {
   const std::vector<Tensor> parameters = step.trainable_parameters();

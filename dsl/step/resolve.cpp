@@ -1,3 +1,4 @@
+#include "dsl/ir/loops.h"
 #include "dsl/ir/support.h"
 #include "dsl/step/step_data.h"
 
@@ -31,7 +32,7 @@ public:
 
   ir::EntryPoint run() {
     std::vector<NodePtr> order = needed_nodes();
-    while (add_triggered_writes(order)) order = needed_nodes();
+    while (add_links(order) || add_triggered_writes(order)) order = needed_nodes();
 
     std::vector<ir::Check> index_checks;
     for (const NodePtr& node : order) {
@@ -42,6 +43,8 @@ public:
     result_.checks.insert(result_.checks.begin(), index_checks.begin(), index_checks.end());
     result_.replace_roots([&](const NodePtr& root) { return resolved_.at(root.get()); });
     collect_inputs();
+    const ir::LoopNest nest(result_);
+    for (int loop = 0; loop < std::ssize(nest.loops); ++loop) nest.time_axes(loop); // a damaged file's fail here
     return result_;
   }
 
@@ -51,6 +54,21 @@ private:
       if (write.variable->clock != step_.clock) throw InternalError("a write to another step's variable");
       writes_[write.variable.get()][write.time] = write.value;
     }
+  }
+
+  /// Adds the link of each carry that is needed. Returns whether any was new.
+  bool add_links(const std::vector<NodePtr>& order) {
+    ir::NodeMap<NodePtr> nexts;
+    for (const NodePtr& node : order) {
+      for (const auto& [carry, next] : node->links) nexts.emplace(carry.get(), next);
+    }
+    const std::size_t before = result_.links.size();
+    for (const NodePtr& node : order) {
+      if (node->kind != Node::Kind::Carry || !linked_.insert(node.get()).second) continue;
+      if (!nexts.contains(node.get())) fail("the step is malformed: a loop is not closed");
+      result_.links.push_back({node, nexts.at(node.get())});
+    }
+    return result_.links.size() > before;
   }
 
   bool add_triggered_writes(const std::vector<NodePtr>& order) {
@@ -80,6 +98,7 @@ private:
     }
     return ir::children_first(result_.roots(), [&](const NodePtr& node) {
       if (const NodePtr value = assigned_value(*node)) return std::vector{value};
+      if (node->kind == Node::Kind::Loop) return std::vector{node->base};
       std::vector<NodePtr> children = ir::operands(in_mode(node, entry_.training));
       for (const ir::Check& check : node->checks) children = joined(std::move(children), nodes_of(check));
       return children;
@@ -95,7 +114,11 @@ private:
 
   NodePtr resolve_node(const NodePtr& node) {
     if (const NodePtr value = assigned_value(*node)) return resolved(value);
-    if (node->kind == Node::Kind::Input || node->kind == Node::Kind::BatchCount) {
+    if (node->kind == Node::Kind::Loop) return resolved(node->base);
+    if (node->kind == Node::Kind::Input && node->name.empty())
+      fail(fmt::format("'{}' uses a tensor from the body of a scan; make it a carry or an output of that scan",
+                       entry_.name));
+    if (node->kind == Node::Kind::Input || node->kind == Node::Kind::BatchCount || node->kind == Node::Kind::Length) {
       used_leaves_.insert(node);
       return node;
     }
@@ -134,9 +157,16 @@ private:
       result_.batch_count = count;
       result_.batch = capacity;
     }
+    for (const NodePtr& length : step_.lengths) {
+      if (used_leaves_.erase(length) == 0) continue;
+      if (!names.insert(length->name).second)
+        fail(fmt::format("'{}' uses an axis named '{}', and another axis or input of that name", entry_.name,
+                         length->name));
+      result_.lengths.push_back(length);
+    }
     if (!used_leaves_.empty())
       fail(fmt::format("'{}' of step '{}' uses an input of another step", entry_.name, step_.name));
-    if (entry_.name == ir::initialize_entry && (result_.inputs.size() > 1 || result_.batch_count))
+    if (entry_.name == ir::initialize_entry && (names.size() > 1 || result_.batch_count))
       fail("the first value of a variable depends on an input");
   }
 
@@ -147,6 +177,7 @@ private:
   std::map<const ir::Variable*, std::map<std::int64_t, NodePtr>> writes_;
   std::map<const ir::Variable*, NodePtr> stored_;
   ir::NodeMap<NodePtr> resolved_;
+  ir::NodeSet linked_;
   std::unordered_set<NodePtr> used_leaves_;
 };
 

@@ -90,7 +90,10 @@ Scaling ScalingAnalysis::of(const Expr& e) {
 
 Scaling ScalingAnalysis::of_node(const Node& node) {
   if (node.kind == Node::Kind::BatchCount) return {Count, 1};
-  if (node.is_leaf()) return {node.kind == Node::Kind::Input ? Linear : Fixed};
+  if (node.kind == Node::Kind::Loop) return nodes_.at(node.base.get());
+  if (node.kind == Node::Kind::Input || node.kind == Node::Kind::Length || node.kind == Node::Kind::Carry)
+    return {Linear};
+  if (node.is_leaf()) return {Fixed};
   for (const Expr& e : ir::postorder(node.expressions())) of(e); // in this order, a long formula needs no deep stack
   Scaling body = of(node.body);
   const std::vector<NodePtr> operands = ir::operands(node);
@@ -172,7 +175,9 @@ Scaling ScalingAnalysis::noting_division(Scaling scaling) {
 
 /// Finds the batch size in arithmetic on scalars, as in `seen + 64`, or on an example's position, as in `63 - i`.
 void ScalingAnalysis::look_for_batch_size(const Expr& e) {
-  if (e->op == Op::Read || e->args.size() != 2 || batch_ < 3) return;
+  // A number of bits, as in a random key's `>> 32`, is never a number of examples.
+  if (e->op == Op::Read || e->op == Op::ShiftLeft || e->op == Op::ShiftRight || e->args.size() != 2 || batch_ < 3)
+    return;
   const int side = of(e->args[0]).kind == Literal ? 0 : 1;
   const Scaling number = of(e->args[side]);
   const Expr& other = e->args[1 - side];

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "dsl/ops/support.h"
 #include "dsl/step/step_data.h"
-#include "halograd/ops.h"
 #include "support/digest.h"
 
 namespace halograd {
@@ -51,8 +51,15 @@ Tensor declare(StepData& step, std::string_view name, Role role, DType type, con
 Tensor add_input(StepData& step, std::string_view name, DType type, Shape shape, bool batched) {
   detail::check_name("an input", name);
   check_shape(shape);
-  for (Dim& dim : shape) dim = dim.capacity();
+  for (Dim& dim : shape) {
+    if (!ir::is_named(dim))
+      dim = dim.capacity();
+    else if (!dim.count()->is_leaf())
+      fail(fmt::format("an axis of '{}' is computed from another; name it, and compute the other from it", name));
+  }
   if (batched) {
+    if (!shape.empty() && shape[0].is_counted())
+      fail(fmt::format("axis 0 of '{}' is the batch, and cannot be a named one; declare it with fixed_input", name));
     if (shape.empty()) fail(fmt::format("'{}' has no batch axis; declare it with fixed_input", name));
     auto count = step.batch_counts.find(shape[0].capacity());
     if (count == step.batch_counts.end())
@@ -79,6 +86,11 @@ std::vector<std::shared_ptr<ir::Variable>> untrained(const Step& step, std::stri
 
 } // namespace
 
+Tensor as_layer(const Step& step, const Tensor& result) {
+  const std::string& prefix = step.data().frames.back().prefix;
+  return prefix.empty() ? result : named(result, prefix.substr(0, prefix.size() - 1));
+}
+
 Scope::~Scope() { step_->frames.pop_back(); }
 
 Step::Step(std::string_view name, Location where) : data_(std::make_shared<StepData>()) {
@@ -90,6 +102,17 @@ Step::Step(std::string_view name, Location where) : data_(std::make_shared<StepD
 }
 
 const std::string& Step::name() const { return data_->name; }
+
+Dim Step::axis(std::string_view name, std::int64_t capacity, Location where) {
+  const OperatorScope scope("axis", where);
+  detail::check_name("an axis", name);
+  check_shape({capacity});
+  for (const ir::NodePtr& known : data_->lengths) {
+    if (known->name == name && known->capacity == capacity) return Dim::with_count(known, capacity);
+  }
+  const ir::Node length{.kind = ir::Node::Kind::Length, .type = i32, .name = std::string(name), .capacity = capacity};
+  return Dim::with_count(data_->lengths.emplace_back(ir::make_node(length)), capacity);
+}
 
 Tensor Step::input(std::string_view name, const Shape& shape, DType type, Location where) {
   const OperatorScope scope("input", where);
@@ -200,7 +223,9 @@ Tensor Step::random_key() {
     data_->call_key = derive_key(key, 0);
     assign_on_use(data_->call_key, key, key + 1);
   }
-  return derive_key(data_->call_key, data_->draws++);
+  Tensor key = derive_key(data_->call_key, data_->draws++);
+  for (const Tensor& step : open_loop_steps()) key = derive_key(key, step());
+  return key;
 }
 
 ir::Program Step::program() const { return detail::resolve(*data_); }

@@ -5,7 +5,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "halograd/ops.h"
+#include "dsl/ops/support.h"
 
 namespace halograd::detail {
 
@@ -67,6 +67,16 @@ Write StepData::write(const Tensor& variable, const Operand& value) {
   const Tensor source = value.literal.defined() ? full({}, value.literal) : value.tensor;
   if (source.type() == f32 && target->type != f32)
     fail(fmt::format("'{}' is {}, and the value is f32; cast it", target->name, to_string(target->type)));
+  if (!open_loop_steps().empty()) {
+    const auto is_placeholder = [](const ir::NodePtr& node) {
+      return node->kind == ir::Node::Kind::Input && node->name.empty();
+    };
+    if (std::ranges::any_of(ir::topological_order({source.node()}), is_placeholder)) {
+      fail(fmt::format("'{}' would be assigned at each step of a scan; make it a carry, and assign its last value. "
+                       "Batch norm does so with its statistics, and layer_norm does not",
+                       target->name));
+    }
+  }
   const Tensor wide = cast(broadcast_to(source, target->shape), target->type);
   const Tensor whole = compute(target->shape, [&](const Indices& at) { return wide(at); });
   return {.time = (*clock)++, .variable = target, .value = whole.node()};

@@ -66,6 +66,7 @@ struct StepData {
   std::map<std::string, std::shared_ptr<ir::Variable>, std::less<>> by_name;
   std::vector<ir::NodePtr> inputs;
   std::multimap<std::int64_t, ir::NodePtr> batch_counts; ///< by capacity
+  std::vector<ir::NodePtr> lengths;                      ///< of the named axes
   std::vector<EntryData> entries;
   std::vector<Write> writes_on_use;
   Tensor seed; ///< the input of "initialize"
@@ -93,6 +94,8 @@ inline constexpr std::int64_t objective_ticks = std::int64_t{1} << 24;
 
 /// Fills in the objective's state, writes and checks from its settings.
 void expand(StepData& step, Objective& objective);
+/// An entry point's losses, by name.
+std::vector<ir::EntryPoint::Output> losses_of(const EntryData& entry);
 /// Turns reads of variables into the values that they see, which makes each entry point a pure function.
 ir::Program resolve(const StepData& step);
 /// Marks the updates that must stay finite. An entry point that skips bad batches gets a check of their new values.
@@ -107,9 +110,9 @@ bool in_scope(std::string_view name, std::string_view scope);
 // version, the lengths of the other two parts and a digest of them.
 
 inline constexpr std::string_view step_magic = "halograd-step";
-inline constexpr int step_version = 3;
+inline constexpr int step_version = 4;
 
-inline constexpr std::array<std::string_view, 7> node_kind_names = {"input",   "batch_count", "training", "variable",
-                                                                    "compute", "scatter",     "unique"};
+inline constexpr std::array<std::string_view, 10> node_kind_names = {
+    "input", "batch_count", "length", "training", "variable", "compute", "scatter", "unique", "carry", "loop"};
 
 } // namespace halograd::detail

@@ -1,6 +1,7 @@
 #include <bit>
 #include <sstream>
 
+#include "dsl/ir/loops.h"
 #include "dsl/ir/support.h"
 #include "dsl/step/scaling.h"
 #include "dsl/step/step_data.h"
@@ -83,6 +84,9 @@ private:
     const auto scale = item.at(2).get<std::int64_t>();
     require(scale > 0 && scale <= max_extent && capacity % scale == 0, "an axis's scale");
     if (count->kind == Node::Kind::BatchCount) return Dim::with_count(count, batch_of_.at(count.get()) * scale, scale);
+    require(count->kind != Node::Kind::Length || capacity / scale == count->capacity, "a named axis's capacity");
+    if (rebatched_ && std::ranges::count(ir::operands(*count), rebatched_) > 0)
+      fail("its batch size cannot be changed, because the capacity of another axis follows from it");
     return Dim::with_count(count, capacity, scale);
   }
 
@@ -152,10 +156,20 @@ private:
     n.body = results.at(0);
     n.type = n.body.type();
     n.targets.assign(results.begin() + 1, results.end());
-    if (kind == Node::Kind::Scatter) {
-      const bool integers = std::ranges::none_of(n.targets, [](const Expr& e) { return e.type() == f32; });
+    n.name = item.value("source", "");
+    n.label = item.value("label", "");
+    const bool integers = std::ranges::none_of(n.targets, [](const Expr& e) { return e.type() == f32; });
+    require(!n.has_targets() || (integers && n.targets.size() == n.shape.size()), "a scatter's targets");
+    if (kind == Node::Kind::Carry) {
+      n.time_axis = item.at("time_axis");
+      n.is_reversed = item.at("reversed");
+      require(n.time_axis >= 0 && n.time_axis < std::ssize(n.shape) && n.reducer == ir::Reducer::None &&
+                  n.domain == without(n.shape, n.time_axis) && n.shape[n.time_axis].capacity() > 1 &&
+                  std::ranges::equal(without(n.targets, n.time_axis), ir::bound_indices(n.domain), ir::same) &&
+                  !n.targets[n.time_axis]->has_index,
+              "a loop's carry");
+    } else if (kind == Node::Kind::Scatter) {
       if (item.contains("base")) n.base = node(item["base"]);
-      require(integers && n.targets.size() == n.shape.size(), "a scatter's targets");
       require(n.reducer == ir::Reducer::Sum || (n.is_assigning_scatter() && n.base), "a scatter's reduction");
       require(!n.base || (n.base->shape == n.shape && n.base->type == n.type), "a scatter's base");
     } else if (kind == Node::Kind::Unique) {
@@ -193,15 +207,33 @@ private:
     return count;
   }
 
+  NodePtr read_length(const StrictJson& item) {
+    const Dim axis = Step(step_).axis(text(item, "name"), item.at("capacity"), {});
+    return axis.count();
+  }
+
+  NodePtr read_loop(const StrictJson& item) const {
+    std::vector<ir::Link> links;
+    for (const StrictJson& ends : item.at("links")) {
+      const auto& [carry, next] = links.emplace_back(ir::Link{node(ends.at(0)), node(ends.at(1))});
+      require(carry->kind == Node::Kind::Carry && carry->type == next->type && carry->shape == next->shape, "a link");
+    }
+    return ir::with_links(node(item.at("base")), std::move(links));
+  }
+
   NodePtr read_node(const StrictJson& item) {
     const auto kind = ir::parse_enum<Node::Kind>(detail::node_kind_names, text(item, "kind"), "kind of node");
     switch (kind) {
     case Node::Kind::Input: {
       NodePtr input = ir::make_input(text(item, "name"), parse_dtype(text(item, "type")), shape(item.at("shape")));
       check_shape(input->shape);
+      const auto is_given = [](const Dim& dim) { return !dim.is_counted() || dim.count()->is_leaf(); };
+      require(input->name.empty() || std::ranges::all_of(input->shape, is_given), "an input's axes");
       return input;
     }
     case Node::Kind::BatchCount: return read_batch_count(item);
+    case Node::Kind::Length: return read_length(item);
+    case Node::Kind::Loop: return read_loop(item);
     case Node::Kind::Training:
       return ir::make_node({.kind = kind,
                             .type = boolean,

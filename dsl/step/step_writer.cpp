@@ -32,12 +32,15 @@ public:
     for (const auto& declared : step_.variables) {
       if (!left_out_.contains(declared)) variable(declared);
     }
-    json document{{"name", step_.name}, {"inputs", nodes(step_.inputs)}, {"time", *step_.clock}};
+    json document{{"name", step_.name},
+                  {"lengths", nodes(step_.lengths)},
+                  {"inputs", nodes(step_.inputs)},
+                  {"time", *step_.clock}};
     for (const detail::EntryData& data : step_.entries) document["entries"].push_back(entry(data));
     document["writes_on_use"] = writes(step_.writes_on_use);
     document["variables"] = std::move(variables_);
     document["nodes"] = std::move(nodes_);
-    const std::string text = document.dump();
+    const std::string text = document.dump(-1, ' ', false, json::error_handler_t::replace);
     const std::string body = text + blob_;
     return fmt::format("{} {} {} {} {}\n", detail::step_magic, detail::step_version, text.size(), blob_.size(),
                        digest(body)) +
@@ -113,7 +116,17 @@ private:
     if (n->variable) item.update({{"variable", variable(n->variable)}, {"time", n->time}});
     if (n->kind == Node::Kind::Input)
       item.update({{"name", n->name}, {"type", to_string(n->type)}, {"shape", shape(n->shape)}});
+    if (n->kind == Node::Kind::Length) item.update({{"name", n->name}, {"capacity", n->capacity}});
     if (n->is_leaf()) return item;
+    if (n->kind == Node::Kind::Loop) {
+      item["base"] = node_ids_.at(n->base.get());
+      for (const auto& [carry, next] : n->links) item["links"].push_back(nodes({carry, next}));
+      return item;
+    }
+    // Without its folder, a source file's name is the same in every checkout.
+    if (!n->name.empty()) item["source"] = n->name.substr(n->name.rfind('/', n->name.find(": ")) + 1);
+    if (!n->label.empty()) item["label"] = n->label;
+    if (n->kind == Node::Kind::Carry) item.update({{"time_axis", n->time_axis}, {"reversed", n->is_reversed}});
     item.update({{"shape", shape(n->shape)}, {"domain", shape(n->domain)}, {"reducer", to_string(n->reducer)}});
     add_expressions(*n, item);
     if (n->base) item["base"] = node_ids_.at(n->base.get());

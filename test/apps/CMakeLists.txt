@@ -10,5 +10,7 @@ target_compile_definitions(apps_test PRIVATE STRIP="${CMAKE_STRIP}" READELF="${C
 # These examples exit with 1 unless they learn.
 add_test(NAME "the actor-critic example learns" COMMAND train-actor-critic)
 add_test(NAME "the hash-grid example learns" COMMAND train-hash-grid)
+add_test(NAME "the stream example learns" COMMAND train-stream)
+add_test(NAME "the springs example learns" COMMAND train-springs)
 add_test(NAME "the gpt example trains on a text and samples" COMMAND train-gpt "${halograd_SOURCE_DIR}/docs/reference/language.md" 30)
 set_tests_properties("the gpt example trains on a text and samples" PROPERTIES PASS_REGULAR_EXPRESSION "validation loss [0-4]\\.")

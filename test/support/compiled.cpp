@@ -73,20 +73,24 @@ Arrays Compiled::run(std::string_view entry_name, const Arrays& inputs) {
   const int number = plan_.entry_number(entry_name);
   const ir::EntryPoint& entry = plan_.entries[number].entry;
   std::int64_t examples = entry.batch;
+  std::vector<std::int64_t> lengths;
+  for (const ir::NodePtr& axis : entry.lengths)
+    lengths.push_back(inputs.contains(axis->name) ? std::llround(inputs.at(axis->name).values()[0]) : axis->capacity);
+  const halograd_entry& table = executable_.program().entries[number];
   std::vector<std::vector<std::byte>> bytes;
   std::vector<void*> addresses;
-  for (const ir::NodePtr& input : entry.inputs) {
-    const Array& values = inputs.at(input->name);
-    if (entry.is_batched(*input)) examples = std::ssize(values.elements) * entry.batch / element_count(input->shape);
-    addresses.push_back(bytes.emplace_back(values.bytes()).data());
+  for (const halograd_port& port : std::span(table.inputs, table.input_count)) {
+    addresses.push_back(bytes.emplace_back(inputs.at(port.info.name).bytes()).data());
+    if (const std::int64_t each = runtime::Extents(1, lengths.data()).bytes(table, port);
+        port.info.batched != 0 && each > 0)
+      examples = std::ssize(bytes.back()) / each;
   }
-  for (const auto& [name, value] : entry.outputs) {
-    const std::int64_t full = element_count(value->shape) * size_of(value->type);
-    addresses.push_back(bytes.emplace_back(entry.is_batched(*value) ? full / entry.batch * examples : full).data());
-  }
+  const runtime::Extents extents(examples, lengths.data());
+  for (const halograd_port& port : std::span(table.outputs, table.output_count))
+    addresses.push_back(bytes.emplace_back(extents.bytes(table, port)).data());
   const std::vector<std::byte> rubbish(runtime::memory_needed(executable_.program(), threads_).workspace, poison);
   if (!rubbish.empty()) instance_->engine().write({HALOGRAD_IN_WORKSPACE, 0, std::ssize(rubbish)}, rubbish.data());
-  halograd_status status = instance_->run(number, addresses.data(), examples, addresses.data() + entry.inputs.size());
+  halograd_status status = instance_->run(number, addresses.data(), extents, addresses.data() + entry.inputs.size());
   if (status == HALOGRAD_OK) status = instance_->wait();
   for (const runtime::Pages& block : memory_)
     REQUIRE((block.size() == 0 || (is_poison(block.data()) && is_poison(block.data() + block.size() - margin))));
@@ -110,8 +114,12 @@ Arrays random_inputs(const ir::EntryPoint& entry, std::uint64_t seed, std::int64
                      int ids) {
   std::mt19937_64 random(seed);
   Arrays inputs;
+  const auto length_of = [&](std::int64_t capacity) { return seed % 2 == 1 ? (3 * capacity + 4) / 5 : capacity; };
+  for (const ir::NodePtr& axis : entry.lengths) inputs[axis->name] = {i32, {{.integer = length_of(axis->capacity)}}};
   for (const ir::NodePtr& input : entry.inputs) {
-    const std::int64_t full = element_count(input->shape);
+    std::int64_t full = 1;
+    for (const Dim& dim : input->shape)
+      full *= entry.length_number(dim) >= 0 ? length_of(dim.count()->capacity) * dim.scale() : dim.capacity();
     std::vector<double> values(examples > 0 && entry.is_batched(*input) ? full / entry.batch * examples : full);
     for (double& value : values) {
       value = input->type == f32 ? static_cast<float>(std::uniform_real_distribution<double>(low, high)(random))

@@ -44,7 +44,8 @@ private:
 /// With a `seed` of 0 the default schedules, and otherwise random ones.
 Compiled::Scheduler drawing(std::uint64_t seed);
 
-/// Values for every input of an entry point: floats within [low, high], and integers from 0 below `ids`.
+/// Values for every input of an entry point: floats within [low, high], and integers from 0 below `ids`. With an odd
+/// `seed`, named axes are shorter than their capacities.
 Arrays random_inputs(const ir::EntryPoint& entry, std::uint64_t seed, std::int64_t examples = 0, double low = -1,
                      double high = 1, int ids = 3);
 

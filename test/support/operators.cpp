@@ -150,6 +150,62 @@ std::vector<OperatorCase> make_table() {
          return attention(x[0], x[1], x[2], {.causal = true}) +
                 attention(x[0], x[1], x[2], {.causal = true, .mask = !x[3]});
        }},
+      {"trigonometry",
+       {{{3, 21}}, {{3, 21}}},
+       [](X x) {
+         return tan(x[0]) + atan(4 * x[0]) + asin(0.9 * x[0]) * acos(0.9 * x[1]) + atan2(x[0], x[1]) +
+                sinh(x[0]) * cosh(x[1]) + asinh(3 * x[0]) + acosh(x[1] + 2.1) + atanh(0.9 * x[0]);
+       }},
+      {"index_add", {{{3, 3, 5}}, {{7}, i32}, {{3, 7, 5}}}, [](X x) { return index_add(x[0], 1, x[1], x[2]); }},
+      {"scatter_add", {{{5, 3}}, {{5, 9}, i32}, {{5, 9}}}, [](X x) { return scatter_add(x[0], 1, x[1], x[2]); }},
+      {"cumsum", {{{4, 9, 3}}}, [](X x) { return cumsum(x[0], 1) * cumsum(x[0], 0) + cumsum(x[0], -1); }},
+      {"sort",
+       {{{3, 11}}},
+       [](X x) { return sort(x[0]).values + cast(sort(x[0], 1, true).indices, f32) * sort(x[0], 0).values; }},
+      {"topk",
+       {{{3, 40}}},
+       [](X x) {
+         return concat({topk(x[0], 3).values, topk(x[0], 2, 1, false).values, topk(x[0], 35).values}, 1);
+       }},
+      {"flip and roll",
+       {{{4, 5, 6}}},
+       [](X x) {
+         return flip(x[0], {0, 2}) * roll(x[0], 2, 1) + roll(x[0], -7, 0);
+       }},
+      {"interpolate",
+       {{{2, 2, 4, 5}}},
+       [](X x) {
+         return interpolate(x[0], {.scale = 2}) * interpolate(x[0], {.size = {8, 10}, .mode = Interpolation::Cubic});
+       }},
+      {"adaptive and ceil-mode pooling",
+       {{{2, 3, 7, 7}}},
+       [](X x) {
+         return adaptive_avg_pool(x[0], 4) + adaptive_max_pool(x[0], 4) * max_pool2d(x[0], 2, {.ceil_mode = true}) +
+                avg_pool2d(x[0], 2, {.ceil_mode = true});
+       }},
+      {"conv3d and group norm",
+       {{{2, 3, 4, 4, 5}}, {{4, 3, 2, 3, 3}}, {{4}}},
+       [](X x) { return group_norm(conv3d(x[0], x[1], {}, {.padding = 1}), 2, x[2], x[2]); }},
+      {"vector norms",
+       {{{4, 9}}},
+       [](X x) { return vector_norm(x[0], 2, 1) + vector_norm(x[0], 3, 1) * standard_deviation(x[0], 1); }},
+      {"ctc",
+       {{{3, 9, 4}}, {{3, 3}, i32}, {{3}, i32}},
+       [](X x) {
+         return ctc_loss(log_softmax(x[0]), x[1] + 1, {.input_lengths = x[2] + 7, .target_lengths = x[2] + 1});
+       }},
+      {"rotary grouped-query attention",
+       {{{2, 4, 5, 6}}, {{2, 2, 5, 6}}},
+       [](X x) { return attention(rotary_embedding(x[0]), rotary_embedding(x[1]), x[1], {.causal = true}); }},
+      {"scan",
+       {{{3, 6, 5}}, {{5, 5}}},
+       [](X x) {
+         const auto body = [&](X state, X now) {
+           const Tensor next = tanh(matmul(state[0], x[1]) + now[0]);
+           return Scanned{{next}, {next * state[0]}};
+         };
+         return scan({pick(x[0], 1, 0)}, {x[0]}, body, {.axis = 1, .reverse = true}).outputs[0];
+       }},
       {"random draws",
        {{{5, 13}}, {{}, i64}},
        [](X x) { return dropout(x[0], 0.3, x[1]) + normal(x[0].shape(), derive_key(x[1], 1)); }},

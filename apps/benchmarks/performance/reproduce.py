@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cost_model
+import sequences
 import speed
 import training
 from measure import ROOT, WORKLOADS, Bench, output_of
@@ -24,7 +25,10 @@ SECTIONS: dict[str, tuple[Callable[[Bench], str], list[str]]] = {
     "size": (speed.size, []),
     "autoschedulers": (speed.autoschedulers, []),
     "batch-size": (speed.batch_size, []),
-    "table-size": (speed.table_size, []),
+    "lstm": (sequences.lstm, []),
+    "growth": (sequences.growth, []),
+    "named-axis": (sequences.named_axis, []),
+"table-size": (speed.table_size, []),
     "sparse-examples": (training.sparse_examples, ["ratings", "pairs"]),
     "examples": (training.examples, ["text"]),
     "ranks": (speed.ranks, []),

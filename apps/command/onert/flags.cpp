@@ -25,12 +25,6 @@ std::vector<std::string> arguments_for_parser(int argc, char** argv) {
     std::string& argument = arguments.emplace_back(argv[i]);
     if (argument.starts_with("--load_input:raw") || argument.starts_with("--load_expected:raw"))
       argument[argument.find(':')] = '_';
-    // Older releases of onert_train wanted a value for this switch.
-    if ((argument == "-m" || argument == "--mem_poll") && i + 1 < argc &&
-        std::set<std::string>{"0", "1", "false", "true"}.contains(argv[i + 1])) {
-      arguments.pop_back();
-      arguments.back() = std::string("--mem_poll=") + argv[i + 1];
-    }
   }
   return arguments;
 }

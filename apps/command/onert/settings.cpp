@@ -84,7 +84,7 @@ Settings common_settings(const TrainingSettings& file, const SettingOptions& opt
   values.optimizer = choose(result, "optimizer", "--optimizer", optimizer, file.optimizer,
                             [&](const OptimizerSettings& own) { return optimizer_text(own, for_model_file); });
   const std::int64_t usual_epochs = for_model_file ? default_epochs : options.default_epochs_of_step;
-  values.epochs = choose(result, "epochs", "--epoch", options.epochs, file.epochs).value_or(usual_epochs);
+  values.epochs = choose(result, "epochs", "--epochs", options.epochs, file.epochs).value_or(usual_epochs);
   choose_default(result, usual_epochs);
   return result;
 }

@@ -35,14 +35,14 @@ private:
 
 } // namespace
 
-std::string capture_operands(runtime::Instance& instance, int entry, const void* const* inputs, std::int64_t examples,
-                             int action, const std::vector<bool>& wanted) {
+std::string capture_operands(runtime::Instance& instance, int entry, const void* const* inputs,
+                             runtime::Extents extents, int action, const std::vector<bool>& wanted) {
   std::vector<halograd_place> places;
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (wanted[i]) places.push_back(instance.program().entries[entry].actions[action].places[i]);
   }
   Camera camera(instance.engine(), action, std::move(places));
-  if (const halograd_status status = instance.run(entry, inputs, examples, nullptr, &camera); status < HALOGRAD_OK)
+  if (const halograd_status status = instance.run(entry, inputs, extents, nullptr, &camera); status < HALOGRAD_OK)
     throw RuntimeError(status, instance.error());
   instance.finish();
   return std::move(camera.picture);

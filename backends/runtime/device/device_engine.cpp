@@ -39,11 +39,17 @@ public:
 
   halograd_status run(const Call& call) override {
     const halograd_entry& entry = program_.entries[call.entry];
-    if (entry.batch > 0) device_->fill(region_of(entry.batch_count), static_cast<std::uint32_t>(call.examples));
+    if (entry.batch > 0) device_->fill(region_of(entry.batch_count), static_cast<std::uint32_t>(call.extents.examples));
+    for (int i = 0; i < entry.length_count; ++i)
+      device_->fill(region_of(entry.lengths[i].place), static_cast<std::uint32_t>(call.extents.length(entry, i)));
     // Inputs are copied even from the device, because a graph keeps the addresses that it was captured with.
-    for (int i = 0; i < entry.input_count; ++i) device_->write(live_part(call, entry.inputs[i]), call.inputs[i]);
-    call.observer != nullptr ? run_observed(entries_[call.entry], *call.observer)
-                             : entries_[call.entry].sequence->queue_all();
+    for (int i = 0; i < entry.input_count; ++i) {
+      call.extents.for_each_run(entry, entry.inputs[i], [&](std::int64_t own, std::int64_t given, std::int64_t bytes) {
+        device_->write(region_of(entry.inputs[i].place).part(own, bytes),
+                       static_cast<const std::byte*>(call.inputs[i]) + given);
+      });
+    }
+    queue(call, entries_[call.entry].parts, true);
     ++calls_under_way_;
     last_entry_ = call.entry;
 
@@ -101,9 +107,15 @@ private:
     const halograd_entry* entry;
     const halograd_action* action;
   };
-  struct Prepared {
+  /// Launches that follow one another, or else a loop.
+  struct Part {
     std::unique_ptr<Sequence> sequence;
     std::vector<int> actions; ///< of each launch
+    const halograd_action* loop = nullptr;
+    std::vector<Part> body;
+  };
+  struct Prepared {
+    std::vector<Part> parts;
     bool may_skip = false;
   };
 
@@ -120,10 +132,15 @@ private:
       std::int64_t used = status_.bytes;
       for (int i = 0; i < entry.output_count; ++i) {
         if (call.outputs[i] == nullptr) continue;
-        Output output{live_part(call, entry.outputs[i]), call.outputs[i], !device_->holds(call.outputs[i]), nullptr};
-        if (output.to_host && used + output.from.bytes <= staging_bytes)
-          output.in_staging = static_cast<std::byte*>(staging_.get()) + std::exchange(used, used + output.from.bytes);
-        action(output);
+        const bool to_host = !device_->holds(call.outputs[i]);
+        call.extents.for_each_run(
+            entry, entry.outputs[i], [&](std::int64_t own, std::int64_t given, std::int64_t bytes) {
+              Output output{region_of(entry.outputs[i].place).part(own, bytes),
+                            static_cast<std::byte*>(call.outputs[i]) + given, to_host, nullptr};
+              if (to_host && used + bytes <= staging_bytes)
+                output.in_staging = static_cast<std::byte*>(staging_.get()) + std::exchange(used, used + bytes);
+              action(output);
+            });
       }
     };
     bool waits = false;
@@ -171,30 +188,52 @@ private:
   void prepare_entries(bool with_checks) {
     std::vector<Launch> launches;
     for (const halograd_entry& entry : std::span(program_.entries, program_.entry_count)) {
-      Prepared& prepared = entries_.emplace_back();
-      for (int i = 0; i < entry.action_count; ++i) {
-        const halograd_action& action = entry.actions[i];
-        if (!with_checks && is_check(action)) continue;
-        Launch& launch = launches.emplace_back(Launch{action.source,
-                                                      action.symbol,
-                                                      action.tasks,
-                                                      action.threads,
-                                                      action.shared_bytes,
-                                                      {},
-                                                      static_cast<int>(actions_.size())});
-        for (const halograd_place& place : std::span(action.places, action.place_count))
-          launch.buffers.push_back(region_of(place));
-        launch.buffers.push_back(status_);
-        actions_.push_back({&entry, &action});
-        prepared.actions.push_back(i);
-        prepared.may_skip |= action.kind == HALOGRAD_END_SKIP;
-      }
+      const std::span actions(entry.actions, entry.action_count);
+      entries_.push_back({parts_of(entry, 0, entry.action_count, with_checks, launches),
+                          with_checks && std::ranges::count(actions, HALOGRAD_END_SKIP, &halograd_action::kind) > 0});
     }
     device_->load(launches);
     std::span<const Launch> rest = launches;
-    for (Prepared& prepared : entries_) {
-      prepared.sequence = device_->prepare(rest.first(prepared.actions.size()));
-      rest = rest.subspan(prepared.actions.size());
+    for (Prepared& prepared : entries_) prepare(prepared.parts, rest);
+  }
+
+  /// Adds the launches of these actions to `launches`.
+  std::vector<Part> parts_of(const halograd_entry& entry, int begin, int end, bool with_checks,
+                             std::vector<Launch>& launches) {
+    std::vector<Part> parts;
+    for (int i = begin; i < end; i += 1 + entry.actions[i].loop.body) {
+      const halograd_action& action = entry.actions[i];
+      if (!with_checks && is_check(action)) continue;
+      if (action.kind == HALOGRAD_LOOP) {
+        parts.push_back({.actions = {i},
+                         .loop = &action,
+                         .body = parts_of(entry, i + 1, i + 1 + action.loop.body, with_checks, launches)});
+        continue;
+      }
+      Launch& launch = launches.emplace_back(Launch{action.source,
+                                                    action.symbol,
+                                                    action.tasks,
+                                                    action.threads,
+                                                    action.shared_bytes,
+                                                    {},
+                                                    static_cast<int>(actions_.size())});
+      for (const halograd_place& place : std::span(action.places, action.place_count))
+        launch.buffers.push_back(region_of(place));
+      launch.buffers.push_back(status_);
+      actions_.push_back({&entry, &action});
+      if (parts.empty() || parts.back().loop != nullptr) parts.emplace_back();
+      parts.back().actions.push_back(i);
+    }
+    return parts;
+  }
+
+  /// Takes the parts' launches from the front of `launches`.
+  void prepare(std::vector<Part>& parts, std::span<const Launch>& launches) {
+    for (Part& part : parts) {
+      prepare(part.body, launches);
+      if (part.loop != nullptr) continue;
+      part.sequence = device_->prepare(launches.first(part.actions.size()));
+      launches = launches.subspan(part.actions.size());
     }
   }
 
@@ -203,16 +242,46 @@ private:
                                               : blocks_.at(place.block).part(place.offset, place.bytes);
   }
 
-  Region live_part(const Call& call, const halograd_port& port) const {
-    return region_of(port.place).part(0, live_bytes(program_.entries[call.entry], port, call.examples));
+  /// `is_last` says whether the loops around these parts are at their last steps.
+  void queue(const Call& call, const std::vector<Part>& parts, bool is_last) {
+    Observer* const observer =
+        call.observer != nullptr && (is_last || !call.observer->looks()) ? call.observer : nullptr;
+    for (const Part& part : parts) {
+      if (part.loop == nullptr) {
+        observer != nullptr ? queue_observed(part, *observer) : part.sequence->queue_all();
+        continue;
+      }
+      if (observer != nullptr && observer->before(part.actions[0]) == Observer::Verdict::Skip) continue;
+      const std::int32_t turns =
+          turns_of(*part.loop, part.loop->place_count > 1 ? count_at(call, part.loop->places[1]) : 0);
+      for (std::int32_t turn = 0; turn < turns; ++turn) {
+        device_->fill(region_of(part.loop->places[0]), part.loop->loop.reversed != 0 ? turns - 1 - turn : turn);
+        queue(call, part.body, is_last && turn == turns - 1);
+      }
+    }
   }
 
-  void run_observed(const Prepared& prepared, Observer& observer) {
-    for (std::size_t i = 0; i < prepared.actions.size(); ++i) {
-      const auto queue = [&] { prepared.sequence->queue(i); };
-      const Observer::Verdict verdict = observer.before(prepared.actions[i]);
+  /// The host must wait for a count that the step computes.
+  std::int32_t count_at(const Call& call, const halograd_place& place) const {
+    const halograd_entry& entry = program_.entries[call.entry];
+    const auto is_it = [&](const halograd_place& given) {
+      return given.bytes > 0 && given.block == place.block && given.offset == place.offset;
+    };
+    if (is_it(entry.batch_count)) return static_cast<std::int32_t>(call.extents.examples);
+    for (int i = 0; i < entry.length_count; ++i) {
+      if (is_it(entry.lengths[i].place)) return static_cast<std::int32_t>(call.extents.length(entry, i));
+    }
+    std::int32_t count = 0;
+    read(place, &count);
+    return count;
+  }
+
+  void queue_observed(const Part& part, Observer& observer) {
+    for (std::size_t i = 0; i < part.actions.size(); ++i) {
+      const auto queue = [&] { part.sequence->queue(i); };
+      const Observer::Verdict verdict = observer.before(part.actions[i]);
       if (verdict == Observer::Verdict::Run) queue();
-      if (verdict == Observer::Verdict::Time) observer.after(prepared.actions[i], device_->time(queue));
+      if (verdict == Observer::Verdict::Time) observer.after(part.actions[i], device_->time(queue));
     }
   }
 

@@ -11,9 +11,10 @@ namespace {
 
 std::uint64_t digest_common_inputs(const halograd_entry& entry, const Call& call) {
   std::uint64_t digest = 0;
-  for (int i = 0; call.examples >= 0 && i < entry.input_count; ++i) {
+  for (int i = 0; i < entry.length_count; ++i) digest = digest * 0x100000001B3 + call.extents.length(entry, i);
+  for (int i = 0; call.extents.examples >= 0 && i < entry.input_count; ++i) {
     if (entry.inputs[i].info.batched != 0) continue;
-    const std::string_view bytes(static_cast<const char*>(call.inputs[i]), entry.inputs[i].place.bytes);
+    const std::string_view bytes(static_cast<const char*>(call.inputs[i]), call.extents.bytes(entry, entry.inputs[i]));
     digest = digest * 0x100000001B3 + std::hash<std::string_view>()(bytes);
   }
   return digest;
@@ -47,7 +48,7 @@ halograd_status Exchanger::begin(const Call& call, std::byte* shard_range) {
                           "'%s' is compiled for %d ranks, so it needs halograd_options::ranks", name, program_.ranks);
   }
   const CallHeader own{program_.signature, call.history, digest_common_inputs(program_.entries[call.entry], call),
-                       call.entry, static_cast<std::int32_t>(call.examples)};
+                       call.entry, static_cast<std::int32_t>(call.extents.examples)};
   if (const halograd_status status = all_gather(&own, headers_.data(), sizeof own, false); status != HALOGRAD_OK)
     return status;
   std::array<std::int32_t, 2> counts{};
@@ -60,8 +61,9 @@ halograd_status Exchanger::begin(const Call& call, std::byte* shard_range) {
         : other.entry != first.entry       ? "is in another entry point than rank 0"
         : other.history != first.history
             ? "has other values than rank 0; all ranks need one seed, and must load and set alike"
-        : other.common_inputs != first.common_inputs ? "has other values than rank 0 in an input without a batch axis"
-                                                     : nullptr;
+        : other.common_inputs != first.common_inputs
+            ? "has other values than rank 0 in an input without a batch axis, or in a length"
+            : nullptr;
     if (difference != nullptr) return report_.report(HALOGRAD_INCOMPATIBLE, "rank %d %s", rank, difference);
     counts[0] += ranks_ != nullptr && rank < ranks_->rank ? other.examples : 0;
     counts[1] += other.examples;

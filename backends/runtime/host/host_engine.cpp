@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "backends/runtime/host/exchanger.h"
+#include "backends/runtime/host/host_loop.h"
 #include "backends/runtime/host/stage_group.h"
 #include "backends/runtime/host/team.h"
 #include "backends/runtime/memory.h"
@@ -33,7 +34,8 @@ public:
       if (given[i] != nullptr && i != HALOGRAD_IN_WORKSPACE && setup.first_values) std::memset(blocks_[i], 0, sizes[i]);
     }
     bool parallel = false;
-    for (int i = 0; i < program.entry_count; ++i) parallel |= bindings_.emplace_back(bind(program.entries[i])).parallel;
+    for (int i = 0; i < program.entry_count; ++i)
+      parallel |= bindings_.emplace_back(bind(program.entries[i], usable_threads(options.threads))).parallel;
     team_ = std::make_unique<Team>(parallel ? usable_threads(options.threads) : 1, scratch(), program.scratch_bytes);
   }
 
@@ -52,8 +54,10 @@ public:
       status = report_.stored_non_finite(first_not_finite(program_, *this));
     for (int i = 0; status == HALOGRAD_OK && call.outputs != nullptr && i < entry.output_count; ++i) {
       const halograd_port& port = entry.outputs[i];
-      if (call.outputs[i] != nullptr)
-        std::memcpy(call.outputs[i], host_address(port.place), live_bytes(entry, port, call.examples));
+      if (call.outputs[i] == nullptr) continue;
+      call.extents.for_each_run(entry, port, [&](std::int64_t own, std::int64_t given, std::int64_t bytes) {
+        std::memcpy(static_cast<std::byte*>(call.outputs[i]) + given, host_address(port.place) + own, bytes);
+      });
     }
     return status;
   }
@@ -81,15 +85,20 @@ private:
     std::vector<void*> addresses;
     std::vector<std::pair<std::size_t, std::int64_t>> input_uses;
     std::vector<StageGroup> groups;
+    std::vector<HostLoop> loops;
     bool parallel = false;
   };
 
   /// The first thread's.
   std::byte* scratch() const { return blocks_[HALOGRAD_IN_WORKSPACE] + program_.arena_bytes; }
 
-  Binding bind(const halograd_entry& entry) {
+  Binding bind(const halograd_entry& entry, int threads) {
     Binding binding;
     inputs_.resize(std::max<std::size_t>(inputs_.size(), entry.input_count));
+    for (int i = 0; i < entry.action_count; i += 1 + entry.actions[i].loop.body) {
+      if (entry.actions[i].kind == HALOGRAD_LOOP)
+        binding.loops.emplace_back(entry, i, threads, scratch(), program_.scratch_bytes);
+    }
     for (const halograd_action& action : std::span(entry.actions, entry.action_count)) {
       binding.parallel |= action.parallel != 0 || action.together > 0;
       if (action.together > 0) binding.groups.emplace_back(std::span(&action, action.together));
@@ -102,14 +111,20 @@ private:
   }
 
   void take_inputs(const halograd_entry& entry, Binding& binding, const Call& call) {
-    const auto count = static_cast<std::int32_t>(call.examples);
-    if (entry.batch > 0) std::memcpy(host_address(entry.batch_count), &count, sizeof count);
+    const auto put = [&](const halograd_place& place, std::int64_t value) {
+      const auto count = static_cast<std::int32_t>(value);
+      std::memcpy(host_address(place), &count, sizeof count);
+    };
+    if (entry.batch > 0) put(entry.batch_count, call.extents.examples);
+    for (int i = 0; i < entry.length_count; ++i) put(entry.lengths[i].place, call.extents.length(entry, i));
     for (int i = 0; i < entry.input_count; ++i) {
       const halograd_port& port = entry.inputs[i];
-      const bool is_short = port.info.batched != 0 && call.examples < entry.batch;
+      const bool is_short = call.extents.bytes(entry, port) < port.place.bytes;
       inputs_[i] = is_short ? host_address(port.place) : const_cast<void*>(call.inputs[i]);
-      if (is_short && call.examples > 0)
-        std::memcpy(inputs_[i], call.inputs[i], live_bytes(entry, port, call.examples));
+      if (!is_short) continue;
+      call.extents.for_each_run(entry, port, [&](std::int64_t own, std::int64_t given, std::int64_t bytes) {
+        std::memcpy(host_address(port.place) + own, static_cast<const std::byte*>(call.inputs[i]) + given, bytes);
+      });
     }
     for (const auto& [use, input] : binding.input_uses) binding.addresses[use] = inputs_[input];
   }
@@ -120,10 +135,14 @@ private:
     Observer* const observer = call.observer;
     void* const* buffers = binding.addresses.data();
     auto group = binding.groups.begin();
+    auto loop = binding.loops.begin();
     for (int i = 0, grouped_until = 0; i < entry.action_count; buffers += entry.actions[i++].place_count) {
       if (entry.actions[i].together > 0) {
-        group++->run(*team_, buffers, call.examples, observer, i);
+        group++->run(*team_, buffers, call.extents.examples, observer, i);
         grouped_until = i + entry.actions[i].together;
+      } else if (entry.actions[i].kind == HALOGRAD_LOOP && i >= grouped_until) {
+        loop++->run(*team_, buffers, call.extents.examples, observer);
+        grouped_until = i + 1 + entry.actions[i].loop.body;
       }
       if (i < grouped_until) continue;
       if (!checks_ && is_check(entry.actions[i])) continue;
@@ -154,6 +173,7 @@ private:
       if (const auto value = value_at<float>(buffers[0]); !std::isfinite(value))
         return report_.not_finite(action, value);
       break;
+    case HALOGRAD_LOOP:
     case HALOGRAD_END_SKIP: break;
     case HALOGRAD_ALL_GATHER:
     case HALOGRAD_START_SUM:

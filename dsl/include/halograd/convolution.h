@@ -38,19 +38,25 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, co
 /// .padding = 1})` with a 3 x 3 window halves an image.
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {},
               Location where = Location::here());
-/// As `F.conv_transpose1d` and `F.conv_transpose2d`. `x` is [batch, in, spatial axes...], `weight` is [in, out /
+/// The same for volumes [batch, in, depth, height, width].
+Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {},
+              Location where = Location::here());
+/// As `F.conv_transpose1d` and its kin. `x` is [batch, in, spatial axes...], `weight` is [in, out /
 /// groups, window...], and `bias` is [out] or `{}`. An axis of length n becomes (n - 1) * stride - 2 * padding +
 /// dilation * (window - 1) + 1 + output_padding.
 Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {},
                         Location where = Location::here());
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {},
                         Location where = Location::here());
+Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {},
+                        Location where = Location::here());
 
-/// The options of pooling. There is no dilation and no `ceil_mode`.
+/// The options of pooling. There is no dilation.
 struct PoolOptions {
   Window stride;             ///< left out, the window's size
   Window padding = 0;        ///< on both sides, and at most half the window
   bool count_padding = true; ///< whether an average counts the padding, as PyTorch's `count_include_pad`
+  bool ceil_mode = false;    ///< the number of windows is rounded up, so the last may reach past the end
 };
 
 /// The maximum of each window of `size`, in each channel of `x` [batch, channels, spatial axes...]. An axis of length n
@@ -60,10 +66,35 @@ Tensor max_pool1d(const Tensor& x, const Window& size, const PoolOptions& option
                   Location where = Location::here());
 Tensor max_pool2d(const Tensor& x, const Window& size, const PoolOptions& options = {},
                   Location where = Location::here());
+Tensor max_pool3d(const Tensor& x, const Window& size, const PoolOptions& options = {},
+                  Location where = Location::here());
 /// The mean of each window, with the shapes of max pooling. For global pooling, use `mean(x, {2, 3})`.
 Tensor avg_pool1d(const Tensor& x, const Window& size, const PoolOptions& options = {},
                   Location where = Location::here());
 Tensor avg_pool2d(const Tensor& x, const Window& size, const PoolOptions& options = {},
                   Location where = Location::here());
+Tensor avg_pool3d(const Tensor& x, const Window& size, const PoolOptions& options = {},
+                  Location where = Location::here());
+
+/// Pools the spatial axes of `x` [batch, channels, spatial axes...] to `size`, like `F.adaptive_avg_pool2d` and its
+/// kin. Output i of m covers the inputs from floor(i n / m) up to ceil((i + 1) n / m). A named axis can be pooled only
+/// to 1, unless it is at its capacity.
+Tensor adaptive_avg_pool(const Tensor& x, const Window& size, Location where = Location::here());
+Tensor adaptive_max_pool(const Tensor& x, const Window& size, Location where = Location::here());
+
+/// How `interpolate` finds the values between the inputs. Linear is bilinear for images and trilinear for volumes.
+enum class Interpolation : std::uint8_t { Nearest, NearestExact, Linear, Cubic };
+
+/// The options of `interpolate`. Give either `size` or `scale`.
+struct InterpolateOptions {
+  Window size;      ///< the new lengths
+  double scale = 0; ///< multiplies each length, which is then rounded down
+  Interpolation mode = Interpolation::Nearest;
+  bool align_corners = false; ///< for Linear and Cubic: the first and last outputs lie on the first and last inputs
+};
+
+/// Resizes the spatial axes of `x` [batch, channels, spatial axes...], like `F.interpolate` without antialiasing. A
+/// named axis must be at its capacity, except for the nearest value and a whole `scale`.
+Tensor interpolate(const Tensor& x, const InterpolateOptions& options, Location where = Location::here());
 
 } // namespace halograd

@@ -9,6 +9,7 @@
 #include "halograd/model_file.h"
 #include "halograd/nn.h"
 #include "halograd/ops.h"
+#include "halograd/scan.h"
 #include "halograd/sparse.h"
 #include "halograd/step.h"
 #include "halograd/step_file.h"

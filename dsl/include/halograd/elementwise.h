@@ -64,6 +64,17 @@ inline Expr operator/(const Expr& a, const Expr& b) { return apply(ir::Op::Div, 
 /// `cast` one side to f32.
 Tensor operator/(const Operand& a, const Operand& b);
 
+/// `a += b` is `a = a + b`. It changes only this C++ variable, and no copy of it; to change a variable of the step, use
+/// `assign`.
+inline Tensor& operator+=(Tensor& a, const Operand& b) { return a = Operand(a, b.where) + b; }
+inline Tensor& operator-=(Tensor& a, const Operand& b) { return a = Operand(a, b.where) - b; }
+inline Tensor& operator*=(Tensor& a, const Operand& b) { return a = Operand(a, b.where) * b; }
+inline Tensor& operator/=(Tensor& a, const Operand& b) { return a = Operand(a, b.where) / b; }
+inline Expr& operator+=(Expr& a, const Expr& b) { return a = a + b; }
+inline Expr& operator-=(Expr& a, const Expr& b) { return a = a - b; }
+inline Expr& operator*=(Expr& a, const Expr& b) { return a = a * b; }
+inline Expr& operator/=(Expr& a, const Expr& b) { return a = a / b; }
+
 // # Bits, logic and comparisons
 
 /// Bitwise operators on integers. The first four also take booleans.
@@ -123,6 +134,18 @@ HALOGRAD_UNARY(log1p, apply(ir::Op::Log1p, {a}))
 HALOGRAD_UNARY(erf, apply(ir::Op::Erf, {a}))
 HALOGRAD_UNARY(sin, apply(ir::Op::Sin, {a}))
 HALOGRAD_UNARY(cos, apply(ir::Op::Cos, {a}))
+HALOGRAD_UNARY(tan, sin(a) / cos(a))
+HALOGRAD_BINARY(atan2, apply(ir::Op::Atan2, {a, b}))
+HALOGRAD_UNARY(atan, atan2(a, Expr(1.0)))
+HALOGRAD_UNARY(asin, atan2(a, sqrt((1.0 - a) * (1.0 + a))))
+HALOGRAD_UNARY(acos, atan2(sqrt((1.0 - a) * (1.0 + a)), a))
+HALOGRAD_UNARY(sinh, 0.5 * (expm1(a) - expm1(-cast(a, f32))))
+HALOGRAD_UNARY(cosh, 0.5 * (exp(a) + exp(-cast(a, f32))))
+HALOGRAD_UNARY(asinh, select(abs(a) > 1e9, sign(a) * (log(abs(a)) + 0.6931471805599453),
+                             select(a < 0, -1.0, 1.0) * log1p(select(a < 0, -1.0, 1.0) * a +
+                                                              a * (a / (1 + sqrt(1.0 + square(cast(a, f32))))))))
+HALOGRAD_UNARY(acosh, log1p(a - 1.0 + sqrt(a - 1.0) * sqrt(a + 1.0)))
+HALOGRAD_UNARY(atanh, 0.5 * (log1p(a) - log1p(-cast(a, f32))))
 /// True where `a` is neither NaN nor infinite.
 HALOGRAD_UNARY(is_finite, apply(ir::Op::IsFinite, {a}))
 /// The value of `a`, treated as a constant by `grad`, like PyTorch's `detach`.

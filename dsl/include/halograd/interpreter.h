@@ -29,6 +29,7 @@ public:
   explicit Interpreter(ir::Program program, std::int64_t seed = 0);
 
   /// Runs an entry point and returns its outputs. The number of examples follows from the inputs' sizes.
+  /// A named axis has its capacity, unless `inputs` has a number under its name.
   /// A failed check throws an Error and changes nothing; a skipped batch returns no outputs.
   Arrays run(std::string_view entry, const Arrays& inputs = {});
 

@@ -53,4 +53,19 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
 Tensor binary_cross_entropy(const Tensor& probability, const Tensor& target,
                             const BinaryCrossEntropyOptions& options = {}, Location where = Location::here());
 
+/// The options of `ctc_loss`.
+struct CtcOptions {
+  Tensor input_lengths;                  ///< integers [batch]; left out, each example has all time steps
+  Tensor target_lengths;                 ///< integers [batch], which may be 0; left out, each has all its labels
+  std::int64_t blank = 0;                ///< the class that stands for no label
+  bool zero_infinity = false;            ///< a target that is too long for its input gives 0, and not infinity
+  Reduction reduction = Reduction::Mean; ///< a mean divides each loss by its target's length first
+};
+
+/// The connectionist temporal classification loss of `log_probabilities` [batch, time, classes], such as a
+/// `log_softmax`, for the integer `targets` [batch, labels]. PyTorch has time first. Whatever lies past an example's
+/// lengths is ignored.
+Tensor ctc_loss(const Tensor& log_probabilities, const Tensor& targets, const CtcOptions& options = {},
+                Location where = Location::here());
+
 } // namespace halograd

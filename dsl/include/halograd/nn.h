@@ -41,10 +41,14 @@ Tensor conv1d(Step& step, std::string_view name, const Tensor& x, std::int64_t c
               const ConvLayerOptions& options = {}, Location where = Location::here());
 Tensor conv2d(Step& step, std::string_view name, const Tensor& x, std::int64_t channels, const Window& size,
               const ConvLayerOptions& options = {}, Location where = Location::here());
+Tensor conv3d(Step& step, std::string_view name, const Tensor& x, std::int64_t channels, const Window& size,
+              const ConvLayerOptions& options = {}, Location where = Location::here());
 /// A transposed convolution, with the same arguments. Its NAME.weight is [in, channels / groups, window...].
 Tensor conv_transpose1d(Step& step, std::string_view name, const Tensor& x, std::int64_t channels, const Window& size,
                         const ConvLayerOptions& options = {}, Location where = Location::here());
 Tensor conv_transpose2d(Step& step, std::string_view name, const Tensor& x, std::int64_t channels, const Window& size,
+                        const ConvLayerOptions& options = {}, Location where = Location::here());
+Tensor conv_transpose3d(Step& step, std::string_view name, const Tensor& x, std::int64_t channels, const Window& size,
                         const ConvLayerOptions& options = {}, Location where = Location::here());
 
 /// The options of `nn::batch_norm`.
@@ -66,6 +70,10 @@ Tensor layer_norm(Step& step, std::string_view name, const Tensor& x, double eps
 Tensor rms_norm(Step& step, std::string_view name, const Tensor& x, double epsilon = 1e-6,
                 Location where = Location::here());
 
+/// Group normalisation of `x` [batch, channels, ...]. It declares NAME.weight and NAME.bias [channels].
+Tensor group_norm(Step& step, std::string_view name, const Tensor& x, std::int64_t groups, double epsilon = 1e-5,
+                  Location where = Location::here());
+
 /// Looks up the integer `ids` [...], and gives [..., width]. It declares NAME.weight [rows, width], which starts
 /// standard normal.
 Tensor embedding(Step& step, std::string_view name, const Tensor& ids, std::int64_t rows, std::int64_t width,
@@ -75,10 +83,47 @@ Tensor embedding(Step& step, std::string_view name, const Tensor& ids, std::int6
 /// Elsewhere it gives `x`.
 Tensor dropout(Step& step, const Tensor& x, double probability, Location where = Location::here());
 
-/// A GRU, unrolled over axis 1 of `x` [batch, time, inputs], with NAME.weight_ih_l0, .weight_hh_l0, .bias_ih_l0
-/// and .bias_hh_l0. Returns every hidden state, [batch, time, hidden]. It starts from `initial`, or from zeros.
-Tensor gru(Step& step, std::string_view name, const Tensor& x, std::int64_t hidden, const Tensor& initial = {},
-           Location where = Location::here());
+/// The options of the recurrent layers.
+struct RecurrentOptions {
+  int layers = 1;
+  bool bidirectional = false;
+  bool bias = true;
+  double dropout = 0; ///< of each layer's output but the last, in training
+  bool relu = false;  ///< for `nn::rnn`, in place of tanh
+  /// Integers [batch], each from 1 to the length of the time axis, as for `pack_padded_sequence`. Inputs past an
+  /// example's length are ignored, its outputs there are 0, and its reverse direction starts at its own end.
+  Tensor lengths;
+  Tensor hidden; ///< the first state, [layers * directions, batch, width]; left out, zeros
+  Tensor cell;   ///< the same for an LSTM's cell
+};
+
+/// The result of a recurrent layer. As a tensor, it is the last layer's output at every step, [batch, time, directions
+/// * width].
+struct Recurrent : Tensor {
+  /// Internal: a tensor can be assigned to a variable of this type.
+  using Tensor::operator=;
+
+  Tensor hidden; ///< the state after each example's last step, [layers * directions, batch, width]
+  Tensor cell;   ///< the same for an LSTM's cell
+};
+
+/// PyTorch's `LSTM`, `GRU` and `RNN` with `batch_first=True`, over `x` [batch, time, inputs], with a state of `width`
+/// features. Layer K declares NAME.weight_ih_lK, .weight_hh_lK, .bias_ih_lK and .bias_hh_lK, and for its second
+/// direction the same with `_reverse`. The time axis may be a named one.
+Recurrent lstm(Step& step, std::string_view name, const Tensor& x, std::int64_t width,
+               const RecurrentOptions& options = {}, Location where = Location::here());
+Recurrent gru(Step& step, std::string_view name, const Tensor& x, std::int64_t width,
+              const RecurrentOptions& options = {}, Location where = Location::here());
+Recurrent rnn(Step& step, std::string_view name, const Tensor& x, std::int64_t width,
+              const RecurrentOptions& options = {}, Location where = Location::here());
+/// A GRU of one layer that starts from `initial` [batch, width].
+template <std::derived_from<Tensor> T>
+Recurrent gru(Step& step, std::string_view name, const Tensor& x, std::int64_t width, const T& initial,
+              Location where = Location::here()) {
+  RecurrentOptions options;
+  options.hidden = initial;
+  return gru(step, name, x, width, options, where);
+}
 
 /// An element of `sequential`: an activation such as `relu`, a function of a tensor, or a function of the `Step` and a
 /// tensor.

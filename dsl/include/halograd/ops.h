@@ -2,6 +2,7 @@
 
 // Operators on whole tensors, with NumPy's and PyTorch's meanings. They are free functions, and a negative axis counts
 // from the end. An operator that slices, pads or joins along the batch axis makes the step accept only full batches.
+// Along a named axis, operators follow the length of each call.
 
 #include <optional>
 
@@ -45,6 +46,14 @@ Tensor sum(const Tensor& x, const Axes& axes = {}, bool keep = false, Location w
 Tensor mean(const Tensor& x, const Axes& axes = {}, bool keep = false, Location where = Location::here());
 /// The biased variance, which divides by the number of elements. It is `torch.var` with `correction=0`.
 Tensor variance(const Tensor& x, const Axes& axes = {}, bool keep = false, Location where = Location::here());
+/// The standard deviation, like `torch.std`. It divides by the number of elements less `correction`.
+Tensor standard_deviation(const Tensor& x, const Axes& axes = {}, bool keep = false, double correction = 1,
+                          Location where = Location::here());
+/// sum(|x|^p)^(1 / p), like `torch.linalg.vector_norm`. `p` may be 0 or infinite. The gradient of a norm of 0 is 0.
+Tensor vector_norm(const Tensor& x, double p = 2, const Axes& axes = {}, bool keep = false,
+                   Location where = Location::here());
+/// The running sum along `axis`, in the shape of `x`. Booleans and bytes give i32.
+Tensor cumsum(const Tensor& x, int axis, Location where = Location::here());
 /// The largest and the smallest element, like `torch.amax` and `torch.amin`. They return no positions, and elements
 /// that tie share the gradient.
 Tensor max(const Tensor& x, const Axes& axes = {}, bool keep = false, Location where = Location::here());
@@ -57,6 +66,19 @@ Tensor logsumexp(const Tensor& x, int axis = -1, bool keep = false, Location whe
 /// Probabilities along `axis`, and their logarithms, in the shape of `x`.
 Tensor softmax(const Tensor& x, int axis = -1, Location where = Location::here());
 Tensor log_softmax(const Tensor& x, int axis = -1, Location where = Location::here());
+
+// # Order
+
+/// Elements, and the i32 positions that they had.
+struct Sorted {
+  Tensor values;
+  Tensor indices;
+};
+/// Sorts along `axis`, like `torch.sort` with `stable=True`. NaN counts as larger than any number.
+Sorted sort(const Tensor& x, int axis = -1, bool descending = false, Location where = Location::here());
+/// The `k` largest elements along `axis`, the largest first, or else the `k` smallest. Of equal ones it takes the
+/// first.
+Sorted topk(const Tensor& x, std::int64_t k, int axis = -1, bool largest = true, Location where = Location::here());
 
 // # Products
 
@@ -87,6 +109,11 @@ Tensor permute(const Tensor& x, const std::vector<int>& order, Location where = 
 Tensor transpose(const Tensor& x, int a = -2, int b = -1, Location where = Location::here());
 /// Repeats `x` along new leading axes and along axes of length 1, like PyTorch's `expand` without -1.
 Tensor broadcast_to(const Tensor& x, const Shape& shape, Location where = Location::here());
+/// Reverses the order along each of `axes`, or along all.
+Tensor flip(const Tensor& x, const Axes& axes, Location where = Location::here());
+/// Moves the elements `shift` places along `axis`. Those that leave at one end come back at the other.
+Tensor roll(const Tensor& x, std::int64_t shift, int axis, Location where = Location::here());
+
 // # Parts
 
 /// Python's `begin:end:step` on one axis, so `slice(x, 1, 2, 5)` is `x[:, 2:5]`. Negative positions count from the end,
@@ -122,8 +149,16 @@ Tensor embedding(const Tensor& ids, const Tensor& table, Location where = Locati
 /// As `torch.gather`: `x` read at `index` along `axis`, and at the same position on the other axes. `index` has the
 /// rank of `x`, and gives the result its shape. An index out of range fails the call.
 Tensor gather(const Tensor& x, int axis, const Tensor& index, Location where = Location::here());
+/// As `torch.index_add`: `x`, with slice i of `source` added to its slice `index(i)` along `axis`. `index` is a vector,
+/// and may repeat a position. The sums have the same order in every run. An index out of range fails the call.
+Tensor index_add(const Tensor& x, int axis, const Tensor& index, const Tensor& source,
+                 Location where = Location::here());
+/// As `torch.scatter_add`: the same for single elements, where `gather` would read them. `index` has the rank of `x`.
+Tensor scatter_add(const Tensor& x, int axis, const Tensor& index, const Tensor& source,
+                   Location where = Location::here());
 /// For each element, how many of the ascending `boundaries` are below it, as i32.
 Tensor bucketize(const Tensor& x, const std::vector<float>& boundaries, Location where = Location::here());
+
 // # Normalisation
 
 /// (x - mean) / deviation for fixed numbers, like torchvision's `Normalize` and unlike `F.normalize`. Each list has a
@@ -137,6 +172,11 @@ Tensor layer_norm(const Tensor& x, const Tensor& weight = {}, const Tensor& bias
                   Location where = Location::here());
 /// x / sqrt(mean(x * x) + epsilon) * weight, over the same axes as `layer_norm`. PyTorch's default epsilon is 1.19e-7.
 Tensor rms_norm(const Tensor& x, const Tensor& weight = {}, double epsilon = 1e-6, Location where = Location::here());
+
+/// Gives mean 0 and variance 1 in each of `groups` groups of the channels of `x` [batch, channels, ...]. `weight` and
+/// `bias` are [channels], or undefined.
+Tensor group_norm(const Tensor& x, std::int64_t groups, const Tensor& weight = {}, const Tensor& bias = {},
+                  double epsilon = 1e-5, Location where = Location::here());
 
 /// The results of `standardize`.
 struct Standardized {
@@ -162,8 +202,20 @@ struct AttentionOptions {
 };
 /// softmax(q k^T * scale) v, like `F.scaled_dot_product_attention`. `q` is [..., queries, width], `k` is [..., keys,
 /// width] and `v` is [..., keys, out]. The result is [..., queries, out]. Heads are a leading axis. A query that sees
-/// no key gives zeros.
+/// no key gives zeros. For grouped queries, `k` and `v` have fewer heads on axis -3, and neighbouring heads of `q`
+/// share one.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options = {},
                  Location where = Location::here());
+
+/// The options of `rotary_embedding`.
+struct RotaryOptions {
+  Tensor positions;    ///< broadcasts to [..., positions]; left out, 0, 1, 2 and so on
+  double base = 10000; ///< pair i turns by position / base^(2 i / width)
+  bool interleaved =
+      false; ///< pairs are neighbours, as in GPT-J, and not i and i + width / 2, as in Llama's checkpoints
+};
+/// Turns pairs of features of `x` [..., positions, width] by angles that grow with the position. Apply it to the
+/// queries and the keys.
+Tensor rotary_embedding(const Tensor& x, const RotaryOptions& options = {}, Location where = Location::here());
 
 } // namespace halograd

@@ -98,6 +98,9 @@ public:
   /// The name that the step was given.
   const std::string& name() const;
 
+  /// Declares an axis whose length each call gives, from 1 to `capacity`, as in `step.input("x", {16, step.axis("time",
+  /// 200), 6})`. The same name and capacity give the same axis.
+  Dim axis(std::string_view name, std::int64_t capacity, Location where = Location::here());
   /// Declares an input whose axis 0 is the batch. `shape[0]` is the most examples that a call may bring.
   Tensor input(std::string_view name, const Shape& shape, DType type = f32, Location where = Location::here());
   /// An input with no batch axis.
@@ -140,7 +143,8 @@ public:
   /// A bool scalar that is true in "train" and in other entry points that minimize. Given a parameter, it is also false
   /// when that is frozen. It is resolved at compile time, so `select` on it costs nothing.
   Tensor training(const Tensor& parameter = {}) const;
-  /// A key for one random draw. It differs from all other keys, and from call to call.
+  /// A key for one random draw. It differs from all other keys, from call to call, and in the body of
+  /// a `scan` from step to step.
   Tensor random_key();
   /// Assigns in every entry point whose results depend on `trigger`, as batch norm does with its statistics.
   void assign_on_use(const Tensor& trigger, const Tensor& variable, const Operand& value);

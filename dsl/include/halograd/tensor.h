@@ -103,8 +103,12 @@ template <class F> Expr min(const Domain& over, const F& body, Location where = 
   return detail::reduce(ir::Reducer::Min, over.shape, detail::as_body(body), where);
 }
 
-/// A counted axis whose run-time length is the integer scalar `count`, clamped to [0, capacity].
+/// An axis whose run-time length is the integer scalar `count`, which the step computes. A count below 0 or above
+/// `capacity` fails the call. For a length that the caller gives, see `Step::axis`.
 Dim counted(const Tensor& count, std::int64_t capacity, Location where = Location::here());
+
+/// `x`, under a name by which `halograd inspect` can write it. A layer's result has the layer's name already.
+Tensor named(const Tensor& x, std::string_view name, Location where = Location::here());
 
 /// A constant with these row-major values, given as floats or as the bytes of any type. Equal constants are stored
 /// once.

@@ -68,6 +68,21 @@ private:
   std::int64_t scale_ = 1;
 };
 
+/// Arithmetic on axes, which follows their run-time lengths: `time - 1` is one shorter than `time` in every call. A
+/// division rounds down. A call fails if a tensor's axis comes out shorter than 1.
+Dim operator+(const Dim& a, const Dim& b);
+Dim operator-(const Dim& a, const Dim& b);
+Dim operator*(const Dim& a, const Dim& b);
+/// Internal: the division, and the forms that take a C++ integer on one side.
+Dim floor_divide(const Dim& dim, std::int64_t divisor);
+template <std::integral T> Dim operator/(const Dim& a, T b) { return floor_divide(a, static_cast<std::int64_t>(b)); }
+template <std::integral T> Dim operator+(const Dim& a, T b) { return a + Dim(b); }
+template <std::integral T> Dim operator+(T a, const Dim& b) { return Dim(a) + b; }
+template <std::integral T> Dim operator-(const Dim& a, T b) { return a - Dim(b); }
+template <std::integral T> Dim operator-(T a, const Dim& b) { return Dim(a) - b; }
+template <std::integral T> Dim operator*(const Dim& a, T b) { return a * Dim(b); }
+template <std::integral T> Dim operator*(T a, const Dim& b) { return Dim(a) * b; }
+
 /// The axes of a tensor, outermost first. `{}` is the shape of a scalar.
 using Shape = std::vector<Dim>;
 

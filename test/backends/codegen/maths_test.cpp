@@ -16,8 +16,9 @@ void check_maths(const backend::Target& target) {
   Step step("maths");
   const Tensor x = step.fixed_input("x", {points.size()});
   const std::map<std::string, Tensor> functions = {
-      {"exp", exp(x)}, {"expm1", expm1(x)},     {"log", log(x)},   {"log1p", log1p(x)},    {"tanh", tanh(x)},
-      {"erf", erf(x)}, {"sigmoid", sigmoid(x)}, {"relu", relu(x)}, {"max", maximum(x, 0)}, {"min", minimum(1, x)}};
+      {"exp", exp(x)}, {"expm1", expm1(x)},     {"log", log(x)},   {"log1p", log1p(x)},      {"tanh", tanh(x)},
+      {"erf", erf(x)}, {"sigmoid", sigmoid(x)}, {"relu", relu(x)}, {"max", maximum(x, 0)},   {"min", minimum(1, x)},
+      {"sin", sin(x)}, {"cos", cos(x)},         {"atan", atan(x)}, {"atan2", atan2(0.75, x)}};
   for (const auto& [name, y] : functions) step.output(name, y);
   const Arrays inputs = {{"x", Array::of(f32, points)}};
   const Arrays got = Compiled(step, 0, target).run("predict", inputs);

@@ -3,6 +3,7 @@
 #include <catch2/catch.hpp>
 
 #include "test/support/compiled.h"
+#include "test/support/loop_maker.h"
 #include "test/support/program_maker.h"
 
 using namespace halograd;
@@ -22,6 +23,13 @@ void check_as_if_large(int seed) {
   require_agreement(step, compiled, 2, -1, 1e-3);
 }
 
+void check_loops(int seed) {
+  CAPTURE(seed);
+  const Step step = LoopMaker(seed).make(1 + seed % 6, 1);
+  Compiled compiled(step, seed % 4 == 0 ? 0 : seed);
+  require_agreement(step, compiled, 2, -1, 1e-3);
+}
+
 } // namespace
 
 TEST_CASE("random programs match the interpreter") {
@@ -32,6 +40,12 @@ TEST_CASE("random programs match the interpreter") {
   require_agreement(step, compiled, 2, -1, 1e-3);
 }
 
-TEST_CASE("random chains match the interpreter") { check_as_if_large(GENERATE(range(20, 26))); }
+TEST_CASE("random loops match the interpreter") { check_loops(GENERATE(range(1, 7))); }
 
-TEST_CASE("many random chains match the interpreter", "[.slow]") { check_as_if_large(GENERATE(range(26, 140))); }
+TEST_CASE("many random loops match the interpreter", "[.slow]") { check_loops(GENERATE(range(7, 60))); }
+
+TEST_CASE("random loops match the interpreter on a GPU", "[.][gpu-operators]") { check_loops(GENERATE(range(1, 7))); }
+
+TEST_CASE("random fusion groups match the interpreter") { check_as_if_large(GENERATE(range(20, 26))); }
+
+TEST_CASE("many random fusion groups match the interpreter", "[.slow]") { check_as_if_large(GENERATE(range(26, 140))); }

@@ -3,6 +3,7 @@
 #include "apps/workloads/workloads.h"
 #include "backends/link/compile.h"
 #include "test/support/compiled.h"
+#include "test/support/loop_maker.h"
 #include "test/support/program_maker.h"
 
 using namespace halograd;
@@ -50,6 +51,27 @@ Step deep() {
   return step;
 }
 
+Step recurrent(int steps) {
+  Step step("recurrent");
+  const auto body = [&](const std::vector<Tensor>& state, const std::vector<Tensor>& now) {
+    const Tensor next = nn::dropout(step, tanh(nn::linear(step, "fc", state[0], 16) + now[0]), 0.25);
+    return Scanned{{next}, {next}};
+  };
+  const Tensor x = nn::lstm(step, "lstm", step.input("x", {4, step.axis("time", steps), 1}), 16);
+  step.minimize(mean(square(scan({zeros({x.dim(0), 16})}, {x}, body, {.axis = 1}).outputs[0])),
+                Sgd{.learning_rate = 0.1});
+  return step;
+}
+
+void check_segments(int seed) {
+  CAPTURE(seed);
+  const Step step = LoopMaker(seed).make(1 + seed % 4, 16);
+  Target target = make_target();
+  target.segments_loops = true;
+  Compiled compiled(step, target, drawing(seed % 2 == 0 ? 0 : seed), {.entries = {"train"}});
+  require_agreement(step, compiled, 2, -1, 1e-3);
+}
+
 } // namespace
 
 TEST_CASE("the smallest size that a refusal names succeeds, and a byte less does not") {
@@ -78,6 +100,23 @@ TEST_CASE("a step that computes tensors twice matches the interpreter") {
   Compiled compiled(step, make_target(), drawing(0), {.max_memory = smallest_size(step)});
   require_agreement(step, compiled, 2, -1, 1e-3);
 }
+
+TEST_CASE("under a limit, a loop's memory grows with the square root of its length") {
+  const std::int64_t smallest = smallest_size(recurrent(2500));
+  CHECK(smallest < memory_of(make_plan(recurrent(2500).program(), make_target())) / 20);
+  CHECK(smallest < 4 * smallest_size(recurrent(250)));
+}
+
+TEST_CASE("dropout in a loop draws the same masks when its steps are computed again") {
+  const Step step = recurrent(53);
+  const std::int64_t limit = memory_of(make_plan(step.program(), make_target())) / 2;
+  Compiled compiled(step, make_target(), drawing(0), {.max_memory = limit});
+  require_agreement(step, compiled, 2, -1, 1e-3);
+}
+
+TEST_CASE("random loops in segments match the interpreter") { check_segments(GENERATE(range(1, 4))); }
+
+TEST_CASE("many random loops in segments match the interpreter", "[.slow]") { check_segments(GENERATE(range(4, 30))); }
 
 TEST_CASE("a limit that a step meets anyway changes no kernel, and bounds its threads") {
   const Target target = make_target("host", 1);

@@ -10,6 +10,7 @@
 #include "apps/workloads/workloads.h"
 #include "backends/plan/plan.h"
 #include "test/support/compiled.h"
+#include "test/support/loop_maker.h"
 #include "test/support/program_maker.h"
 
 using namespace halograd;
@@ -211,6 +212,12 @@ TEST_CASE("ranks train random programs as one process does, in fusion groups too
   Target target = make_target("host", 1);
   target.l2_bytes = 4 << 10;
   require_agreement_of_ranks(ProgramMaker(seed).make(16), 2, target);
+}
+
+TEST_CASE("ranks train random loops as one process does", "[ranks]") {
+  const int seed = GENERATE(range(1, 5));
+  CAPTURE(seed);
+  require_agreement_of_ranks(LoopMaker(seed).make(seed % 2 == 0 ? 2 : 8, 2, false), 2);
 }
 
 TEST_CASE("examples of different ranks may meet", "[ranks]") {

@@ -28,6 +28,9 @@ Step odd_names() {
   step.output("errno", max(total));
   step.entry("delete").output("this", weight * step.fixed_input("static", {}));
   step.entry("save").output("/* é", weight + 1);
+  const Dim rows = step.axis("for", 4);
+  const Dim columns = step.axis("two words", 5);
+  step.entry("outer").output("y", unsqueeze(step.input("a", {2, rows}), 2) * step.fixed_input("b", {columns}));
   return step;
 }
 

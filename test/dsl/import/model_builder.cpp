@@ -72,7 +72,7 @@ std::string ModelBuilder::finish(const Ints& outputs, const char* identifier, co
   for (const Tensor& one : tensors_) {
     const std::uint32_t data = store(one.data);
     tensors.push_back(schema::CreateTensorDirect(buffer, &one.shape, static_cast<std::int8_t>(one.type), data,
-                                                 one.name.c_str(), 0, 0, 0,
+                                                 one.name.c_str(), 0, one.is_variable ? 1 : 0, 0,
                                                  one.signature.empty() ? nullptr : &one.signature));
   }
   std::vector<flatbuffers::Offset<schema::Metadata>> metadata;

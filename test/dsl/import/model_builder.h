@@ -26,6 +26,7 @@ public:
     std::string data;
     std::string name;
     Ints signature;
+    bool is_variable = false;
   };
 
   int input(const Ints& shape, int type = detail::f32_type, const std::string& name = "");

@@ -201,6 +201,33 @@ Ints converted(M& m) {
   return {y};
 }
 
+Ints recurrent(M& m) {
+  const auto lstm = [&](int x, int rows, int width, bool is_plain) {
+    constexpr int cells = 4;
+    const int outputs = is_plain ? cells : 2;
+    Ints inputs = {x};
+    const auto add = [&](int count, const Ints& shape, bool is_given, bool is_for_gates = true) {
+      for (int i = 0; i < count; ++i)
+        inputs.push_back(is_given && (is_plain || i > 0 || !is_for_gates) ? m.weights(shape) : -1);
+    };
+    add(4, {cells, width}, true);
+    add(4, {cells, outputs}, true);
+    add(3, {cells}, !is_plain);
+    add(4, {cells}, true);
+    add(1, {outputs, cells}, !is_plain, false);
+    add(1, {outputs}, !is_plain, false);
+    for (const int state : {outputs, cells})
+      inputs.push_back(m.add({.shape = {rows, state}, .type = detail::f32_type, .is_variable = true}));
+    add(4, {cells}, !is_plain);
+    return m.op(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM", inputs,
+        M::with(Kind::Lstm, is_plain ? CreateLstmOptions(m.buffer, 4) : CreateLstmOptions(m.buffer, 4, 0.6F, 0.9F, 1)));
+  };
+  const int plain = lstm(source(m, {1, 6, 3}), 1, 3, true);
+  // Two sequences with time first, and no input gate, but peepholes, norms, a projection and limits.
+  return {plain, lstm(m.op("RESHAPE", {plain, m.ints({3, 2, 4})}), 2, 4, false)};
+}
+
 } // namespace
 
 std::vector<ModelCase> model_cases() {
@@ -215,6 +242,7 @@ std::vector<ModelCase> model_cases() {
                                                                                      {"lookups", lookups},
                                                                                      {"integers", integers},
                                                                                      {"twins", twins},
+                                                                                     {"recurrent", recurrent},
                                                                                      {"converted", converted}}) {
     ModelBuilder model;
     const Ints outputs = build(model);

@@ -20,9 +20,10 @@ for path in sorted(samples.glob("model/*.tflite")):
         for i, port in enumerate(model.get_input_details()):
             values = np.fromfile(samples / "inputs" / f"{path.stem}.{i}").reshape(3, -1)[example]
             model.set_tensor(port["index"], np.resize(values, port["shape"]).astype(port["dtype"]))
+        model.reset_all_variables()
         model.invoke()
         rows = model.get_input_details()[0]["shape"][0]
         runs.append([model.get_tensor(port["index"]).reshape(rows, -1)[0] for port in model.get_output_details()])
     for i, outputs in enumerate(zip(*runs, strict=True)):
         results[f"{path.stem}.{i}"] = np.stack(outputs)
-save_file(results, Path(__file__).parent.parent / "data/litert.safetensors")
+save_file(results, Path(__file__).parents[2] / "data/litert.safetensors")

@@ -12,7 +12,7 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 set(check_manual Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/check_manual.py")
 set(docs "${halograd_SOURCE_DIR}/docs")
 
-foreach(page guides/train guides/tune guides/ship guides/bring-a-model internals/one-kernel)
+foreach(page guides/train guides/tune guides/ship guides/bring-a-model guides/sequences internals/one-kernel)
   list(APPEND pages "${docs}/${page}.md")
   set(name "the manual's commands in ${page} run and print what it shows")
   add_test(NAME "${name}" COMMAND ${check_manual} run "${docs}/${page}.md")

@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* Changes with the layout or meaning of anything below. */
-enum { HALOGRAD_TABLE_VERSION = 5 };
+enum { HALOGRAD_TABLE_VERSION = 6 };
 enum { HALOGRAD_MOST_PLACES_IN_FUSION_GROUP = 64 }; /* of one action */
 
 /* Does tasks `begin` up to `end` on the calling thread. `scratch` is that thread's own. Returns 1 if it stored NaN
@@ -48,11 +48,19 @@ typedef struct halograd_stored_tensor {
   int stays_finite; /* training writes it; NaN or infinity in it fails the call, and is never saved */
 } halograd_stored_tensor;
 
-/* For an input, `place` is where a short batch is copied, since kernels may read to the end of a tile. On a GPU every
- * batch is. */
+/* A named axis. Each call's length goes to `place` as an i32. */
+typedef struct halograd_length {
+  const char* name;
+  int64_t capacity;
+  halograd_place place;
+} halograd_length;
+
+/* Kernels hold a tensor at its full shape, and may read to the end of a tile. So an input that is shorter on any axis
+ * is copied to `place`. On a GPU every input is. */
 typedef struct halograd_port {
   halograd_tensor_info info;
   halograd_place place;
+  const int64_t* lengths; /* for each axis, the number of the named axis that it is a multiple of, or -1 */
 } halograd_port;
 
 typedef enum halograd_action_kind {
@@ -66,10 +74,20 @@ typedef enum halograd_action_kind {
   /* Between ranks. An all-gather sends only the call's examples if `slice` is the batch size, and otherwise all. */
   HALOGRAD_ALL_GATHER, /* places: destination, source */
   HALOGRAD_START_SUM,  /* places: a bucket, then the f32 tensors that fill it */
-  HALOGRAD_END_SUM     /* places: the bucket, then the tensors for its sums */
+  HALOGRAD_END_SUM,    /* places: the bucket, then the tensors for its sums */
+  HALOGRAD_LOOP        /* places: the i32 that gets each turn's number, and perhaps an i32 count */
 } halograd_action_kind;
 
-/* On a GPU every action is a kernel, with a block for each task. None is a copy or a zeroing. */
+/* A loop repeats the `body` actions after it, which are stages and loops. It has `tasks` turns, or with a count,
+ * `scale` times that count. If its action has a `slice`, it has a turn for each so many examples, and threads share the
+ * turns. */
+typedef struct halograd_loop {
+  int body;
+  int32_t scale;
+  int reversed;
+} halograd_loop;
+
+/* On a GPU every action but a loop is a kernel, with a block for each task. None is a copy or a zeroing. */
 typedef struct halograd_action {
   halograd_action_kind kind;
   int place_count;
@@ -88,6 +106,7 @@ typedef struct halograd_action {
    * examples through all of them. With a `slice` of 0 they are independent, and a thread takes one stage. */
   int together;
   int32_t slice;
+  halograd_loop loop;
 } halograd_action;
 
 typedef struct halograd_entry {
@@ -103,6 +122,8 @@ typedef struct halograd_entry {
   /* If it has bytes, all ranks call together. It gets two i32: how many examples the ranks before this one have, and
    * how many all have. */
   halograd_place shard_range;
+  int length_count;
+  const halograd_length* lengths;
 } halograd_entry;
 
 typedef struct halograd_backend halograd_backend;

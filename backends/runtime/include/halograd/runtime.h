@@ -47,7 +47,8 @@ typedef enum halograd_role {
   HALOGRAD_CONSTANT
 } halograd_role;
 
-/* An input, an output or a stored tensor. With `batched`, shape[0] is the size for a full batch. */
+/* An input, an output or a stored tensor. With `batched`, shape[0] is the size for a full batch. A named axis has its
+ * capacity. */
 typedef struct halograd_tensor_info {
   const char* name;
   halograd_type type;
@@ -120,6 +121,11 @@ const char* halograd_target(const halograd_instance* instance);
  * For CUDA, any input or output may be device memory. On a GPU, a call waits only if an output goes to the host. */
 halograd_status halograd_run(halograd_instance* instance, const halograd_program* program, int entry,
                              const void* const* inputs, int64_t examples, void* const* outputs);
+/* The same for an entry point with named axes, which halograd_run gives their full lengths. `lengths` has one for each,
+ * in the order in which the step declares them. Inputs and outputs are row-major at those lengths, with no gaps. */
+halograd_status halograd_run_at(halograd_instance* instance, const halograd_program* program, int entry,
+                                const void* const* inputs, int64_t examples, const int64_t* lengths,
+                                void* const* outputs);
 /* Waits for the calls that a GPU has only queued. It returns their first failure, or HALOGRAD_SKIPPED if the last one
  * was skipped. The calls after a failed one do nothing until the failure has been reported: here, by a call that waits,
  * or by getting, saving or loading tensors. On a CPU every call has ended already. */

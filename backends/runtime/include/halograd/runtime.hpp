@@ -100,13 +100,19 @@ protected:
   /// The same for a call that must have ended.
   bool check_and_wait(halograd_status status) { return check(status) || check(halograd_wait(handle())); }
 
-  static std::int64_t count_examples(const char* name, std::size_t size, std::size_t row) {
-    if (size % row != 0) {
+  static void within(const char* axis, std::int64_t length, std::int64_t capacity) {
+    if (length >= 1 && length <= capacity) return;
+    throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, std::string("the axis '") + axis + "' takes a length of 1 to " +
+                                                      std::to_string(capacity) + ", not " + std::to_string(length));
+  }
+
+  static std::int64_t count_examples(const char* name, std::size_t size, std::int64_t row) {
+    if (static_cast<std::int64_t>(size) % row != 0) {
       throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, std::string("'") + name + "' has " + std::to_string(size) +
                                                         " values, which is not a whole number of examples of " +
                                                         std::to_string(row));
     }
-    return static_cast<std::int64_t>(size / row);
+    return static_cast<std::int64_t>(size) / row;
   }
 
   template <class T> static T* sized(const char* name, std::span<T> values, std::int64_t needed) {

@@ -1,10 +1,12 @@
 #pragma once
 
-// The graph of tensors. A node is a leaf, an indexed computation with an optional reduction, a scatter, or unique.
+// The graph of tensors. A node is a leaf, an indexed computation with an optional reduction, a scatter, a unique, or a
+// loop's carry.
 
 #include <cstddef>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "halograd/ir/expr_node.h"
 
@@ -34,7 +36,7 @@ Variable::Role parse_role(std::string_view name);
 struct Check {
   std::string subject; ///< what the message calls the value
   /// With a `position`, an index check: the first row-major position of an index outside [0, limit), or
-  /// INT32_MAX if there is none, and that index as an i64. A count that is too large has position -1. Without, `value`
+  /// INT32_MAX if there is none, and that index as an i64. A length out of range has position -1. Without, `value`
   /// is an f32 that must be finite.
   NodePtr position;
   NodePtr value;
@@ -50,18 +52,33 @@ struct CustomGradient {
   std::vector<NodePtr> gradients;
 };
 
+/// Ends the name of a node that computes the gradient of the operator which the rest of the name gives.
+inline constexpr const char* gradient_mark = ", backward";
+
+/// The edge that closes a loop: at each step but the first, `carry` holds what `next` held at the step before.
+struct Link {
+  NodePtr carry;
+  NodePtr next;
+};
+
 struct Node {
+  /// A Length is the run-time length of a named axis.
   /// Training is a bool that each entry point replaces with a constant. It is false if its `variable` is frozen.
+  /// A Carry stores its first step as a Scatter would, and a link gives the other steps. See loops.h.
+  /// A Loop has the value of its `base`, and holds the links that this depends on. An entry point has none.
   /// The last two exchange their `base` between ranks, and only the planner makes them. An AllGather joins the ranks'
   /// examples, or if it has an axis more than its base, stacks the ranks' tensors.
   enum class Kind : std::uint8_t {
     Input,
     BatchCount,
+    Length,
     Training,
     Variable,
     Compute,
     Scatter,
     Unique,
+    Carry,
+    Loop,
     AllGather,
     AllReduce
   };
@@ -70,7 +87,7 @@ struct Node {
   DType type = f32;
   Shape shape;
 
-  std::string name;      ///< of an Input. For others, the operator and source line that made it, if known
+  std::string name;      ///< of an Input or a Length. For others, the operator and source line that made it, if known
   VariablePtr variable;  ///< what a Variable node reads...
   std::int64_t time = 0; ///< ...and its clock at that moment
 
@@ -86,11 +103,21 @@ struct Node {
   std::vector<Check> checks;
   std::optional<CustomGradient> custom_gradient;
 
+  std::int64_t capacity = 0; ///< of a Length
+  int time_axis = -1;        ///< of a Carry
+  bool is_reversed = false;  ///< a Carry's first step is the last position of its time axis
+  bool encloses = false;     ///< every node that has a Carry's time axis is in its loop, even if it need not be
+  std::vector<Link> links;   ///< of a Loop
+  std::string label;         ///< the name by which a user can look at it
+  std::int64_t serial = 0;   ///< larger than that of every node made before it
+
   bool is_leaf() const { return kind < Kind::Compute; }
   bool is_exchange() const { return kind >= Kind::AllGather; }
   bool is_map() const { return kind == Kind::Compute && reducer == Reducer::None; }
   /// A Scatter that replaces elements of its base and does not add to them. No two of its targets are equal.
   bool is_assigning_scatter() const { return kind == Kind::Scatter && reducer == Reducer::None; }
+  /// Whether `targets` says where the values go.
+  bool has_targets() const { return kind == Kind::Scatter || kind == Kind::Carry; }
   /// `body`, then `targets`.
   std::vector<Expr> expressions() const;
 };
@@ -108,6 +135,7 @@ struct UniqueParts {
 };
 
 template <class T> using NodeMap = std::unordered_map<const Node*, T>;
+using NodeSet = std::unordered_set<const Node*>;
 
 NodePtr make_node(Node node);
 NodePtr make_input(std::string name, DType type, Shape shape);
@@ -124,12 +152,17 @@ NodePtr make_copy(const NodePtr& node);
 /// The element of a map at `at`, as its formula.
 Expr inline_at(const Node& node, const Indices& at);
 
-/// The nodes whose values `node` needs: those it reads, its axes' counts, and its base.
+/// The nodes whose values `node` needs: those it reads, its axes' counts, its base, and its links.
 std::vector<NodePtr> operands(const Node& node);
 /// Everything that `roots` depend on, operands first.
 std::vector<NodePtr> topological_order(const std::vector<NodePtr>& roots);
-/// The same, also following checks and custom gradients, but not into the nodes that are `done`.
+/// The operands, and the nodes of the checks and of the custom gradient.
+std::vector<NodePtr> all_children(const Node& node);
+/// `topological_order`, also following checks and custom gradients, but not into the nodes that are `done`.
 std::vector<NodePtr> everything_under(std::vector<NodePtr> roots, const std::function<bool(const NodePtr&)>& done);
+/// `sources` and the nodes in `order` that depend on them through `children`, or through a link.
+NodeSet downstream_of(NodeSet sources, const std::vector<NodePtr>& order,
+                      std::vector<NodePtr> (*children)(const Node&));
 /// The nodes that a check consists of.
 std::vector<NodePtr> nodes_of(const Check& check);
 Check with_nodes(Check check, const std::function<NodePtr(const NodePtr&)>& replacement);

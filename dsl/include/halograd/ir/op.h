@@ -14,7 +14,7 @@ enum class Op : std::uint8_t {
   Cast, BitCast, StopGradient, Select,
   Neg, Abs, Not, Relu, Floor, Round, IsFinite,
   Exp, Expm1, Log, Log1p, Sqrt, Tanh, Sigmoid, Erf, Sin, Cos,
-  Add, Sub, Mul, MulNoNan, Div, Mod, Pow, Min, Max,
+  Add, Sub, Mul, MulNoNan, Div, Mod, Pow, Atan2, Min, Max,
   Less, LessEqual, Equal,
   And, Or, Xor, ShiftLeft, ShiftRight,
 };

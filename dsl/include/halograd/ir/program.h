@@ -34,12 +34,16 @@ struct EntryPoint {
   std::vector<Check> checks;
   /// Set if all ranks call the entry point together. Two i32: the examples of the ranks before this one, and of all.
   NodePtr shard_range;
+  std::vector<NodePtr> lengths; ///< of the named axes
+  std::vector<Link> links;      ///< of all its loops
 
-  /// The values of checks, outputs and updates.
+  /// The values of checks, outputs and updates, and the ends of links.
   std::vector<NodePtr> roots() const;
   void replace_roots(const std::function<NodePtr(const NodePtr&)>& replacement);
   /// Whether axis 0 of `node` runs over the examples.
   bool is_batched(const Node& node) const;
+  /// The place in `lengths` of a named axis, or -1 for any other.
+  int length_number(const Dim& dim) const;
 };
 
 /// What the interpreter runs and the back ends compile.
