@@ -31,7 +31,14 @@ function(halograd_add_test name)
   set(properties ENVIRONMENT "HALOGRAD_CACHE=${halograd_BINARY_DIR}/test/objects" TIMEOUT ${arg_TIMEOUT}
                  SKIP_REGULAR_EXPRESSION "skipped:.there.is.no")
   catch_discover_tests(${name} TEST_SPEC "~[slow]~[.]" PROPERTIES ${properties} LABELS ${name})
-  catch_discover_tests(${name} TEST_SPEC "[slow]" PROPERTIES ${properties} LABELS ${name}_slow)
+  # Catch warns of a selection that is empty.
+  foreach(source IN LISTS cases arg_SOURCES)
+    file(STRINGS ${source} tagged REGEX "slow\\]")
+    if(tagged)
+      catch_discover_tests(${name} TEST_SPEC "[slow]" PROPERTIES ${properties} LABELS ${name}_slow)
+      break()
+    endif()
+  endforeach()
 endfunction()
 
 add_subdirectory(dsl)

@@ -118,7 +118,8 @@ Dataset::Dataset(std::int64_t batch_size, const std::vector<InputSpec>& specs, c
 void Dataset::take_lengths(const InputSpec& spec, const FileArray& array, std::map<int, std::string>& sources) {
   for (const InputSpec::NamedAxis& axis : spec.named) {
     const std::int64_t length = spec.example[axis.position] / axis.scale;
-    const auto [source, is_first] = sources.emplace(axis.number, array.subject());
+    const auto [source, is_first] = sources.emplace(
+        axis.number, array.name.empty() ? array.file : fmt::format("'{}' of {}", array.name, array.file));
     const std::string found = fmt::format("{} has a length of {} on the axis '{}'", array.subject(), length, axis.name);
     if (length > axis.capacity) throw Error(fmt::format("{}, and the step takes up to {}", found, axis.capacity));
     if (!is_first && length != lengths_[axis.number])

@@ -59,9 +59,9 @@ TEST_CASE_METHOD(User, "data files give named axes their lengths") {
   CHECK_THAT(failure(train + data + Words{"--length", "time=5"}), Contains("[examples, 5, 2]"));
   CHECK_THAT(failure(train + data + Words{"--length", "tim=5"}), Contains("its named axes are [time]"));
   CHECK_THAT(failure(train + write_sequences(41)),
-             Contains("x.npy has a length of 41 on the axis 'time', and the step takes up to 40"));
+             Contains("x.npy: it has a length of 41 on the axis 'time', and the step takes up to 40"));
   CHECK_THAT(failure(train + write_sequences(6, 7)),
-             Contains("y.npy has a length of 7 on the axis 'time', but x.npy has 6"));
+             Contains("y.npy: it has a length of 7 on the axis 'time', but x.npy has 6"));
 }
 
 TEST_CASE_METHOD(User, "loops are checked, explained and tuned on made-up data") {

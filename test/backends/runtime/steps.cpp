@@ -30,7 +30,8 @@ Step odd_names() {
   step.entry("save").output("/* é", weight + 1);
   const Dim rows = step.axis("for", 4);
   const Dim columns = step.axis("two words", 5);
-  step.entry("outer").output("y", unsqueeze(step.input("a", {2, rows}), 2) * step.fixed_input("b", {columns}));
+  const Tensor a = step.input("a", {2, rows});
+  step.entry("outer").output("y", unsqueeze(a, 2) * step.fixed_input("b", {columns}));
   return step;
 }
 
