@@ -157,12 +157,14 @@ ScheduleFile::Found ScheduleFile::find(const backend::Plan& plan, const backend:
   std::map<std::string, Line> left = section->second.lines;
   for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
     const backend::Kernel& kernel = plan.kernels[i];
-    const auto entry = left.extract(digest(kernel.text()));
-    if (!entry) {
+    // Kernels that differ only in how they treat NaN share a line.
+    const auto entry = section->second.lines.find(digest(kernel.text()));
+    if (entry == section->second.lines.end()) {
       found.mismatches.push_back(fmt::format("{}: it has no schedule for the step's {}", path_, name_of(kernel)));
       continue;
     }
-    const Line& line = entry.mapped();
+    left.erase(entry->first);
+    const Line& line = entry->second;
     const auto complain = [&](std::string_view fault) {
       found.mismatches.push_back(fmt::format("{}:{}: {} for {}", path_, line.number, fault, name_of(kernel)));
     };

@@ -209,7 +209,12 @@ private:
   }
 
   double chunk_target() const {
-    return machine::preferred_chunk * (t_.vector_axis >= kernel_.spatial ? 4 : strides_through_rows() ? 0.5 : 1);
+    if (t_.vector_axis >= kernel_.spatial) return 4 * machine::preferred_chunk;
+    if (!strides_through_rows()) return machine::preferred_chunk;
+    // Rows a large power of two apart fall into the same few sets of the cache.
+    const int access = kernel_.values[broadcast_factor(kernel_, t_)].access;
+    const bool crowds = access >= 0 && 4 * kernel_.accesses[access].strides.back() % 512 == 0;
+    return machine::preferred_chunk / (crowds ? 4 : 2);
   }
 
   // No decision that orders a sum looks at the number of threads, so that results do not depend on it.

@@ -59,7 +59,7 @@ def preprocessed(text: str) -> str:
         # Only signatures are shown, so only the first argument, the function's name, is substituted.
         lines = "\n".join(re.split(r"\s+(?=inline )", body.strip()))
         expansion = re.sub(rf"\b{parameters.split(',')[0]}\b", r"\\1", lines)
-        text = re.sub(rf"(?m)^{name}\(([^,]+),.*", expansion, text)
+        text = re.sub(rf"(?m)^{name}\(([^,]+),.*(\n +.*)*", expansion, text)
     text = re.sub(r"(?s)#ifdef __cplusplus.*?#endif", "", text)
     return re.sub(r"(?m)^(#|// NOLINT).*", "", text)
 

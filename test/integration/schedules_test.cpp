@@ -2,6 +2,7 @@
 
 #include <regex>
 
+#include "halograd/dsl.h"
 #include "test/integration/shipper.h"
 
 using namespace halograd;
@@ -40,6 +41,19 @@ TEST_CASE_METHOD(User, "a file of schedules gives the library that its database 
   CHECK(compiled["from_file"] == written["kernels"]);
   CHECK(compiled["mismatches"] == 0);
   CHECK(read_archive("out/libmlp_small.a") == read_archive("direct/libmlp_small.a"));
+}
+
+TEST_CASE_METHOD(User, "kernels that differ only in how they treat NaN share a line of schedules") {
+  Step step("twins");
+  const Tensor a = step.input("a", {4, 32});
+  const Tensor b = step.input("b", {4, 32});
+  step.entry("plain").output("y", a * b);
+  step.entry("careful").output("y", multiply_no_nan(a, b));
+  save_step(step, "twins.step");
+  CHECK(result({"schedules", "twins.step", "-o", "file"})["kernels"] == 2);
+  const std::string text = read_file("file");
+  CHECK(text.find("# map") == text.rfind("# map"));
+  CHECK(result({"compile", "twins.step", "--schedules", "file", "--strict", "-o", "out"})["from_file"] == 2);
 }
 
 TEST_CASE_METHOD(User, "a file of schedules holds several machines, and reports what does not match") {
