@@ -60,6 +60,7 @@ void add_summary(const std::string& name, const Inspection::Shown& shown, Result
                                     {"mean", mean},
                                     {"rms", rms},
                                     {"not_finite", bad}});
+  if (values.empty()) return result.line("{:<36} {:<18} no value is finite", name, runtime::shape_text(shown.shape));
   result.line("{:<36} {:<18} {:>10.3g} {:>10.3g} {:>10.3g} {:>10.3g}{}", name, runtime::shape_text(shown.shape), least,
               most, mean, rms, bad > 0 ? fmt::format("  {} not finite", bad) : "");
 }
@@ -77,7 +78,8 @@ void add_origin(const Inspection::Origin& origin, Result& result) {
   if (origin.step) result.json["not_finite"]["step"] = *origin.step;
   result.line("the first tensor that is not finite: {}\n  it has {}{}, and its shape is {}{}", origin.source,
               origin.has_nan ? "NaN" : "infinity",
-              origin.step ? fmt::format(" after {} steps of its loop", *origin.step) : "", to_string(origin.shape),
+              origin.step ? fmt::format(" after {} steps of its loop", *origin.step) : "",
+              runtime::shape_text(origin.shape),
               origin.within.empty() ? "" : fmt::format("; it goes into '{}'", origin.within));
 }
 

@@ -125,7 +125,8 @@ std::string cpp_method(const Function& f, const std::string& library, const std:
   if (f.entry.batch > 0 && examples.empty()) parameters.emplace_back("int64_t examples");
   if (f.entry.batch > 0) call += ", examples";
   for (std::size_t i = f.lengths.size(); i-- > 0;) // sizes are worked out from these, so they are checked first
-    examples.insert(0, fmt::format("    within(\"{0}\", {0}, {1});\n", f.lengths[i], f.entry.lengths[i].capacity));
+    examples.insert(0, fmt::format("    within({}, {}, {});\n", c_string(f.entry.lengths[i].name), f.lengths[i],
+                                   f.entry.lengths[i].capacity));
   for (const std::string& length : f.lengths) {
     parameters.push_back("int64_t " + length);
     call += ", " + length;

@@ -47,11 +47,7 @@ struct Pass {
 class Passes {
 public:
   explicit Passes(const ir::EntryPoint& entry) : nest(entry) {
-    ir::NodeMap<int> outermost;
-    for (int loop = 0; loop < std::ssize(nest.loops); ++loop) {
-      for (const NodePtr& node : joined(nest.loops[loop].carries, nest.loops[loop].members))
-        outermost.emplace(node.get(), loop);
-    }
+    const ir::NodeMap<int> outermost = nest.outermost_loops();
     for (const NodePtr& node : nest.order) {
       if (earliest_.contains(node.get())) continue;
       outermost.contains(node.get()) ? place_loop(outermost.at(node.get())) : place(*node);

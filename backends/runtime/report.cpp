@@ -29,6 +29,8 @@ halograd_status Report::bad_index(const halograd_action& check, std::int32_t pos
                                   std::int32_t limit) {
   if (position < 0) { // a count, which no one example is to blame for
     failed_row_ = position;
+    if (position == INT32_MIN)
+      return report(HALOGRAD_BAD_INDEX, "%s is %" PRId64 ", and must be %d", check.subject, value, limit);
     if (value < limit) return report(HALOGRAD_BAD_INDEX, "%s is %" PRId64 ", which is too small", check.subject, value);
     return report(HALOGRAD_BAD_INDEX, "%s is %" PRId64 ", which is more than the capacity of %d", check.subject, value,
                   limit - 1);

@@ -210,6 +210,7 @@ private:
   }
 
   bool depends_on_active(const Node& node) const {
+    if (ir::open_loop_inputs().contains(&node)) return false;
     if (node.base && active_.contains(identity_of(*node.base))) return true;
     if (!node.custom_gradient) return active_parts(ir::postorder({node.body})).contains(node.body.get());
     const std::vector<NodePtr>& inputs = node.custom_gradient->inputs;

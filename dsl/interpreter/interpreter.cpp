@@ -93,6 +93,7 @@ bool passes(const ir::Check& check, const Values& values) {
   const std::int64_t position = values.at(check.position.get())[0].integer;
   if (position == INT32_MAX) return true;
   const std::int64_t last = values.at(check.limit.get())[0].integer - 1;
+  if (position == INT32_MIN) fail(fmt::format("{} is {}, and must be {}", check.subject, value.integer, last + 1));
   if (position < 0 && value.integer <= last)
     fail(fmt::format("{} is {}, which is too small", check.subject, value.integer));
   if (position < 0)

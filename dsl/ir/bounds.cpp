@@ -95,6 +95,25 @@ void check_index(const Expr& read, std::size_t axis, const Expr& used_when, std:
   checks.push_back(make_check(used_when && outside, index, dim));
 }
 
+/// Whether the condition compares the index itself, as `select(i < length, x(i), 0)` does.
+bool guards_index(const Expr& condition, const Expr& index) {
+  return std::ranges::any_of(postorder({condition}), [&](const Expr& e) {
+    return (e->op == Op::Less || e->op == Op::LessEqual) && contains(e->args, index);
+  });
+}
+
+/// Operators pair axes by their capacities, so this is where two named axes turn out to differ.
+void check_pairing(const Expr& read, std::size_t axis, const Expr& used_when, std::vector<Check>& checks) {
+  const Expr& index = read->args[axis];
+  const Dim& dim = read->tensor->shape[axis];
+  if (index->op != Op::Index || index->dim == dim || index->dim.capacity() != dim.capacity() || !is_named(dim) ||
+      !is_named(index->dim) || guards_index(used_when, index))
+    return;
+  checks.push_back(equal_length_check(
+      fmt::format("the length of {}, which is paired with {},", axis_text(dim), axis_text(index->dim)), dim,
+      index->dim));
+}
+
 Expr zero_past_counts(const Expr& body) {
   return rewrite_one(body, [](const Expr& old, std::vector<Expr> args) {
     Expr e = with_args(old, std::move(args));
@@ -113,6 +132,13 @@ Expr zero_past_counts(const Expr& body) {
 } // namespace
 
 Expr guard_reads(const Expr& body, std::vector<Check>& checks) {
+  const std::vector<Expr> written = postorder({body});
+  const ExprMap<Expr> guards = conditions_of_use(written);
+  for (const Expr& e : written) {
+    for (std::size_t axis = 0; e->op == Op::Read && axis < e->args.size(); ++axis) {
+      check_pairing(e, axis, guards.at(e.get()), checks);
+    }
+  }
   Expr guarded = zero_past_counts(body);
   const std::vector<Expr> order = postorder({guarded});
   const ExprMap<Expr> used_when = conditions_of_use(order);

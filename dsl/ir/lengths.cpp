@@ -8,11 +8,26 @@ namespace halograd {
 namespace ir {
 namespace {
 
-/// The formula of a count that `derived_dim` made, and otherwise undefined.
+/// The formula of a count that `derived_dim` made, and otherwise undefined. It goes by the count's form, which is all
+/// that a step file keeps of it.
 Expr formula_of(const Node& count) {
   if (!count.is_map() || count.body->op != Op::Select) return {};
   const Expr& formula = count.body->args[2];
   return same(count.body->args[0], formula < 0) ? formula : Expr();
+}
+
+std::string sources_of(const Expr& formula) {
+  std::vector<std::string> names;
+  for (const Expr& e : postorder({formula})) {
+    if (e->tensor && e->tensor->kind == Node::Kind::Length) names.push_back(fmt::format("'{}'", e->tensor->name));
+  }
+  return names.empty() ? "others" : fmt::format("{}", fmt::join(names, " and "));
+}
+
+/// With the line that is being built. Without its folder, a source file's name is the same in every checkout.
+std::string located(const std::string& subject) {
+  const std::string& scope = OperatorScope::current();
+  return scope.empty() ? subject : fmt::format("{}: {}", scope.substr(scope.rfind('/', scope.find(": ")) + 1), subject);
 }
 
 /// One node for each formula, so that axes which are computed alike are equal.
@@ -25,7 +40,8 @@ NodePtr shared_count(const Expr& formula) {
   if (NodePtr count = known.lock()) return count;
   Node node = compute_node({}, select(formula < 0, 0, formula));
   if (formula->range.low < 1)
-    node.checks = {length_check("a length that is computed from others", formula, 1, max_extent)};
+    node.checks = {
+        length_check("the length of an axis that is computed from " + sources_of(formula), formula, 1, max_extent)};
   const NodePtr count = make_node(std::move(node));
   known = count;
   return count;
@@ -58,8 +74,20 @@ Dim derived_dim(const Expr& formula, std::int64_t capacity) {
   return Dim::with_count(shared_count(simple), capacity);
 }
 
-Check length_check(std::string subject, const Expr& length, std::int64_t least, std::int64_t capacity) {
-  return {.subject = std::move(subject),
+std::string axis_text(const Dim& named) {
+  const bool is_plain = named.count()->is_leaf() && named.scale() == 1;
+  return (is_plain ? "the axis " : "an axis that is computed from ") + sources_of(named);
+}
+
+Check equal_length_check(const std::string& subject, const Expr& length, const Expr& wanted) {
+  return {.subject = located(subject),
+          .position = make_scalar(select(length == wanted, INT32_MAX, INT32_MIN)),
+          .value = make_scalar(cast(length, i64)),
+          .limit = make_scalar(cast(wanted, i32))};
+}
+
+Check length_check(const std::string& subject, const Expr& length, std::int64_t least, std::int64_t capacity) {
+  return {.subject = located(subject),
           .position = make_scalar(select(length < least || length > capacity, -1, INT32_MAX)),
           .value = make_scalar(cast(length, i64)),
           .limit = make_scalar(make_number(i32, std::min(capacity + 1, max_extent)))};

@@ -157,6 +157,19 @@ std::vector<int> LoopNest::loops_of(const Node& node) const {
   return path;
 }
 
+NodeSet& open_loop_inputs() {
+  thread_local NodeSet inputs;
+  return inputs;
+}
+
+NodeMap<int> LoopNest::outermost_loops() const {
+  NodeMap<int> outermost;
+  for (int loop = 0; loop < std::ssize(loops); ++loop) {
+    for (const NodePtr& node : joined(loops[loop].carries, loops[loop].members)) outermost.emplace(node.get(), loop);
+  }
+  return outermost;
+}
+
 bool LoopNest::is_in(const Node& node, int loop) const { return std::ranges::count(loops_of(node), loop) > 0; }
 
 NodeMap<NodeAxis> LoopNest::follow(const Loop& loop, const std::function<int(const Node&)>& given) const {

@@ -16,6 +16,10 @@ NodePtr with_links(const NodePtr& value, std::vector<Link> links);
 Expr first_step(const Node& carry);
 Expr last_step(const Node& carry);
 
+/// The scanned inputs of the loops whose bodies this thread is recording. Inside a body they are leaves for `grad`, as
+/// the carries are.
+NodeSet& open_loop_inputs();
+
 /// Where an axis that runs through a loop is in one node.
 struct NodeAxis {
   int in_domain;
@@ -41,6 +45,8 @@ public:
   /// All the loops that do, outermost first.
   std::vector<int> loops_of(const Node& node) const;
   bool is_in(const Node& node, int loop) const;
+  /// For each member and each carry, the outermost loop that it belongs to.
+  NodeMap<int> outermost_loops() const;
   /// Whether a carry's link leads back to it. If not, its `next` comes before it, and no loop is needed.
   bool is_circular(const Node& carry) const { return circular_.contains(&carry); }
   const NodePtr& next_of(const Node& carry) const { return nexts_.at(&carry); }

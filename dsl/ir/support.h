@@ -66,7 +66,14 @@ Expr length_formula(const Dim& dim);
 /// The axis whose length is `formula`, which is made of other lengths. Using it fails the call if that is less than 1.
 Dim derived_dim(const Expr& formula, std::int64_t capacity);
 /// Fails the call unless the integer scalar `length` is from `least` to `capacity`.
-Check length_check(std::string subject, const Expr& length, std::int64_t least, std::int64_t capacity);
+Check length_check(const std::string& subject, const Expr& length, std::int64_t least, std::int64_t capacity);
+
+/// Fails the call unless `length` is `wanted`.
+Check equal_length_check(const std::string& subject, const Expr& length, const Expr& wanted);
+/// For messages, such as "the axis 'time'".
+std::string axis_text(const Dim& named);
+/// A named axis as it is, and any other at its capacity.
+inline Dim named_or_full(const Dim& dim) { return is_named(dim) ? dim : dim.capacity(); }
 
 /// Whether `length_check` made it.
 inline bool is_length_check(const Check& check) {
@@ -155,6 +162,7 @@ std::vector<Handle> children_first(const std::vector<Handle>& roots, const Child
 /// Makes every read in a user's formula safe, and returns the formula:
 /// - an index that depends on data gets a run-time check, appended to `checks`;
 /// - any other index that leaves its axis, where no `select` guards it, is an error now;
+/// - a named axis that is read along another of its capacity must have that one's length, which is checked too;
 /// - positions past a counted axis's run-time length read as zero.
 Expr guard_reads(const Expr& body, std::vector<Check>& checks);
 

@@ -113,6 +113,9 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias, Locatio
   const OperatorScope scope("linear", where);
   if (x.rank() == 0 || weight.rank() != 2 || x.dim(-1).capacity() != weight.dim(1).capacity())
     fail_shapes(x, weight, "the input must be [..., in] and the weight [out, in]");
+  // A weight that was sized for the capacity has other features in mind than a shorter axis holds.
+  if (ir::is_named(x.dim(-1)) && !weight.dim(1).is_counted())
+    return linear(with_full_axis(x, x.axis(-1)), weight, bias);
   Tensor product = compute(with(x.shape(), x.rank() - 1, weight.dim(0)), [&](const Indices& at) {
     return sum(shared_dim(x.dim(-1), weight.dim(1)),
                [&](Index k) { return x(with(at, x.rank() - 1, k)) * weight(at.back(), k); });

@@ -24,8 +24,7 @@ struct Sliding {
   Shape positions(const Tensor& x) const {
     Shape shape;
     for (std::size_t axis = 0; axis < size.size(); ++axis) {
-      const Dim& given = x.shape()[2 + axis];
-      const Dim dim = ir::is_named(given) ? given : given.capacity();
+      const Dim dim = ir::named_or_full(x.shape()[2 + axis]);
       const std::int64_t spare = 2 * padding[axis] - reach(axis) + (rounds_up ? stride[axis] - 1 : 0);
       const std::int64_t room = dim.capacity() + spare;
       if (room < 0)
@@ -38,7 +37,7 @@ struct Sliding {
   }
 
   Tensor padded(Tensor x, double value) const {
-    for (int axis = 2; axis < x.rank(); ++axis) x = with_full_batch(x, axis);
+    for (int axis = 2; axis < x.rank(); ++axis) x = with_named_or_full_axis(x, axis);
     std::vector<Border> borders;
     for (std::size_t axis = 0; axis < size.size(); ++axis)
       borders.push_back({padding[axis], padding[axis] + (rounds_up ? stride[axis] - 1 : 0)});
@@ -100,7 +99,7 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias,
   Shape shape{x.dim(0), weight.dim(1).capacity() * options.groups};
   for (int axis = 0; axis < axes; ++axis) {
     if (extra[axis] >= sliding.stride[axis]) fail("output_padding must be less than the stride");
-    const Dim dim = ir::is_named(x.dim(2 + axis)) ? x.dim(2 + axis) : x.dim(2 + axis).capacity();
+    const Dim dim = ir::named_or_full(x.dim(2 + axis));
     shape.push_back(dim * sliding.stride[axis] +
                     (sliding.reach(axis) + extra[axis] - sliding.stride[axis] - 2 * sliding.padding[axis]));
   }

@@ -16,10 +16,15 @@ thread_local std::vector<Tensor> open_steps;
 Scanned record(const ScanBody& body, const std::vector<Tensor>& carries, const std::vector<Tensor>& inputs,
                const Tensor& step) {
   struct Close {
-    ~Close() { open_steps.pop_back(); }
+    ~Close() {
+      open_steps.pop_back();
+      for (const Tensor& x : inputs) ir::open_loop_inputs().erase(x.node().get());
+    }
+    const std::vector<Tensor>& inputs;
   };
   open_steps.push_back(step);
-  const Close close;
+  for (const Tensor& x : inputs) ir::open_loop_inputs().insert(x.node().get());
+  const Close close{inputs};
   return body(carries, inputs);
 }
 
@@ -33,12 +38,51 @@ void check_carries(const std::vector<Tensor>& initial, const std::vector<Tensor>
   }
 }
 
+/// Whether the body's results would change if `carry` had the run-time length `live` on a fixed axis. They would not if
+/// every position of the axis goes through the body by itself until it meets that length.
+bool depends_on_length(const NodePtr& carry, int axis, const Dim& live, const Scanned& results) {
+  std::vector<NodePtr> roots;
+  for (const Tensor& result : joined(results.carries, results.outputs)) roots.push_back(result.node());
+  ir::NodeMap<int> fixed{{carry.get(), axis}};
+  const auto is_older = [&](const NodePtr& node) { return node->serial < carry->serial; };
+  for (const NodePtr& node : ir::children_first(
+           roots, [&](const NodePtr& one) { return is_older(one) ? std::vector<NodePtr>() : ir::operands(*one); })) {
+    if (fixed.contains(node->base.get())) return true;
+    for (const Expr& read : ir::postorder(node->expressions())) {
+      if (!fixed.contains(read->tensor.get())) continue;
+      const Expr& index = read->args[fixed.at(read->tensor.get())];
+      if (index->op != ir::Op::Index) return true;
+      if (index->dim == live) continue;
+      const auto own = static_cast<int>(index->value.integer);
+      if (node->kind != ir::Node::Kind::Compute || own >= std::ssize(node->shape) || index->dim != live.capacity())
+        return true;
+      fixed[node.get()] = own;
+    }
+  }
+  return std::ranges::any_of(results.outputs, [&](const Tensor& y) { return fixed.contains(y.node().get()); });
+}
+
+/// The body is recorded once, for the axes of the first carries. A later step must not need other ones.
+void check_carried_lengths(const std::vector<Tensor>& carries, const Scanned& results) {
+  for (std::size_t i = 0; i < carries.size(); ++i) {
+    for (int axis = 0; axis < carries[i].rank(); ++axis) {
+      const Dim first = carries[i].dim(axis);
+      const Dim later = results.carries[i].dim(axis);
+      if (!later.is_counted() || later == first || (ir::is_named(first) && ir::is_named(later))) continue;
+      if (!first.is_counted() && !depends_on_length(carries[i].node(), axis, later, results)) continue;
+      fail(fmt::format("the body gives axis {} of carry {} a run-time length that its first value lacks; give the "
+                       "first value that axis too, as broadcast_to(first, {{x.dim(0), ...}}) does",
+                       axis, i));
+    }
+  }
+}
+
 Tensor in_shape(const Tensor& x, const Shape& shape) {
   return compute(shape, [&](const Indices& at) { return x(at); });
 }
 
 Tensor with_time_at(const Tensor& stacked, int axis) {
-  axis = stacked.axis(axis);
+  axis = stacked.axis(std::clamp(axis, -stacked.rank(), stacked.rank() - 1));
   return Tensor(ir::make_map(inserted(part(stacked.shape(), 1), axis, stacked.dim(0)),
                              [&](const Indices& at) { return stacked(inserted(without(at, axis), 0, at[axis])); }));
 }
@@ -62,6 +106,7 @@ Scanned run_loop(const std::vector<Tensor>& initial, const Dim& steps, const Inp
 
   const OperatorScope scope("scan", where);
   check_carries(initial, one.carries);
+  check_carried_lengths(carries, one);
   if (steps == 0 && !one.outputs.empty()) fail("a loop of 0 steps can have no outputs");
   if (steps == 0) return {firsts, {}};
   std::vector<NodePtr> roots;

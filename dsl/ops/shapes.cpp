@@ -15,6 +15,25 @@ int new_axis(const Tensor& x, int axis) {
   return axis < 0 ? axis + x.rank() + 1 : axis;
 }
 
+Dim product_of(const Shape& axes) { return std::accumulate(axes.begin(), axes.end(), Dim(1), std::multiplies()); }
+
+/// The axis of this capacity that takes what `others` leave of `shape`. It follows the named axes that are left.
+Dim leftover(Shape shape, const Shape& others, std::int64_t capacity) {
+  Shape divisors;
+  for (const Dim& dim : others) {
+    const bool is_batch_size =
+        &dim == others.data() && !shape.empty() && ir::is_batch(shape[0]) && dim == shape[0].capacity();
+    const auto same = is_batch_size ? shape.begin() : std::ranges::find(shape, dim);
+    same != shape.end() ? void(shape.erase(same)) : divisors.push_back(dim);
+  }
+  const auto is_otherwise_counted = [](const Dim& dim) { return dim.is_counted() && !ir::is_named(dim); };
+  if (std::ranges::none_of(shape, ir::is_named) || std::ranges::any_of(joined(shape, divisors), is_otherwise_counted))
+    return capacity;
+  const Dim all = product_of(shape);
+  const Dim divisor = product_of(divisors);
+  return divisor.is_counted() ? ir::derived_dim(Expr(all) / divisor, capacity) : all / divisor.capacity();
+}
+
 /// `shape` with its -1 worked out.
 Shape completed(const Tensor& x, Shape shape) {
   const Shape written = shape;
@@ -26,12 +45,12 @@ Shape completed(const Tensor& x, Shape shape) {
     fail(fmt::format("shapes {} and {} do not hold the same number of elements", to_string(x.shape()),
                      to_string(written)));
   }
+  if (open != shape.end())
+    *open = leftover(x.shape(), without(shape, static_cast<int>(open - shape.begin())), open->capacity());
   return shape;
 }
 
 bool has_inner_named(const Shape& axes) { return !axes.empty() && std::ranges::any_of(part(axes, 1), ir::is_named); }
-
-Dim product_of(const Shape& axes) { return std::accumulate(axes.begin(), axes.end(), Dim(1), std::multiplies()); }
 
 /// Like `compute`, for an operator whose own indices need no checks.
 Tensor rearranged(const Shape& shape, const std::function<Expr(Indices)>& element) {
@@ -69,12 +88,13 @@ Tensor split_into_named(const Tensor& x, int axis, Shape parts) {
         for (const Dim& dim : part(parts, 1)) at = without(with(at, axis, at[axis] * dim + at[axis + 1]), axis + 1);
         return x(at);
       });
-  return with_check(result, ir::length_check("the number of elements that a reshape adds",
-                                             Expr(product_of(parts)) - x.dim(axis), 0, 0));
+  return with_check(result,
+                    ir::equal_length_check("the number of elements in the new axes", product_of(parts), x.dim(axis)));
 }
 
 Tensor split_axis(Tensor x, int axis, Shape parts) {
-  if (has_inner_named(parts)) return split_into_named(x, axis, parts);
+  if (has_inner_named(parts) || (!parts.empty() && ir::is_named(parts[0]) && product_of(parts) != x.dim(axis)))
+    return split_into_named(x, axis, parts);
   const std::int64_t inner = parts.empty() ? 1 : element_count(part(parts, 1));
   if (std::ranges::none_of(parts, [](const Dim& dim) { return dim.is_counted(); })) {
     if (!x.dim(axis).divisible_by(inner)) x = with_full_axis(x, axis);
@@ -121,9 +141,9 @@ Tensor with_full_axis(const Tensor& x, int axis) {
   if (!dim.is_counted()) return x;
   const Tensor whole = compute(with(x.shape(), axis, dim.capacity()), [&](const Indices& at) { return x(at); });
   if (ir::is_named(dim)) {
-    return with_check(whole, ir::length_check(fmt::format("{} needs its axis at the capacity of {}, and the length",
-                                                          OperatorScope::current(), dim.capacity()),
-                                              dim, dim.capacity(), max_extent));
+    return with_check(
+        whole, ir::equal_length_check(fmt::format("it needs {} at its capacity, but the length", ir::axis_text(dim)),
+                                      dim, dim.capacity()));
   }
   return with_check(
       whole,
@@ -133,7 +153,9 @@ Tensor with_full_axis(const Tensor& x, int axis) {
        .limit = ir::make_scalar(dim)});
 }
 
-Tensor with_full_batch(const Tensor& x, int axis) { return ir::is_named(x.dim(axis)) ? x : with_full_axis(x, axis); }
+Tensor with_named_or_full_axis(const Tensor& x, int axis) {
+  return ir::is_named(x.dim(axis)) ? x : with_full_axis(x, axis);
+}
 
 Tensor full(const Shape& shape, const Expr& value, Location where) {
   const OperatorScope scope("full", where);
@@ -165,10 +187,15 @@ Tensor reshape(const Tensor& x, const Shape& shape, Location where) {
   const Shape target = completed(x, shape);
   // Axes that stay as they are keep their counts, and need no index arithmetic.
   const int shortest = std::min(x.rank(), static_cast<int>(target.size()));
+  // A plain number stands for a run-time length of that capacity, unless the shape has named axes of its own.
+  const bool has_named = std::ranges::any_of(target, ir::is_named);
+  const auto stays = [&](const Dim& from, const Dim& to) {
+    return has_named ? ir::named_or_full(from) == ir::named_or_full(to) : from.capacity() == to.capacity();
+  };
   int front = 0;
-  while (front < shortest && x.dim(front).capacity() == target[front].capacity()) ++front;
+  while (front < shortest && stays(x.dim(front), target[front])) ++front;
   int back = 0;
-  while (front + back < shortest && x.dim(-1 - back).capacity() == target[target.size() - 1 - back].capacity()) ++back;
+  while (front + back < shortest && stays(x.dim(-1 - back), target[target.size() - 1 - back])) ++back;
   return split_axis(merge_axes(x, front, x.rank() - back), front, Shape(target.begin() + front, target.end() - back));
 }
 
@@ -243,11 +270,13 @@ Tensor pick(const Tensor& x, int axis, std::int64_t position, Location where) {
   const OperatorScope scope("pick", where);
   axis = x.axis(axis);
   const Expr index = position < 0 ? Expr(x.dim(axis)) + position : Expr(position);
-  const Tensor picked =
-      compute(without(x.shape(), axis), [&](const Indices& at) { return x(inserted(at, axis, index)); });
-  if (position <= 0 || !ir::is_named(x.dim(axis))) return picked;
-  return with_check(picked, ir::length_check(fmt::format("the length of an axis whose position {} is picked", position),
-                                             x.dim(axis), position + 1, max_extent));
+  const auto element = [&](const Indices& at) { return x(inserted(at, axis, index)); };
+  const std::int64_t least = position < 0 ? -position : position + 1;
+  if (least == 1 || least > x.dim(axis).capacity() || !ir::is_named(x.dim(axis)))
+    return compute(without(x.shape(), axis), element);
+  return with_check(rearranged(without(x.shape(), axis), element),
+                    ir::length_check(fmt::format("the length of an axis whose position {} is picked", position),
+                                     x.dim(axis), least, max_extent));
 }
 
 std::vector<Tensor> chunk(const Tensor& x, int parts, int axis, Location where) {
@@ -274,13 +303,13 @@ Tensor concat(const std::vector<Tensor>& parts, int axis, Location where) {
 
     for (int i = 0; i < x.rank(); ++i) {
       const Dim& dim = x.shape()[i];
-      shape[i] = i != axis ? shared_dim(shape[i], dim) : shape[i] + (ir::is_named(dim) ? dim : dim.capacity());
+      shape[i] = i != axis ? shared_dim(shape[i], dim) : shape[i] + ir::named_or_full(dim);
     }
   }
   check_shape(shape);
   std::vector<Tensor> whole;
   for (const Tensor& x : parts) {
-    const Tensor own = with_full_batch(x, axis);
+    const Tensor own = with_named_or_full_axis(x, axis);
     whole.push_back(compute(with(shape, axis, own.dim(axis)), [&](const Indices& at) { return own(at); }));
   }
   constexpr std::size_t most_selects = 8;
@@ -344,6 +373,7 @@ Tensor roll(const Tensor& x, std::int64_t shift, int axis, Location where) {
   const OperatorScope scope("roll", where);
   axis = x.axis(axis);
   const Expr length = x.dim(axis);
+  // The bounds change no value. They show that the sums below cannot overflow.
   const Expr moved = minimum(maximum(cast(shift % length, i32), 0), max_extent / 2 + x.dim(axis).capacity() / 2);
   // Two linear reads, unlike a remainder, have a gradient that needs no scatter.
   return rearranged(x.shape(), [&](const Indices& at) {

@@ -23,7 +23,7 @@ inline void require_integers(const Tensor& x, std::string_view what) {
 Tensor with_full_axis(const Tensor& x, int axis);
 
 /// The same, unless the axis is a named one, whose length the operator follows.
-Tensor with_full_batch(const Tensor& x, int axis);
+Tensor with_named_or_full_axis(const Tensor& x, int axis);
 
 /// For each axis of `x`, whether it is among `axes`. None stands for all.
 std::vector<bool> chosen_axes(const Tensor& x, const Axes& axes);
@@ -63,7 +63,10 @@ inline Expr mix64(Expr x) {
   return folded(x, 31);
 }
 
-/// Of two axes of equal capacity, the counted one.
-inline Dim shared_dim(const Dim& a, const Dim& b) { return a.is_counted() ? a : b; }
+/// Of two axes of equal capacity, the counted one. Of two such, one that the caller gives goes before a computed one,
+/// since an output can have its length.
+inline Dim shared_dim(const Dim& a, const Dim& b) {
+  return !a.is_counted() || (b.is_counted() && b.count()->is_leaf() && !a.count()->is_leaf()) ? b : a;
+}
 
 } // namespace halograd

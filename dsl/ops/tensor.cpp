@@ -45,9 +45,10 @@ Shape broadcast(const std::vector<Operand>& operands) {
       Dim& merged = result[result.size() - shape.size() + i];
       const Dim& dim = shape[i];
       if (dim.capacity() == merged.capacity()) {
-        if (dim.is_counted() && merged.is_counted() && dim != merged)
+        // Reading the operands checks that two named axes are equally long.
+        if (dim.is_counted() && merged.is_counted() && dim != merged && !(ir::is_named(dim) && ir::is_named(merged)))
           fail(fmt::format("shapes {} and {} have different run-time lengths", to_string(before), to_string(shape)));
-        if (dim.is_counted()) merged = dim;
+        merged = shared_dim(merged, dim);
       } else if (merged.capacity() == 1) {
         merged = dim;
       } else if (dim.capacity() != 1) {

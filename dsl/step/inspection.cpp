@@ -34,6 +34,21 @@ Output fault_of(const NodePtr& node) {
   });
 }
 
+void add_lengths(const Node& node, std::vector<Output>& outputs) {
+  for (const Dim& dim : node.shape) {
+    if (!dim.is_counted()) continue;
+    const std::string name = key("count", *dim.count());
+    if (std::ranges::count(outputs, name, &Output::name) == 0) outputs.push_back({name, ir::make_copy(dim.count())});
+  }
+}
+
+std::vector<std::int64_t> live_shape(const Node& node, const Arrays& outputs) {
+  std::vector<std::int64_t> shape;
+  for (const Dim& dim : node.shape)
+    shape.push_back(dim.is_counted() ? number_for("count", *dim.count(), outputs) * dim.scale() : dim.capacity());
+  return shape;
+}
+
 ir::Program with_gradients(Step& step, const std::string& entry) {
   const std::vector<Tensor> parameters = step.trainable_parameters();
   const std::vector<Output> losses =
@@ -119,17 +134,14 @@ ir::Program Inspection::showing(const std::vector<Named>& tensors) const {
     outputs.push_back(
         {key("values", *node), ir::make_map({full.begin(), full.end()},
                                             [&, &node = node](const Indices& at) { return ir::make_read(node, at); })});
-    for (std::size_t axis = 0; axis < full.size(); ++axis)
-      outputs.push_back({key("length", *node) + fmt::format(" {}", axis), ir::make_scalar(node->shape[axis])});
+    add_lengths(*node, outputs);
   }
   return with_outputs(std::move(outputs));
 }
 
 Inspection::Shown Inspection::shown(const Named& tensor, const Arrays& outputs) {
   const Node& node = *tensor.node;
-  Shown result{{}, {node.type, {}}};
-  for (std::size_t axis = 0; axis < node.shape.size(); ++axis)
-    result.shape.push_back(outputs.at(key("length", node) + fmt::format(" {}", axis)).elements[0].integer);
+  Shown result{live_shape(node, outputs), {node.type, {}}};
   const std::vector<ir::Scalar>& all = outputs.at(key("values", node)).elements;
   ir::for_each_point(result.shape, {}, node.shape,
                      [&](const ir::Point&, std::int64_t i) { result.values.elements.push_back(all[i]); });
@@ -143,7 +155,9 @@ bool Inspection::is_finite(const Arrays& outputs) const {
 ir::Program Inspection::searching() const {
   std::vector<Output> outputs;
   for (const NodePtr& node : nest_.order) {
-    if (node->type == f32) outputs.push_back(fault_of(node));
+    if (node->type != f32) continue;
+    outputs.push_back(fault_of(node));
+    add_lengths(*node, outputs);
   }
   for (int number = 0; number < std::ssize(nest_.loops); ++number) {
     const ir::LoopNest::Loop& loop = nest_.loops[number];
@@ -171,12 +185,8 @@ std::pair<NodePtr, std::int64_t> Inspection::first_in_loop(int loop, const Array
 
 Inspection::Origin Inspection::origin(const Arrays& outputs) const {
   const auto fault = [&](const NodePtr& node) { return number_for("fault", *node, outputs); };
-  ir::NodeMap<int> outermost;
+  const ir::NodeMap<int> outermost = nest_.outermost_loops();
   ir::NodeSet sources;
-  for (int loop = 0; loop < std::ssize(nest_.loops); ++loop) {
-    for (const NodePtr& node : joined(nest_.loops[loop].carries, nest_.loops[loop].members))
-      outermost.emplace(node.get(), loop);
-  }
   for (const NodePtr& node : nest_.order) {
     if (node->is_leaf() && node->type == f32 &&
         (!node->variable || node->variable->role != ir::Variable::Role::Literal))
@@ -184,16 +194,16 @@ Inspection::Origin Inspection::origin(const Arrays& outputs) const {
   }
   const ir::NodeSet from_data = ir::downstream_of(std::move(sources), nest_.order, ir::operands);
 
-  Origin origin{};
+  NodePtr first;
+  std::optional<std::int64_t> step;
   const std::vector<NodePtr> all = results();
   const auto bad = std::ranges::find_if(all, [&](const NodePtr& node) { return fault(node) > 0; });
   if (bad == all.end()) fail("the values are finite when each is computed by itself");
   for (NodePtr node = *bad; node;) {
     const auto loop = outermost.find(node.get());
-    origin.step.reset();
-    if (loop != outermost.end()) std::tie(node, origin.step) = first_in_loop(loop->second, outputs);
-    origin = {source_of(*node), node->label.empty() ? origin.within : node->label, node->shape,
-              fault(node) == NotANumber, origin.step};
+    step.reset();
+    if (loop != outermost.end()) std::tie(node, step) = first_in_loop(loop->second, outputs);
+    first = node;
     std::vector<NodePtr> causes = ir::operands(*node);
     if (node->kind == Node::Kind::Carry && loop == outermost.end()) causes.push_back(nest_.next_of(*node));
     std::erase_if(causes, [&](const NodePtr& cause) {
@@ -203,7 +213,12 @@ Inspection::Origin Inspection::origin(const Arrays& outputs) const {
     });
     node = causes.empty() ? nullptr : std::ranges::max(causes, {}, fault);
   }
-  return origin;
+  const ir::NodeSet reached = ir::downstream_of({first.get()}, nest_.order, ir::operands);
+  const auto named = std::ranges::find_if(nest_.order, [&](const NodePtr& node) {
+    return !node->label.empty() && reached.contains(node.get()) && fault(node) > 0;
+  });
+  return {source_of(*first), named != nest_.order.end() ? (*named)->label : "", live_shape(*first, outputs),
+          fault(first) == NotANumber, step};
 }
 
 } // namespace halograd

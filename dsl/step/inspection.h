@@ -21,7 +21,7 @@ public:
   struct Origin {
     std::string source; ///< the line and the operator, or which input or variable it is
     std::string within; ///< the nearest named tensor that it reaches, if any
-    Shape shape;
+    std::vector<std::int64_t> shape;
     bool has_nan;
     std::optional<std::int64_t> step; ///< of its outermost loop, counted as that runs
   };

@@ -72,9 +72,9 @@ Write StepData::write(const Tensor& variable, const Operand& value) {
       return node->kind == ir::Node::Kind::Input && node->name.empty();
     };
     if (std::ranges::any_of(ir::topological_order({source.node()}), is_placeholder)) {
-      fail(fmt::format("'{}' would be assigned at each step of a scan; make it a carry, and assign its last value. "
-                       "Batch norm does so with its statistics, and layer_norm does not",
-                       target->name));
+      fail(fmt::format("{} at each step of a scan; make it a carry or an output, and use that after the loop",
+                       target->role == Role::Progress ? "a metric or a counter would change"
+                                                      : fmt::format("'{}' would be assigned", target->name)));
     }
   }
   const Tensor wide = cast(broadcast_to(source, target->shape), target->type);

@@ -37,6 +37,16 @@ bool follows_batch(const Expr& read, const NodePtr& count) {
   return true;
 }
 
+/// Whether `e` is `count` times something else.
+bool is_proportional(const Expr& e, const NodePtr& count) {
+  if (e->op != ir::Op::Mul) return e->tensor == count;
+  const auto has_count = [&](const Expr& factor) {
+    return std::ranges::any_of(ir::postorder({factor}), [&](const Expr& part) { return part->tensor == count; });
+  };
+  return is_proportional(e->args[0], count) ? !has_count(e->args[1])
+                                            : is_proportional(e->args[1], count) && !has_count(e->args[0]);
+}
+
 class Reader {
 public:
   Reader(std::string_view blob, const StepOverrides& overrides, std::int64_t old_batch)
@@ -85,9 +95,11 @@ private:
     require(scale > 0 && scale <= max_extent && capacity % scale == 0, "an axis's scale");
     if (count->kind == Node::Kind::BatchCount) return Dim::with_count(count, batch_of_.at(count.get()) * scale, scale);
     require(count->kind != Node::Kind::Length || capacity / scale == count->capacity, "a named axis's capacity");
-    if (rebatched_ && std::ranges::count(ir::operands(*count), rebatched_) > 0)
+    Dim dim = Dim::with_count(count, capacity, scale);
+    if (!rebatched_ || std::ranges::count(ir::operands(*count), rebatched_) == 0) return dim;
+    if (!is_proportional(dim, rebatched_) || capacity % (old_batch_ * scale) != 0)
       fail("its batch size cannot be changed, because the capacity of another axis follows from it");
-    return Dim::with_count(count, capacity, scale);
+    return Dim::with_count(count, element_count({capacity / old_batch_, batch_of_.at(rebatched_.get())}), scale);
   }
 
   Shape shape(const StrictJson& list) const {

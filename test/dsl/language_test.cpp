@@ -193,7 +193,7 @@ TEST_CASE("a step file is the same every time, and its settings can be changed")
   fixed.output("y", fixed.input("x", {4}) + ones({4}));
   CHECK_THROWS_WITH(deserialize(serialize(fixed), {.batch = 8}), Contains("batch size cannot be changed"));
   CHECK_THROWS_WITH(deserialize(bytes.substr(0, bytes.size() - 1)), Contains("truncated"));
-  CHECK_THROWS_WITH(deserialize("halograd-step 4 0 0 x\n"), Contains("format version 4"));
+  CHECK_THROWS_WITH(deserialize("halograd-step 99 0 0 x\n"), Contains("format version 99"));
 }
 
 TEST_CASE("groups and several losses train their own parameters at their own rates") {

@@ -5,7 +5,7 @@ using namespace halograd;
 Step tank() {
   Step step("tank");
   Tensor inflow = step.input("inflow", {8, step.axis("time", 1000)});
-  Tensor leak = step.parameter("leak", {}, init::ones());
+  Tensor leak = step.parameter("leak", {}, init::values({0.4F}));
   auto advance = [&](const std::vector<Tensor>& carries, const std::vector<Tensor>& inputs) {
     Tensor outflow = named(leak * sqrt(carries[0]), "outflow");
     Tensor level = carries[0] + inputs[0] - outflow;

@@ -19,13 +19,14 @@ using ScanBody = std::function<Scanned(const std::vector<Tensor>& carries, const
 
 /// The options of `scan`.
 struct ScanOptions {
-  int axis = 0;         ///< the time axis of the inputs and of the outputs; 1 for [batch, time, ...]
+  int axis = 0; ///< the time axis of the inputs and of the outputs; 1 for [batch, time, ...]. Scalars stack to [time]
   bool reverse = false; ///< goes from the last position to the first. Each output stays at its input's position
 };
 
 /// Runs `body` for each position on the time axis of `inputs`, like `jax.lax.scan`. The carries start as `initial`, and
 /// keep its types and shapes. If the time axis has a run-time length, the loop has that many steps. The results have
-/// gradients of any order, and a body may itself use `scan` and `grad`.
+/// gradients of any order, and a body may itself use `scan` and `grad`. For that `grad`, the body's arguments
+/// depend on nothing outside it.
 Scanned scan(const std::vector<Tensor>& initial, const std::vector<Tensor>& inputs, const ScanBody& body,
              const ScanOptions& options = {}, Location where = Location::here());
 /// The same for a number of `steps`. The body's one input is the step's position, an i32 scalar.

@@ -79,8 +79,8 @@ TEST_CASE_METHOD(Trainer, "each missing setting is named with its flag") {
 }
 
 TEST_CASE_METHOD(Trainer, "raw training prints onert's lines") {
-  const Outcome outcome = run(Words{"train", "--modelfile", "adam.circle", "--epoch", "2", "--metric", "0", "-m",
-                                    "true", "-v", "0", "--validation_split", "0.25", "--output_sizes", "[0,12]"} +
+  const Outcome outcome = run(Words{"train", "--modelfile", "adam.circle", "--epoch", "2", "--metric", "0", "-m", "-v",
+                                    "0", "--validation_split", "0.25", "--output_sizes", "[0,12]"} +
                               raw_files);
   CHECK_THAT(outcome.out,
              Catch::StartsWith("Model Filename adam.circle\n== training parameter ==\n- learning_rate        = 0.01"));

@@ -47,6 +47,19 @@ const std::map<std::string, Model>& models() {
        [](Step&, const Tensor& x) {
          return sort(x, 1).values * cumsum(x, 1) + mean(topk(x, 3, 1).values, 1, keep_dims);
        }},
+      {"regrouped",
+       [](Step&, const Tensor& x) {
+         const Tensor wide = concat(std::vector(8, x), 2); // as wide as the capacity
+         const Tensor swapped = reshape(wide, {x.dim(0), 64, x.dim(1)});
+         return swapped * sum(reshape(x, {x.dim(0), 8, -1}), 1, keep_dims) +
+                sum(square(reshape(x, {x.dim(0), -1, 4})), {1, 2}, keep_dims);
+       }},
+      {"paired",
+       [](Step&, const Tensor& x) {
+         const Tensor channels = transpose(x);
+         const Tensor restored = interpolate(max_pool1d(pad(channels, {{0, 1}}), 2), {.scale = 2});
+         return concat({sum(restored, 2, keep_dims), slice(channels, 2, 0, 4) * slice(channels, 2, -4, max_extent)}, 2);
+       }},
       {"merged", [](Step& step, const Tensor& x) {
          return reshape(nn::linear(step, "fc", reshape(x, {x.dim(0) * x.dim(1), 8}), 2), {x.dim(0), x.dim(1), 2}) -
                 variance(x, {1, 2}, keep_dims);
@@ -70,7 +83,8 @@ Step step_of(const Model& model, std::int64_t length, bool is_named) {
 } // namespace
 
 TEST_CASE("one library at lengths 5, 64 and 5 is as those built for each", "[gpu]") {
-  const std::string name = GENERATE("encoder", "recurrent", "windows", "parts", "order", "merged");
+  const std::string name =
+      GENERATE("encoder", "recurrent", "windows", "parts", "order", "regrouped", "paired", "merged");
   Compiled compiled(step_of(models().at(name), 64, true), name.size() % 2);
   for (const int length : {5, 64, 5}) {
     const ir::Program fixed = step_of(models().at(name), length, false).program();
@@ -96,6 +110,57 @@ TEST_CASE("an entry point may have several named axes, and no batch", "[gpu]") {
   step.minimize(mean(square(slope - 1)) + mean(square(field(step.share("u"), edge))), Sgd{.learning_rate = 0.1});
   Compiled compiled(step, 5);
   require_agreement(step, compiled, 3);
+}
+
+TEST_CASE("named axes that an operator pairs must be equally long", "[gpu]") {
+  Step step("pairs");
+  const Tensor a = step.fixed_input("a", {step.axis("n", 8)});
+  const Tensor b = step.fixed_input("b", {step.axis("m", 8)});
+  const auto replace = [&](const std::vector<Tensor>&, const std::vector<Tensor>&) { return Scanned{{b}, {}}; };
+  const std::map<std::string, Tensor> results = {{"sum", a + b},
+                                                 {"select", select(a > 0, b, a)},
+                                                 {"stack", stack({a, b}, 0)},
+                                                 {"matmul", matmul(b, a)},
+                                                 {"einsum", einsum("i,i->i", {b, a})},
+                                                 {"loss", cross_entropy(stack({b, -b}, 1), cast(a, i32))},
+                                                 {"index_add", index_add(zeros({2}), 0, cast(a, i32), b)},
+                                                 {"scan", scan({a}, 2, replace).carries[0]},
+                                                 {"reshape", reshape(a, b.shape())},
+                                                 {"linear", nn::linear(step, "fc", a, 1) + sum(b)}};
+  for (const auto& [name, result] : results) step.entry(name).output("y", sum(result));
+  Compiled compiled(step);
+  Interpreter interpreter(step.program());
+  const auto at = [](int n, int m) {
+    return Arrays{{"a", Array::of(f32, std::vector<double>(n, 1))},
+                  {"b", Array::of(f32, std::vector<double>(m, 2))},
+                  {"n", Array::of(i32, {1.0 * n})},
+                  {"m", Array::of(i32, {1.0 * m})}};
+  };
+  for (const auto& result : results) {
+    const std::string& name = result.first;
+    CAPTURE(name);
+    const int equal = name == "linear" ? 8 : 3;
+    require_close(compiled.run(name, at(equal, equal)).at("y").values(),
+                  interpreter.run(name, at(equal, equal)).at("y").values(), 1e-5);
+    for (const Arrays& unequal : {at(2, 5), at(5, 2)}) {
+      CHECK_THROWS_WITH(compiled.run(name, unequal), Contains("lengths_test.cpp:") && Contains(", and must be "));
+      CHECK_THROWS_WITH(interpreter.run(name, unequal), Contains(", and must be "));
+    }
+  }
+}
+
+TEST_CASE("a step that merges its batch with a named axis takes another batch size") {
+  const auto tokens = [](int batch) {
+    Step step("tokens");
+    const Tensor rows = reshape(step.input("x", {batch, step.axis("time", 5), 3}), {-1, 3});
+    step.output("y", mean(square(nn::linear(step, "fc", rows, 2))));
+    return step;
+  };
+  const int batch = GENERATE(2, 9);
+  const Step resized = deserialize(serialize(tokens(4)), {.batch = batch});
+  const Arrays inputs = random_inputs(tokens(batch).program().entry("predict"), 0);
+  require_close(Compiled(resized).run("predict", inputs).at("y").values(),
+                Interpreter(tokens(batch).program()).run("predict", inputs).at("y").values(), 1e-5);
 }
 
 TEST_CASE("a length or a position out of range is an error", "[gpu]") {

@@ -174,6 +174,20 @@ TEST_CASE("a long scatter into short rows is shared, and gives the same bits on 
   CHECK(std::ranges::any_of(two.plan().kernels, is_shared));
 }
 
+TEST_CASE("for a gradient inside a body, its arguments depend on nothing outside") {
+  Step step("partial");
+  const Tensor w = step.fixed_input("w", {1});
+  const auto body = [&](const Tensors& c, const Tensors& now) {
+    return Scanned{{c[0]}, {grad(sum(c[0] * w + now[0] * 100), w), grad(sum(square(now[0])), now[0])}};
+  };
+  const Scanned all = scan({w * 10}, {w * ones({2, 1})}, body);
+  step.output("partial", all.outputs[0]);
+  step.output("through", grad(sum(all.outputs[1]), w));
+  const Arrays got = Interpreter(step.program()).run("predict", {{"w", Array::of(f32, {1})}});
+  CHECK(got.at("partial").values() == Values{10, 10});
+  CHECK(got.at("through").values() == Values{4});
+}
+
 TEST_CASE("what a loop cannot do is refused where it is written") {
   Step step("wrong");
   const Tensor x = step.input("x", {2, 5, 3});
@@ -186,6 +200,16 @@ TEST_CASE("what a loop cannot do is refused where it is written") {
                       return Scanned{{nn::batch_norm(step, "bn", c[0])}, {}};
                     }),
                     Contains("make it a carry"));
+  // The first carry is for a full batch, and the later ones for the examples of the call.
+  const auto from_state = [&](const std::function<Tensor(const Tensor&)>& output) {
+    const auto body = [&](const Tensors& c, const Tensors& now) {
+      return Scanned{{tanh(c[0]) + now[0]}, {output(c[0])}};
+    };
+    return scan({zeros({2, 3})}, {x}, body, {.axis = 1});
+  };
+  CHECK_THROWS_WITH(from_state([](const Tensor& c) { return mean(c, 0); }), Contains("that its first value lacks"));
+  CHECK_THROWS_WITH(from_state([](const Tensor& c) { return c * 2; }), Contains("that its first value lacks"));
+  CHECK(from_state([&](const Tensor& c) { return sum(c * pick(x, 1, 0)); }).outputs[0].shape() == Shape{5});
   Tensor leaked;
   run([&](const Tensors& c, const Tensors& now) { return Scanned{{leaked = c[0] + now[0]}, {}}; });
   step.output("y", leaked);

@@ -378,6 +378,6 @@ TEST_CASE("a call gives the lengths of named axes, and its arrays have no gaps")
   CHECK(made == 0);
   CHECK(y == std::vector<float>{1, 10, 100, 2, 20, 200, 3, 30, 300, 4, 40, 400});
   CHECK_THROWS_WITH(model.outer(a, b, 0, 3, y), Catch::Contains("the axis 'for' takes a length of 1 to 4, not 0"));
-  CHECK_THROWS_WITH(model.outer(a, b, 2, 2, y), Catch::Contains("'b' has 3 values"));
+  CHECK_THROWS_WITH(model.outer(a, b, 2, 2), Catch::Contains("'b' has 3 values"));
   CHECK(odd_names_outer(model.handle(), a.data(), b.data(), 2, 2, 6, y.data()) == HALOGRAD_INVALID_ARGUMENT);
 }

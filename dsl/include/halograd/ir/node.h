@@ -36,8 +36,8 @@ Variable::Role parse_role(std::string_view name);
 struct Check {
   std::string subject; ///< what the message calls the value
   /// With a `position`, an index check: the first row-major position of an index outside [0, limit), or
-  /// INT32_MAX if there is none, and that index as an i64. A length out of range has position -1. Without, `value`
-  /// is an f32 that must be finite.
+  /// INT32_MAX if there is none, and that index as an i64. A length out of range has position -1, and one that
+  /// should have been `limit` has INT32_MIN. Without, `value` is an f32 that must be finite.
   NodePtr position;
   NodePtr value;
   NodePtr limit;
