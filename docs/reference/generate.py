@@ -27,7 +27,7 @@ PAGES = {
     "tensor": ("Tensors, shapes and formulas", ["tensor.h", "expr.h", "types.h"]),
     "operators": ("Tensor operators", ["ops.h", "convolution.h", "grad.h"]),
     "loops": ("Loops", ["scan.h"]),
-"elementwise": ("Elementwise functions", ["elementwise.h"]),
+    "elementwise": ("Elementwise functions", ["elementwise.h"]),
     "layers": ("Layers, initialisers and random numbers", ["nn.h", "random.h"]),
     "losses": ("Losses and metrics", ["losses.h", "metrics.h"]),
     "optimizers": ("Optimizers and learning rate schedules", ["optimizers.h"]),

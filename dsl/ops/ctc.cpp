@@ -59,7 +59,7 @@ Tensor ctc_loss(const Tensor& log_probabilities, const Tensor& targets, const Ct
   const Tensor start =
       compute({batch, states}, [](const Index&, const Index& s) { return select(s == 0, 0.0, impossible); });
   const Tensor alpha = scan({start}, {emitted, arange(time) < unsqueeze(steps, 1)}, advance, {.axis = 1}).carries[0];
-  const Tensor losses(ir::make_map({batch}, [&](const Indices& at) {
+  Tensor losses(ir::make_map({batch}, [&](const Indices& at) {
     const Expr end = 2 * labels(at);
     const Expr loss = -log_of_sum({alpha(at[0], end), select(end > 0, alpha(at[0], end - 1), impossible)});
     return select(loss > -impossible / 2, options.zero_infinity ? 0.0 : INFINITY, loss);

@@ -8,8 +8,8 @@
 
 #include "halograd/error.h"
 #include "halograd/types.h"
-#include "support/text_file.h"
 #include "support/files.h"
+#include "support/text_file.h"
 
 namespace halograd {
 namespace {

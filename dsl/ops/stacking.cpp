@@ -41,7 +41,7 @@ NodePtr Stacker::stack(const Node& old) {
   check_shape(node.shape);
   if (old.is_leaf()) return make_node(std::move(node));
   if (old.kind != Node::Kind::Loop) node.domain.insert(node.domain.begin(), steps_);
-  const Expr step = make_index(0, steps_);
+  Expr step = make_index(0, steps_);
   set_expressions(node, rewrite(old.expressions(), [&](const Expr& e, std::vector<Expr> args) {
                     if (e->op == Op::Index) return make_index(e->value.integer + 1, e->dim);
                     if (e->tensor == time_) return step;

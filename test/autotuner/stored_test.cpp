@@ -60,7 +60,7 @@ TEST_CASE_METHOD(User, "each measured choice of the stored databases applies, or
   const std::string step = samples / "formats/step-1/tiny.step";
   const auto connection = open_database(file, false);
   SQLite::Statement rows(*connection, "SELECT kernel, schedule, type, shape, target, threads, processor "
-                              "FROM choices JOIN kernels ON kernel = digest");
+                                      "FROM choices JOIN kernels ON kernel = digest");
   REQUIRE(rows.executeStep());
   const nlohmann::json machine = {{"version", 1},
                                   {"target", rows.getColumn(4).getString()},
@@ -73,8 +73,10 @@ TEST_CASE_METHOD(User, "each measured choice of the stored databases applies, or
   REQUIRE(there.status == 0);
   int applied = 0;
   do {
-    const std::string name = fmt::format("{} {} [{:.8}]", rows.getColumn(2).getString(), rows.getColumn(3).getString(), rows.getColumn(0).getString());
-    const bool applies = read_file("chosen").find(rows.getColumn(0).getString() + " " + rows.getColumn(1).getString()) != std::string::npos;
+    const std::string name = fmt::format("{} {} [{:.8}]", rows.getColumn(2).getString(), rows.getColumn(3).getString(),
+                                         rows.getColumn(0).getString());
+    const bool applies = read_file("chosen").find(rows.getColumn(0).getString() + " " +
+                                                  rows.getColumn(1).getString()) != std::string::npos;
     CAPTURE(name);
     CHECK(applies != (there.err.find(name) != std::string::npos));
     CHECK_THAT(elsewhere.err, Contains(name) && Contains("they are for " + rows.getColumn(4).getString()));

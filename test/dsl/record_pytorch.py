@@ -116,16 +116,18 @@ record("ctc", [(3, 8, 4)], ctc)
 record(
     "norms",
     [(3, 5)],
-    lambda x: [torch.linalg.vector_norm(x, p, 1) for p in (2, 1, 3, 0.5, math.inf, -math.inf)]
-    + [x.std(1), x.std(correction=0)],
+    lambda x: (
+        [torch.linalg.vector_norm(x, p, 1) for p in (2, 1, 3, 0.5, math.inf, -math.inf)]
+        + [x.std(1), x.std(correction=0)]
+    ),
 )
 record(
     "trigonometry",
     [(9,), (9,)],
-    lambda x, y: [
-        f(0.9 * x) for f in (torch.tan, torch.atan, torch.asin, torch.acos, torch.sinh, torch.cosh, torch.asinh)
-    ]
-    + [torch.atanh(0.9 * x), torch.acosh(x + 2.5), torch.atan2(x, y)],
+    lambda x, y: (
+        [f(0.9 * x) for f in (torch.tan, torch.atan, torch.asin, torch.acos, torch.sinh, torch.cosh, torch.asinh)]
+        + [torch.atanh(0.9 * x), torch.acosh(x + 2.5), torch.atan2(x, y)]
+    ),
 )
 record(
     "attention",

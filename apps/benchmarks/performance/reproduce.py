@@ -28,7 +28,7 @@ SECTIONS: dict[str, tuple[Callable[[Bench], str], list[str]]] = {
     "lstm": (sequences.lstm, []),
     "growth": (sequences.growth, []),
     "named-axis": (sequences.named_axis, []),
-"table-size": (speed.table_size, []),
+    "table-size": (speed.table_size, []),
     "sparse-examples": (training.sparse_examples, ["ratings", "pairs"]),
     "examples": (training.examples, ["text"]),
     "ranks": (speed.ranks, []),
