@@ -98,7 +98,7 @@ TEST_CASE_METHOD(Outsider, "a CPack archive holds a command that works where it 
 
 TEST_CASE_METHOD(Outsider, "an outside project fetches halograd from a git URL", "[slow]") {
   if (!has("git")) return;
-  shell("mkdir origin; for part in CMakeLists.txt cmake third_party dsl backends costmodel autotuner apps; do "
+  shell("mkdir origin; for part in CMakeLists.txt cmake third_party support dsl backends costmodel autotuner apps; do "
         "cp -r '" HALOGRAD_SOURCE_DIR "'/$part origin; done; cd origin; git init -q -b main; git add .; "
         "git -c user.name=test -c user.email=test@example.invalid commit -qm Start");
   edit("project/CMakeLists.txt", "find_package(halograd REQUIRED)",
