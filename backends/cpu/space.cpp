@@ -14,7 +14,7 @@ namespace {
 
 using Values = std::vector<std::int64_t>;
 
-constexpr double worth_threads_bytes = 250e3; // that a kernel reads
+constexpr double worth_threads_bytes = 300e3; // that a kernel reads
 constexpr double long_reduction = 2048;       // points
 constexpr double largest_scratch = 64 << 20;  // bytes of one packed panel, or of partial results
 constexpr double lines_in_flight = 48;        // enough to cover the latency of memory

@@ -45,7 +45,8 @@ def output_of(*command: object, **environment: str) -> str:
 
 
 def records_of(*command: object, **environment: str) -> list[Record]:
-    return [json.loads(line) for line in output_of(*command, **environment).splitlines()]
+    """The lines of JSON that a command prints. onert prints its settings among them."""
+    return [json.loads(line) for line in output_of(*command, **environment).splitlines() if line.startswith("{")]
 
 
 def write_random(path: Path, tensors: dict[str, tuple[list[int], int | None]], copies: int) -> None:
