@@ -81,8 +81,8 @@ std::string arena_chart(const Profile& profile, const backend::EntryPlan& plan,
   const std::vector<double> x = places_in_time(profile);
   const double scale = height / static_cast<double>(std::max<std::int64_t>(arena.bytes, 1));
   std::string content = fmt::format(R"(<rect class="frame" width="{}" height="{}"/>)", page_width, height);
-  std::map<std::size_t, std::size_t>
-      makers; // a block may live from before, since a fusion group's kernels run together
+  // A block may live from before, since a fusion group's kernels run together.
+  std::map<std::size_t, std::size_t> makers;
   for (std::size_t i = 0; i < plan.actions.size(); ++i) {
     for (const int written : uses_of(plan.actions[i], plan, kernels).written) makers.emplace(written, i);
   }

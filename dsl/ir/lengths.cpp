@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "dsl/ir/source_line.h"
 #include "dsl/ir/support.h"
 
 namespace halograd {
@@ -24,10 +25,10 @@ std::string sources_of(const Expr& formula) {
   return names.empty() ? "others" : fmt::format("{}", fmt::join(names, " and "));
 }
 
-/// With the line that is being built. Without its folder, a source file's name is the same in every checkout.
+/// With the line that is being built.
 std::string located(const std::string& subject) {
   const std::string& scope = OperatorScope::current();
-  return scope.empty() ? subject : fmt::format("{}: {}", scope.substr(scope.rfind('/', scope.find(": ")) + 1), subject);
+  return scope.empty() ? subject : fmt::format("{}: {}", without_folder(scope), subject);
 }
 
 /// One node for each formula, so that axes which are computed alike are equal.

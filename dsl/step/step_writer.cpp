@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "dsl/ir/source_line.h"
 #include "dsl/step/step_data.h"
 #include "halograd/step_file.h"
 #include "support/digest.h"
@@ -123,8 +124,7 @@ private:
       for (const auto& [carry, next] : n->links) item["links"].push_back(nodes({carry, next}));
       return item;
     }
-    // Without its folder, a source file's name is the same in every checkout.
-    if (!n->name.empty()) item["source"] = n->name.substr(n->name.rfind('/', n->name.find(": ")) + 1);
+    if (!n->name.empty()) item["source"] = ir::without_folder(n->name);
     if (!n->label.empty()) item["label"] = n->label;
     if (n->kind == Node::Kind::Carry) item.update({{"time_axis", n->time_axis}, {"reversed", n->is_reversed}});
     item.update({{"shape", shape(n->shape)}, {"domain", shape(n->domain)}, {"reducer", to_string(n->reducer)}});
