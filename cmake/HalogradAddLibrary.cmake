@@ -78,14 +78,15 @@ endfunction()
 # halograd_add_library(<name> SOURCES <source>... | STEP <file>
 #                      [SCHEDULES <file> [STRICT] | DATABASE <file>] [TARGET <target>... | HARDWARE <file>]
 #                      [THREADS <count> | SINGLE_THREADED]
-#                      [WINOGRAD auto|always|never] [MAX_MEMORY <size>] [RANKS <count> [SPLIT_BATCH]])
+#                      [WINOGRAD auto|always|never] [MAX_MEMORY <size>] [RANKS <count> [SPLIT_BATCH]]
+#                      [WEIGHTS <file or folder>...] [FLAGS <flag of halograd compile>...])
 #
 # Defines the target <name>. Linking it gives an app <name>.h, lib<name>.a and, for a CPU's threads, oneTBB. From SOURCES,
 # the step is written to <name>.step in the current binary folder. The library is rebuilt when the step or its schedules
 # change.
 function(halograd_add_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "SINGLE_THREADED;SPLIT_BATCH;STRICT"
-                        "STEP;SCHEDULES;DATABASE;HARDWARE;THREADS;WINOGRAD;MAX_MEMORY;RANKS" "SOURCES;TARGET")
+                        "STEP;SCHEDULES;DATABASE;HARDWARE;THREADS;WINOGRAD;MAX_MEMORY;RANKS" "SOURCES;TARGET;WEIGHTS;FLAGS")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "halograd_add_library(${name}) does not know ${arg_UNPARSED_ARGUMENTS}")
   elseif(arg_KEYWORDS_MISSING_VALUES)
@@ -104,7 +105,16 @@ function(halograd_add_library name)
   cmake_path(ABSOLUTE_PATH arg_STEP)
 
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}.halograd")
-  set(flags --name ${name} -o "${folder}")
+  set(flags --name ${name} -o "${folder}" ${arg_FLAGS})
+  set(weights "")
+  foreach(path IN LISTS arg_WEIGHTS)
+    cmake_path(ABSOLUTE_PATH path)
+    list(APPEND flags --weights "${path}")
+    if(IS_DIRECTORY "${path}")
+      file(GLOB path "${path}/*.safetensors")
+    endif()
+    list(APPEND weights ${path})
+  endforeach()
   if(arg_SCHEDULES)
     cmake_path(ABSOLUTE_PATH arg_SCHEDULES OUTPUT_VARIABLE schedules)
     list(APPEND flags --schedules "${schedules}")
@@ -149,7 +159,7 @@ function(halograd_add_library name)
   add_custom_command(
     OUTPUT "${folder}/lib${name}.a" "${folder}/${name}.h"
     COMMAND ${CMAKE_COMMAND} -E env ${tools} $<TARGET_FILE:halograd::halograd> compile "${arg_STEP}" ${flags}
-    DEPENDS $<TARGET_FILE:halograd::halograd> "${arg_STEP}" "${schedules}" ${arg_HARDWARE}
+    DEPENDS $<TARGET_FILE:halograd::halograd> "${arg_STEP}" "${schedules}" ${arg_HARDWARE} ${weights}
     VERBATIM)
   add_custom_target(${name}.update DEPENDS "${folder}/lib${name}.a")
 

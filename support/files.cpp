@@ -48,9 +48,13 @@ void for_each_line(std::string_view text, const std::function<void(std::string_v
   }
 }
 
-void write_file(const std::filesystem::path& path, std::string_view bytes) try {
+void write_file(const std::filesystem::path& path, std::string_view bytes) {
+  write_in_pieces(path, [&](const Append& append) { append(bytes); });
+}
+
+void write_in_pieces(const std::filesystem::path& path, const std::function<void(const Append& append)>& produce) try {
   Replacement file(path);
-  file.append(bytes.data(), bytes.size());
+  produce([&](std::string_view bytes) { file.append(bytes.data(), bytes.size()); });
   file.commit();
 } catch (const std::system_error& error) {
   throw Error(fmt::format("{}: cannot write: {}", path.string(), error.code().message()));

@@ -11,6 +11,7 @@ void declare_train(Flags& flags);
 void declare_compile(Flags& flags);
 void declare_schedules(Flags& flags);
 void declare_predict(Flags& flags);
+void declare_export(Flags& flags);
 void declare_bench(Flags& flags);
 void declare_check(Flags& flags);
 void declare_explain(Flags& flags);

@@ -11,6 +11,7 @@ struct CompileOptions : SessionOptions {
   std::string output;
   std::string name;
   bool device_code = false;
+  std::string weights_place = "auto";
 };
 
 void write_device_code(const backend::Variant& variant, const std::filesystem::path& folder,
@@ -45,6 +46,7 @@ void compile(const CompileOptions& options, Result& result) {
       session.complain_of_schedules(
           fmt::format("{} is for another machine: {}", options.machine.schedules, session.machine.target.obstacle));
     }
+    session.take_weights_as_first_values();
     session.make_plan();
     const ChosenSchedules chosen = session.choose_schedules();
     variants.push_back({session.plan, chosen.schedules, session.machine.target});
@@ -54,7 +56,10 @@ void compile(const CompileOptions& options, Result& result) {
   }
   backend::Library library =
       write_library(variants, options.output, options.name,
-                    options.machine.single_threaded ? backend::Threading::None : backend::Threading::OneTbb);
+                    options.machine.single_threaded ? backend::Threading::None : backend::Threading::OneTbb,
+                    options.weights_place == "auto"   ? backend::WeightsPlace::BySize
+                    : options.weights_place == "file" ? backend::WeightsPlace::File
+                                                      : backend::WeightsPlace::Library);
   warn_if_it_hides(library.files[1]);
   if (options.machine.schedules.empty() && options.machine.database != default_database &&
       !std::filesystem::exists(options.machine.database))
@@ -75,6 +80,8 @@ void compile(const CompileOptions& options, Result& result) {
               counts[Origin::Predicted] > 0 ? fmt::format(" and {} chosen by the cost model", counts[Origin::Predicted])
                                             : "",
               size_text(library.arena_bytes), size_text(library.memory_bytes));
+  if (!library.weights_file.empty())
+    result.line("{}: the weights; ship this file beside the app", library.weights_file.string());
   const backend::Target& target = variants.front().target;
   if (target.gpu && target.processor != backend::any_gpu) result.line("scheduled for {}", target.processor);
 }
@@ -87,6 +94,11 @@ void declare_compile(Flags& flags) {
   add_step_flags(flags, options);
   flags.output("-o,--output", options.output, "The folder to write into")->required();
   flags.text("--name", options.name, "The library's name [the step's]");
+  add_weight_flags(flags, options.weights);
+  flags
+      .text("--weights-in", options.weights_place,
+            "Where the first weights go: the library, or the file NAME.weights [that if they are over 64 MiB]")
+      ->check(CLI::IsMember({"auto", "library", "file"}));
   flags.flag("--ptx,--device-code", options.device_code, "Also write each kernel's PTX or OpenCL C, into kernels/");
   flags.flag("--strict", options.strict, "Fail where the file of schedules would give a warning")->needs("--schedules");
   add_single_threaded(flags, options.machine)->excludes("--threads");

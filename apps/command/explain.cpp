@@ -117,13 +117,15 @@ void add_launches(const backend::Code& code, const std::vector<backend::gpu::Res
 
 void add_memory(const halograd_program& program, int threads, Result& result) {
   const std::int64_t scratch = program.scratch_bytes * threads;
-  result.json.update({{"weights_bytes", program.weights_bytes},
+  result.json.update({{"weights_bytes", program.weights_bytes + program.frozen_bytes},
+                      {"shared_bytes", program.frozen_bytes},
                       {"progress_bytes", program.progress_bytes},
                       {"arena_bytes", program.arena_bytes},
                       {"scratch_bytes", scratch}});
-  result.line("memory: weights {}, optimizer state and counters {}, arena {}, scratch {}",
-              size_text(program.weights_bytes), size_text(program.progress_bytes), size_text(program.arena_bytes),
-              size_text(scratch));
+  result.line("memory: weights {}{}, optimizer state and counters {}, arena {}, scratch {}",
+              size_text(program.weights_bytes + program.frozen_bytes),
+              program.frozen_bytes > 0 ? fmt::format(" ({} frozen and shared)", size_text(program.frozen_bytes)) : "",
+              size_text(program.progress_bytes), size_text(program.arena_bytes), size_text(scratch));
 }
 
 void explain(const ExplainOptions& options, Result& result) {

@@ -22,14 +22,13 @@ CLI::Option* Flags::output(const std::string& name, std::string& path, const std
 
 void Flags::allow_update(const std::string& output, const void* input, std::function<bool()> holds) {
   Output& declared = outputs_.at(std::ranges::find(outputs_, &output, &Output::path) - outputs_.begin());
-  declared.updated = input;
-  declared.may_update = std::move(holds);
+  declared.may_update[input] = std::move(holds);
 }
 
 std::vector<NamedFile> Flags::inputs_to_keep_from(const Output& output) const {
   std::vector<NamedFile> files;
   for (const Input& input : inputs_) {
-    if (input.variable == output.updated && output.may_update()) continue;
+    if (output.may_update.contains(input.variable) && output.may_update.at(input.variable)()) continue;
     for (const std::string& path : input.paths()) {
       files.push_back({input.label, path});
       if (input.further && !path.empty()) std::ranges::copy(input.further(path), std::back_inserter(files));

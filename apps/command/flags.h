@@ -84,8 +84,7 @@ private:
   struct Output {
     const std::string* path;
     std::string label;
-    const void* updated = nullptr; ///< the variable of an input that it may replace
-    std::function<bool()> may_update;
+    std::map<const void*, std::function<bool()>> may_update; ///< by the variable of an input that it may replace
   };
 
   std::vector<NamedFile> inputs_to_keep_from(const Output& output) const;

@@ -19,6 +19,8 @@ std::list<Flags> declare_commands(CLI::App& app) {
   add(app, "compile", "Write a static library and its header", declare_compile);
   add(app, "schedules", "Write a step's schedules as a text file to commit", declare_schedules);
   add(app, "predict", "Run the outputs only, into safetensors", declare_predict);
+  add(app, "export", "Write trained weights into their model file, or as safetensors, with adapters merged",
+      declare_export);
   add(app, "bench", "Time whole steps of the generated code", declare_bench);
   add(app, "check", "Compare generated code with the interpreter, and gradients with finite differences",
       declare_check);

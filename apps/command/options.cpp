@@ -27,6 +27,11 @@ std::map<std::string, double> bytes_in_unit() {
 }
 
 std::vector<NamedFile> files_in_package(const std::string& step) {
+  if (OnnxModel::recognises(step)) {
+    std::vector<NamedFile> files;
+    for (const std::string& file : open_onnx_model(step).files()) files.push_back({"the model's data", file});
+    return files;
+  }
   if (!std::filesystem::is_directory(step)) return {};
   std::vector<NamedFile> files = {{"the step", std::filesystem::path(step) / "metadata/MANIFEST"}};
   if (const std::optional<ModelFile> file = open_model_file(step)) files.push_back({"the model", file->path()});
@@ -39,16 +44,43 @@ std::vector<NamedFile> shards_of(const std::string& weights) {
   return shards;
 }
 
-void add_weight_flags(Flags& flags, WeightOptions& options) {
-  flags.input("--weights", options.path, "Safetensors, or an index of shards, to start a new run from", "--weights",
-              shards_of);
-  flags.input("--checkpoint", options.path, "The same, but go on with its optimizer state and counters", "--weights")
-      ->each([&options](const std::string&) { options.has_state = true; })
-      ->excludes("--weights");
-  flags.flag("--partial", options.partial, "Load the weights whose names match, and list the others");
-  flags.after_parsing([&options] {
-    if (options.partial && options.path.empty()) throw CLI::RequiresError("--partial", "--weights");
-  });
+/// A flag of the form AXIS=LENGTH, which may be repeated.
+void add_lengths(Flags& flags, const std::string& name, std::map<std::string, std::int64_t>& lengths,
+                 const std::string& help) {
+  flags.option(name, help)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->each([&lengths](const std::string& text) {
+        const std::size_t equals = text.rfind('=');
+        if (equals == std::string::npos ||
+            !CLI::detail::lexical_cast(text.substr(equals + 1), lengths[text.substr(0, equals)]))
+          throw CLI::ValidationError("it takes an axis and a length, such as time=50");
+      });
+}
+
+void add_fine_tuning_flags(Flags& flags, StepOptions& step) {
+  flags.parsed(
+      "--trainable", [&step](const std::string& pattern) { step.trainable = pattern; },
+      "A regular expression: train the parameters whose whole names match, and no others but adapters");
+  CLI::Option* const lora =
+      flags.text("--lora", step.lora.targets,
+                 "A regular expression for the layers that get low-rank adapters, such as 'q_proj|v_proj'");
+  flags.option("--lora-rank", step.lora.rank, "The adapters' rank")
+      ->capture_default_str()
+      ->check(at_least<std::int64_t>(1))
+      ->needs(lora);
+  flags.option("--lora-alpha", step.lora.alpha, "Their product is multiplied by this over the rank")
+      ->capture_default_str()
+      ->needs(lora);
+}
+
+void add_onnx_flags(Flags& flags, StepOptions& step) {
+  flags.text("--minimize", step.minimize, "For an ONNX model: the output that is the loss")->excludes("--loss");
+  add_lengths(flags, "--axis", step.capacities,
+              "For an ONNX model, AXIS=CAPACITY: each call gives this open axis a length up to that");
+  flags
+      .option("--most-turns", step.most_turns,
+              "For an ONNX model: the most turns of a loop whose length depends on the data")
+      ->check(at_least<std::int64_t>(1));
 }
 
 void add_data_flags(Flags& flags, DataOptions& options) {
@@ -62,22 +94,56 @@ void add_data_flags(Flags& flags, DataOptions& options) {
       ->check(CLI::IsMember({"point", "comma"}));
   flags.option("--divide-by", options.divisor, "Divide the float inputs by this, such as 255 for bytes")
       ->check(at_least(1e-30F));
-  flags.option("--length", "AXIS=LENGTH: the length of a named axis that no array gives [its capacity]")
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->each([&options](const std::string& text) {
-        const std::size_t equals = text.rfind('=');
-        if (equals == std::string::npos ||
-            !CLI::detail::lexical_cast(text.substr(equals + 1), options.lengths[text.substr(0, equals)]))
-          throw CLI::ValidationError("it takes an axis and a length, such as time=50");
-      });
+  add_lengths(flags, "--length", options.lengths,
+              "AXIS=LENGTH: the length of a named axis that no array gives [its capacity]");
   onert::add_raw_flags(flags, options.raw);
 }
 
 } // namespace
 
+std::vector<std::string> WeightOptions::all() const {
+  std::vector<std::string> paths = files;
+  if (!checkpoint.empty()) paths.push_back(checkpoint);
+  return paths;
+}
+
+runtime::LoadRules WeightOptions::rules(runtime::Match match) const {
+  runtime::LoadRules chosen{partial ? runtime::Match::Partial : match};
+  chosen.add_patterns(renames, skips);
+  return chosen;
+}
+
+void add_weight_flags(Flags& flags, WeightOptions& options) {
+  flags
+      .input("--weights", options.files,
+             "Safetensors, an index of shards or a Hugging Face folder, to start a new run from. May be repeated",
+             "--weights", shards_of)
+      ->allow_extra_args(false);
+  flags.input("--checkpoint", options.checkpoint, "The same, but go on with its optimizer state and counters",
+              "--weights");
+  flags.flag("--partial", options.partial, "Load the weights whose names match, and list the others");
+  flags.option("--rename", "PATTERN=TEXT: replace the first match in the names that those files have. May be repeated")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->each([&options](const std::string& text) {
+        const std::size_t equals = text.rfind('=');
+        if (equals == std::string::npos)
+          throw CLI::ValidationError("it takes a pattern and its replacement, such as '^body=encoder'");
+        options.renames.emplace_back(text.substr(0, equals), text.substr(equals + 1));
+      });
+  flags.text("--skip", options.skips, "A regular expression for whole names that are not loaded. May be repeated")
+      ->allow_extra_args(false);
+  flags.after_parsing([&options] {
+    const char* const flag = options.partial            ? "--partial"
+                             : !options.renames.empty() ? "--rename"
+                             : !options.skips.empty()   ? "--skip"
+                                                        : nullptr;
+    if (flag != nullptr && options.all().empty()) throw CLI::RequiresError(flag, "--weights");
+  });
+}
+
 void add_step_files(Flags& flags, std::vector<std::string>& paths, bool several) {
   CLI::Option* const steps =
-      flags.input("step", paths, "A .step, .cpp, .circle or .tflite file", "the step", files_in_package);
+      flags.input("step", paths, "A .step, .cpp, .onnx, .circle or .tflite file", "the step", files_in_package);
   flags
       .parsed(
           "--modelfile", [&paths](const std::string& path) { paths = {path}; }, "")
@@ -118,6 +184,8 @@ void add_step_flags(Flags& flags, SessionOptions& options, DatabaseUse use) {
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->each([&step](const std::string& text) { step.input_shapes.push_back(parse_shape(text)); });
   flags.text("--freeze", step.freeze, "Do not train the parameters under this name")->allow_extra_args(false);
+  add_fine_tuning_flags(flags, step);
+  add_onnx_flags(flags, step);
   flags.flag("--skip-non-finite", step.skip_non_finite,
              "Skip a batch whose loss, gradients or new state are not finite");
 }

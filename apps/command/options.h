@@ -3,6 +3,7 @@
 // The groups of options that several commands have, and their flags.
 
 #include "apps/command/onert/flags.h"
+#include "backends/runtime/checkpoint/checkpoint.h"
 
 namespace halograd::command {
 
@@ -11,11 +12,16 @@ struct StepOptions {
   std::vector<std::string> paths;
   onert::SettingOptions settings;
   std::vector<std::string> freeze;
+  std::optional<std::string> trainable;
+  LoraOptions lora; ///< without targets, there are none
   bool skip_non_finite = false;
   bool train_constants = false; ///< these four are for model files
   bool no_added_weights = false;
   bool untie_weights = false;
   std::vector<Shape> input_shapes;
+  std::string minimize; ///< these three are for ONNX models
+  std::map<std::string, std::int64_t> capacities;
+  std::int64_t most_turns = 0;
   std::optional<double> max_memory; ///< in bytes
   int ranks = 1;
   bool split_batch = false; ///< the batch size is that of all ranks together
@@ -36,10 +42,18 @@ struct MachineOptions {
 };
 
 struct WeightOptions {
-  std::string path;
-  bool partial = false;
-  bool has_state = false; ///< also load the optimizer state and the counters
+  std::vector<std::string> files;
+  std::string checkpoint; ///< it goes after those, and brings its optimizer state and counters too
   std::string resumed;    ///< the checkpoint that training resumes from, if there is one
+  bool partial = false;
+  std::vector<std::pair<std::string, std::string>> renames;
+  std::vector<std::string> skips;
+
+  /// The files and the checkpoint.
+  std::vector<std::string> all() const;
+  /// Empty if there are none.
+  std::string last() const { return all().empty() ? "" : all().back(); }
+  runtime::LoadRules rules(runtime::Match match) const;
 };
 
 struct DataOptions {
@@ -73,6 +87,7 @@ enum class DatabaseUse : std::uint8_t { Schedules, Read, Write };
 void add_step_files(Flags& flags, std::vector<std::string>& paths, bool several = false);
 /// The step with its settings, and the machine. Only a command that writes the database takes several steps.
 void add_step_flags(Flags& flags, SessionOptions& options, DatabaseUse use = DatabaseUse::Schedules);
+void add_weight_flags(Flags& flags, WeightOptions& options);
 /// For commands that run the step: the entry point, the seed, the weights and the data.
 void add_running_flags(Flags& flags, SessionOptions& options);
 void require_data(Flags& flags, const DataOptions& options);

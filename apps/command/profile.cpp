@@ -54,7 +54,8 @@ void find_limits(Profile& profile, const Session& session, const halograd_progra
   constexpr int long_enough = 3072; // rows, so that starting the threads does not count
   profile.peak_flops = tuning::probe_flops(session.machine.target, long_enough);
   // The cache that serves a step depends on how much memory it goes through.
-  const auto used = static_cast<double>(program.weights_bytes + program.progress_bytes + program.arena_bytes);
+  const auto used =
+      static_cast<double>(program.weights_bytes + program.frozen_bytes + program.progress_bytes + program.arena_bytes);
   profile.peak_bytes = tuning::probe_bandwidth(session.machine.target, std::clamp(used, 0x1p19, 0x1p27));
   // A kernel that did better has shown that the machine can. Small ones, and those with a guard, may not do all the
   // operations that they count.

@@ -6,6 +6,8 @@
 #include "backends/link/compile.h"
 #include "backends/plan/plan.h"
 #include "backends/runtime/checkpoint/safetensors.h"
+#include "dsl/step/step_data.h"
+#include "support/adapter_names.h"
 #include "support/process.h"
 
 namespace halograd::command {
@@ -33,8 +35,7 @@ bool belongs_to_run(const ir::Program& program, const halograd_tensor_info& tens
 
 Session::Session(const SessionOptions& options, const std::string& path, Machine machine, Purpose purpose)
     : options(options), path(path), purpose(purpose), machine(std::move(machine)),
-      source(load_source(options.step, path, purpose, options.weights)),
-      program(program_of(source.made.step, options.step.ranks, path)) {
+      source(load_source(options, path, purpose)), program(program_of(source.made.step, options.step.ranks, path)) {
   std::set<std::string> axes;
   for (const ir::EntryPoint& entry : program.entries) {
     for (const ir::NodePtr& axis : entry.lengths) axes.insert(axis->name);
@@ -76,18 +77,48 @@ std::unique_ptr<runtime::Instance> Session::instantiate(const backend::Executabl
   auto instance = std::make_unique<runtime::Instance>(
       executable.program(), halograd_options{.threads = machine.threads, .seed = options.seed, .ranks = ranks},
       runtime::Setup{.stands_in = true});
-  if (!options.weights.path.empty()) {
-    const auto wanted = [&](const halograd_tensor_info& tensor) {
-      return options.weights.has_state || purpose == Purpose::Predicting || !belongs_to_run(program, tensor);
+  instance->base_name = path;
+  if (!options.weights.all().empty()) {
+    runtime::LoadRules rules = options.weights.rules(checkpoint_match());
+    rules.is_wanted = [&](const halograd_tensor_info& tensor) {
+      return !options.weights.checkpoint.empty() || purpose == Purpose::Predicting || !belongs_to_run(program, tensor);
     };
-    const runtime::Loaded loaded =
-        load_checkpoint(*instance, options.weights.path,
-                        options.weights.partial ? runtime::Match::Partial : checkpoint_match(), wanted);
-    if (!loaded.report.empty()) fmt::print(stderr, "{}: loaded in part: {}\n", options.weights.path, loaded.report);
+    const runtime::Loaded loaded = load_checkpoint(*instance, options.weights.all(), rules);
+    if (!loaded.report.empty()) fmt::print(stderr, "{}: loaded in part: {}\n", options.weights.last(), loaded.report);
     if (loaded_names != nullptr) *loaded_names = loaded.names;
   }
   if (options.step.settings.learning_rate) set_chosen_rate(*instance);
   return instance;
+}
+
+std::shared_ptr<const Session::Weights> Session::load_weights() const {
+  const backend::Target host = resolve_machine({.threads = 1}).target;
+  const auto weights = std::make_shared<Weights>();
+  weights->plan = backend::make_plan({program.name, program.variables, {program.entry(ir::initialize_entry)}}, host);
+  weights->instance = instantiate(
+      weights->executable.emplace(weights->plan, host, default_schedules(weights->plan, host)), &weights->loaded);
+  return weights;
+}
+
+void Session::take_weights_as_first_values() {
+  if (options.weights.all().empty()) return;
+  const std::shared_ptr<const Weights> weights = load_weights();
+  detail::StepData& step = source.made.step.data();
+  std::set<ir::VariablePtr> given;
+  for (const halograd_stored_tensor& tensor : weights->instance->tensors()) {
+    const std::string name = tensor.info.name;
+    if (!weights->loaded.contains(name) && !name.ends_with(adapter::alpha)) continue;
+    given.insert(step.by_name.at(name));
+    step.by_name.at(name)->data = {tensor.place.bytes,
+                                   [weights, &tensor](std::int64_t offset, std::span<std::byte> out) {
+                                     const std::int64_t size = runtime::size_of(tensor.info.type);
+                                     runtime::TensorStream(weights->instance->engine(), tensor)
+                                         .read(offset / size, std::ssize(out) / size, out.data());
+                                   }};
+  }
+  const auto is_given = [&](const detail::Write& write) { return given.contains(write.variable); };
+  std::erase_if(step.entry(ir::initialize_entry).writes, is_given);
+  program = program_of(source.made.step, options.step.ranks, path);
 }
 
 void Session::set_chosen_rate(runtime::Instance& instance) const {
@@ -108,7 +139,7 @@ tuning::StepTimer Session::timer(const backend::Executable& executable, std::str
 
 void refuse_checkpoint(const std::string& output) try {
   if (std::filesystem::is_regular_file(output) &&
-      runtime::SafetensorsFile(output).metadata.contains("halograd.version"))
+      runtime::SafetensorsFile(output).metadata.contains(runtime::checkpoint_version_key))
     throw Error(fmt::format("{}: the outputs would replace a checkpoint; name another file", output));
 } catch (const RuntimeError&) { // it is not even safetensors
 }

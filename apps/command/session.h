@@ -52,11 +52,21 @@ public:
 
   /// What a model file's step holds besides its weights depends on the flags, so its checkpoints may have more.
   runtime::Match checkpoint_match() const {
-    return source.model_file ? runtime::Match::Covering : runtime::Match::Whole;
+    return source.is_model() ? runtime::Match::Covering : runtime::Match::Whole;
   }
   /// With the flags' seed, threads and weights. `loaded_names` gets the tensors that the weights gave.
   std::unique_ptr<runtime::Instance> instantiate(const backend::Executable& executable,
                                                  std::set<std::string>* loaded_names = nullptr) const;
+  /// The step's variables with the flags' weights, on this processor and without the entry points.
+  struct Weights {
+    backend::Plan plan;
+    std::optional<backend::Executable> executable;
+    std::unique_ptr<runtime::Instance> instance;
+    std::set<std::string> loaded;
+  };
+  std::shared_ptr<const Weights> load_weights() const;
+  /// Makes the flags' weights the step's first values.
+  void take_weights_as_first_values();
   /// Puts the rate of the flags, or else of the file, in place of one that a checkpoint brought.
   void set_chosen_rate(runtime::Instance& instance) const;
   /// The flags' data, or made-up examples without any.

@@ -54,10 +54,9 @@ void Session::note_once(const std::string& text) const {
 const std::shared_ptr<Preparation>& Session::preparation() const {
   if (preparation_) return preparation_;
   const bool resumes = !options.weights.resumed.empty();
-  std::string checkpoint = resumes ? options.weights.resumed : options.weights.path;
+  std::string checkpoint = resumes ? options.weights.resumed : options.weights.last();
   std::optional<Preparation> stored = stored_preparation(checkpoint);
-  if (const auto exported =
-          source.model_file && !stored ? source.model_file->note(Preparation::note_name) : std::nullopt)
+  if (const auto exported = !stored ? source.note(Preparation::note_name) : std::nullopt)
     stored = Preparation::from_note(*exported, checkpoint = path);
   Preparation own = stored.value_or(Preparation());
   if (stored && resumes) check_resumed_flags(own, options);
@@ -82,7 +81,7 @@ const std::shared_ptr<Preparation>& Session::preparation() const {
 
 std::map<std::string, std::string> Session::export_notes() const {
   const bool is_plain = preparation()->divisor == 1 && preparation()->inputs.empty();
-  if (is_plain && !source.model_file->note(Preparation::note_name)) return {};
+  if (is_plain && !source.note(Preparation::note_name)) return {};
   return {{Preparation::note_name, data_note()}};
 }
 
@@ -110,12 +109,12 @@ data::Dataset Session::load_data(std::string_view entry, const std::vector<std::
                         .has_header = preparation()->has_header,
                         .decimal_mark = preparation()->decimal_mark,
                         .preparation = preparation(),
-                        .trusts_names = !source.model_file,
+                        .trusts_names = !source.is_model(),
                         .note = [&](const std::string& text) { note_once(text); }};
   for (const ir::EntryPoint& other : program.entries) {
     for (const ir::NodePtr& input : other.inputs) sources.other_inputs.insert(input->name);
   }
-  if (source.model_file) sources.other_inputs.insert("expected");
+  if (source.is_model()) sources.other_inputs.insert("expected");
   const std::vector<data::InputSpec> specs = input_specs(program.entry(entry));
   const std::vector<data::Binding> bindings = data::bind(specs, sources);
   const float divisor = preparation()->divisor;

@@ -14,12 +14,13 @@ void settings(const SettingsOptions& options, Result& result) {
   const std::string& path = options.step.paths.front();
   const std::optional<ModelFile> file = open_model_file(path);
   const onert::Settings chosen =
-      file ? settings_of(*file, options.step.settings) : load_source(options.step, path, Purpose::Either).settings;
+      file ? settings_of(*file, options.step.settings) : load_source({options.step}, path, Purpose::Either).settings;
   const bool changes =
       options.step.settings.from_logits ||
       std::ranges::any_of(chosen.listed, [](const onert::Setting& one) { return one.origin == "flag"; });
   if (!file && (changes || !options.output.empty()))
-    throw Error(fmt::format("{}: a step's settings are set in its source, or by the flags of each command", path));
+    throw Error(fmt::format(
+        "{}: a step's settings are set in its source, or by the flags of each command, as an ONNX model's are", path));
   if (changes && options.output.empty()) throw Error("name the file to write with -o; it may be the model's own");
   if (file && !options.output.empty()) {
     // The format has no way to leave these unset.

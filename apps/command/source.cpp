@@ -6,8 +6,7 @@
 #include <fmt/format.h>
 
 #include "backends/link/toolchain.h"
-#include "backends/runtime/checkpoint/checkpoint.h"
-#include "backends/runtime/checkpoint/safetensors.h"
+#include "backends/runtime/checkpoint/sources.h"
 #include "dsl/step/step_data.h"
 #include "halograd/step_file.h"
 #include "support/files.h"
@@ -34,21 +33,17 @@ TrainingSettings settings_in(const Step& step) {
   return settings;
 }
 
-/// The examples that all ranks have together.
-std::int64_t whole_batch(std::int64_t batch, const StepOptions& options) {
-  return options.split_batch ? batch : std::min(batch, max_extent) * options.ranks;
-}
-
 bool is_dsl_source(const std::string& path) {
   return std::set<fs::path>{".cpp", ".cc", ".cxx", ".c++", ".C"}.contains(fs::path(path).extension());
 }
 
-/// Builds and runs a program that calls `step_main`, and returns the bytes of its step file.
-const std::string& step_from_source(const std::string& path) {
-  static std::map<std::string, std::string> built; // a generated library may need it for each of several targets
-  if (built.contains(path)) return built.at(path);
+/// Builds and runs a program that calls `step_main`, and returns its step file.
+fs::path step_from_source(const std::string& path) {
+  static std::map<std::string, TemporaryFolder> built; // a generated library may need it for each of several targets
+  const TemporaryFolder& work = built[path];
+  fs::path step = work.path() / (fs::path(path).stem() += ".step");
+  if (fs::exists(step)) return step;
   read_file(path); // so that a missing file is named as by the other readers
-  const TemporaryFolder work;
   const fs::path program = work.path() / "generator";
   const fs::path libraries = installation() / "lib";
   std::vector<std::string> command = backend::host_tool(backend::Tool::Cxx);
@@ -62,7 +57,6 @@ const std::string& step_from_source(const std::string& path) {
   } catch (const Error& error) {
     throw Error(fmt::format("{}: it does not build: {}", path, error.what()));
   }
-  const fs::path step = work.path() / (fs::path(path).stem() += ".step");
   try {
     fmt::print(stderr, "{}", run_tool({program, step}));
   } catch (const Error& error) {
@@ -70,27 +64,31 @@ const std::string& step_from_source(const std::string& path) {
     throw Error(fmt::format("{}: its program failed:\n{}", path, text.substr(text.find('\n') + 1)));
   }
   if (!fs::exists(step)) throw Error(fmt::format("{}: it wrote no step; its main must call halograd::step_main", path));
-  return built.emplace(path, read_file(step)).first->second;
+  return step;
 }
 
 Step read_step(const std::string& path, const StepOverrides& overrides, std::string_view advice = {}) {
-  const std::string bytes = is_dsl_source(path) ? step_from_source(path) : read_file(path);
+  const std::string file = is_dsl_source(path) ? step_from_source(path).string() : path;
   try {
-    return deserialize(bytes, overrides);
+    return load_step(file, overrides);
   } catch (const Error& error) {
-    throw Error(fmt::format("{}: {}{}", path, error.what(), advice));
+    throw Error(fmt::format("{}{}{}", path, std::string_view(error.what()).substr(file.size()), advice));
   }
 }
 
-Source load_step_file(const StepOptions& options, const std::string& path) {
+Source load_step_file(const StepOptions& options, const std::string& path, std::vector<LoraOptions> adapters) {
   if (options.settings.loss || options.settings.reduction)
     throw Error(fmt::format("{}: a step's loss is in its source; --loss and its reduction are for model files", path));
   if (options.settings.trainable_operators.value_or(-1) != -1)
     throw Error(fmt::format("{}: a step has no numbered operators; use --freeze NAME", path));
   Step step = read_step(path, {});
   onert::Settings settings = onert::common_settings(settings_in(step), options.settings, false);
-  StepOverrides overrides{
-      .batch = options.settings.batch_size, .freeze = options.freeze, .skip_non_finite = options.skip_non_finite};
+  if (options.lora.targets.empty() && Source{{step}}.has_adapters()) adapters.clear();
+  StepOverrides overrides{.batch = options.settings.batch_size,
+                          .freeze = options.freeze,
+                          .skip_non_finite = options.skip_non_finite,
+                          .trainable = options.trainable,
+                          .lora = adapters};
   if (std::optional<OptimizerSettings> chosen = settings.values.optimizer;
       chosen && !options.settings.optimizer.empty()) {
     if (settings.values.learning_rate) chosen->values["learning_rate"] = *settings.values.learning_rate;
@@ -98,18 +96,11 @@ Source load_step_file(const StepOptions& options, const std::string& path) {
   }
   const bool grows = options.ranks > 1 && !options.split_batch && settings.values.batch_size;
   if (grows) overrides.batch = whole_batch(settings.values.batch_size.value_or(1), options);
-  if (overrides.batch || overrides.optimizer || !overrides.freeze.empty() || overrides.skip_non_finite)
+  if (overrides.batch || overrides.optimizer || !overrides.freeze.empty() || overrides.skip_non_finite ||
+      overrides.trainable || !adapters.empty())
     step = read_step(path, overrides, grows ? "\nWith --split-batch, the ranks divide the step's own batch" : "");
   std::erase_if(settings.listed, [](const onert::Setting& setting) { return setting.value.is_null(); });
   return {{step}, std::nullopt, settings};
-}
-
-/// The file's name without its extension, if a step can have that.
-std::string step_name(const std::string& path) {
-  std::string name = fs::path(path).stem();
-  std::ranges::replace_if(
-      name, [](unsigned char c) { return c < ' ' || c >= 127; }, '_');
-  return name;
 }
 
 /// Whether the checkpoint has different values for two uses of a shared weight. Only separate parameters can hold
@@ -143,8 +134,8 @@ void describe_weights(const ModelStep& made, const std::string& path) {
              path, trained.size(), added.size(), fixed.size());
 }
 
-Source load_model_file(const StepOptions& options, ModelFile model_file, Purpose purpose,
-                       const WeightOptions& weights) {
+Source load_model_file(const StepOptions& options, ModelFile model_file, Purpose purpose, const WeightOptions& weights,
+                       const std::vector<LoraOptions>& adapters) {
   model_file.options = {.trains_added = !options.no_added_weights, .ties = !options.untie_weights};
   const std::set<std::string> for_training = {"learning_rate", "optimizer", "loss", "loss_reduction_type"};
   onert::Settings settings = settings_of(model_file, options.settings);
@@ -153,9 +144,13 @@ Source load_model_file(const StepOptions& options, ModelFile model_file, Purpose
   };
   const bool trains =
       purpose == Purpose::Training || (purpose == Purpose::Either && std::ranges::any_of(settings.listed, says_how));
-  const ModelStepOptions how{options.settings.accuracy, options.freeze,
-                             options.train_constants ? Constants::Trained : Constants::Fixed, options.input_shapes,
-                             options.skip_non_finite};
+  const ModelStepOptions how{options.settings.accuracy,
+                             options.freeze,
+                             options.train_constants ? Constants::Trained : Constants::Fixed,
+                             options.input_shapes,
+                             options.skip_non_finite,
+                             options.trainable,
+                             adapters};
   TrainingSettings used = settings.values;
   if (trains) {
     make_step(model_file, "model", {.batch_size = 1}, how); // what is not supported matters more than what is missing
@@ -167,7 +162,7 @@ Source load_model_file(const StepOptions& options, ModelFile model_file, Purpose
     used = {.batch_size = used.batch_size.value_or(1)};
   }
   ModelStep made = make_step(model_file, step_name(model_file.path()), used, how);
-  for (const std::string& checkpoint : {weights.path, weights.resumed}) {
+  for (const std::string& checkpoint : {weights.last(), weights.resumed}) {
     if (checkpoint.empty() || !holds_untied_weights(checkpoint, made.weights)) continue;
     fmt::print(stderr, "{}: it has separate values for weights that the model shares, so they stay separate\n",
                checkpoint);
@@ -184,7 +179,58 @@ Source load_model_file(const StepOptions& options, ModelFile model_file, Purpose
   return {std::move(made), model_file, settings};
 }
 
+/// A pattern that matches just this text.
+std::string literal_pattern(std::string_view text) {
+  std::string pattern;
+  for (const char c : text)
+    pattern +=
+        std::string_view("\\^$.|?*+()[]{}").find(c) != std::string_view::npos ? std::string{'\\', c} : std::string{c};
+  return pattern;
+}
+
 } // namespace
+
+std::int64_t whole_batch(std::int64_t batch, const StepOptions& options) {
+  return options.split_batch ? batch : std::min(batch, max_extent) * options.ranks;
+}
+
+std::string step_name(const std::string& path) {
+  std::string name = fs::path(path).stem();
+  std::ranges::replace_if(
+      name, [](unsigned char c) { return c < ' ' || c >= 127; }, '_');
+  return name;
+}
+
+std::optional<std::string> Source::note(std::string_view name) const {
+  return model_file ? model_file->note(name) : onnx ? onnx->note(name) : std::nullopt;
+}
+
+bool Source::has_adapters() const {
+  return std::ranges::any_of(made.step.data().variables,
+                             [](const auto& variable) { return variable->name.ends_with(adapter::alpha); });
+}
+
+StoredWeights::StoredWeights(const SessionOptions& options) {
+  const WeightOptions& weights = options.weights;
+  std::map<std::int64_t, std::set<std::string>> layers; // by rank
+  const auto take = [&](const std::vector<std::string>& paths, const runtime::LoadRules& rules) {
+    const runtime::Sources files(paths, rules);
+    for (const auto& [name, source] : files.tensors) {
+      names.insert(name);
+      if (!name.ends_with(adapter::down) || source.tensor->shape.size() != 2) continue;
+      const std::string layer = name.substr(0, name.rfind(adapter::down));
+      if (source.file->peft || files.tensors.contains(layer + adapter::alpha))
+        layers[source.tensor->shape[0]].insert(literal_pattern(layer));
+    }
+  };
+  take(weights.all(), weights.rules(runtime::Match::Whole));
+  if (!weights.resumed.empty()) take({weights.resumed}, {});
+  if (!options.step.lora.targets.empty()) {
+    adapters = {options.step.lora};
+    return;
+  }
+  for (const auto& [rank, own] : layers) adapters.push_back({fmt::format("^(?:{})", fmt::join(own, "|")), rank});
+}
 
 std::optional<ModelFile> open_model_file(const std::string& path) {
   const fs::path manifest = fs::path(path) / "metadata/MANIFEST";
@@ -197,9 +243,15 @@ std::optional<ModelFile> open_model_file(const std::string& path) {
   return ModelFile(fs::path(path) / models->front().get<std::string>());
 }
 
-Source load_source(const StepOptions& options, const std::string& path, Purpose purpose, const WeightOptions& weights) {
+Source load_source(const SessionOptions& options, const std::string& path, Purpose purpose) {
+  const StepOptions& step = options.step;
+  const StoredWeights stored(options);
+  if (OnnxModel::recognises(path)) return load_onnx_model(options, path, purpose, stored);
+  if (!step.minimize.empty() || !step.capacities.empty() || step.most_turns > 0)
+    throw Error(fmt::format("{}: --minimize, --axis and --most-turns are for .onnx files", path));
   const std::optional<ModelFile> model_file = is_dsl_source(path) ? std::nullopt : open_model_file(path);
-  return model_file ? load_model_file(options, *model_file, purpose, weights) : load_step_file(options, path);
+  return model_file ? load_model_file(step, *model_file, purpose, options.weights, stored.adapters)
+                    : load_step_file(step, path, stored.adapters);
 }
 
 void write_model_file(const std::string& path, const ModelFile& model_file, const std::string& bytes) {

@@ -1,7 +1,8 @@
 #include "apps/command/commands.h"
+#include "apps/command/export.h"
 #include "apps/command/job.h"
 #include "apps/command/onert/dialect.h"
-#include "apps/trainer/export.h"
+#include "backends/runtime/checkpoint/adapters.h"
 #include "dsl/step/step_data.h"
 #include "support/files.h"
 
@@ -13,6 +14,9 @@ using nlohmann::json;
 struct TrainOptions : SessionOptions, onert::TrainingOptions {
   bool no_shuffle = false;
   std::string save;
+  std::optional<bool> saves_frozen;
+  std::string save_weights;
+  std::string save_adapter;
   std::int64_t save_every = 0;
   bool resume = false;
   std::vector<std::string> validation;
@@ -22,14 +26,15 @@ struct TrainOptions : SessionOptions, onert::TrainingOptions {
 };
 
 trainer::Checkpoints checkpoints_of(const TrainOptions& options) {
-  return {options.save, options.save_every, !options.weights.resumed.empty(),
-          options.weights.has_state ? options.weights.path : "", options.weights.partial};
+  return {options.save, options.save_every, !options.weights.resumed.empty(), options.weights.checkpoint,
+          options.weights.partial};
 }
 
 /// The flags that choose what is trained, as checkpoints store them.
 json trained_by(const StepOptions& options) {
   const std::optional<int>& operators = options.settings.trainable_operators;
   return {{"freeze", options.freeze},
+          {"trainable", options.trainable ? json(*options.trainable) : json()},
           {"num_of_trainable_ops", operators ? json(*operators) : json()},
           {"train_constants", options.train_constants},
           {"no_added_weights", options.no_added_weights}};
@@ -44,6 +49,8 @@ void inherit_flags(StepOptions& options, const trainer::Position& stored, bool r
   if (const json count = trained.value("num_of_trainable_ops", json());
       count.is_number() && !options.settings.trainable_operators)
     options.settings.trainable_operators = count.get<int>();
+  if (const json pattern = trained.value("trainable", json()); pattern.is_string() && !options.trainable)
+    options.trainable = pattern.get<std::string>();
   options.train_constants |= trained.value("train_constants", false);
   options.no_added_weights |= trained.value("no_added_weights", false);
 }
@@ -81,6 +88,11 @@ SplitExamples load_examples(const TrainOptions& options, const Session& session,
   return all;
 }
 
+/// A pretrained model's frozen weights are large, and are in its own file already.
+int saving_of(const TrainOptions& options, const Source& source) {
+  return options.saves_frozen.value_or(!source.onnx && !source.has_adapters()) ? 0 : HALOGRAD_ONLY_CHANGED;
+}
+
 trainer::Options trainer_options(const TrainOptions& options, const Session& session, const std::string& entry,
                                  const onert::Dialect& dialect) {
   trainer::Options chosen{.entry = entry,
@@ -94,6 +106,7 @@ trainer::Options trainer_options(const TrainOptions& options, const Session& ses
                           .tensorboard = options.tensorboard,
                           .ranks = session.ranks};
   chosen.checkpoints.match = session.checkpoint_match();
+  chosen.checkpoints.saving = saving_of(options, session.source);
   for (const detail::EntryData& one : session.source.made.step.data().entries) {
     if (one.name != entry) continue;
     for (const detail::Objective& objective : one.objectives)
@@ -115,25 +128,29 @@ onert::Settings settings_in_force(const Source& source, const runtime::Instance&
   return settings;
 }
 
-/// Writes the model files that the flags ask for. Without an instance it only checks that this will be possible.
+/// Writes the files that the flags ask for at the end. Without an instance it only checks that this will be possible.
 void export_models(const TrainOptions& options, const Session& session, const runtime::Instance* instance,
                    Result& result) {
-  const Source& source = session.source;
+  if (!session.is_first_rank()) return;
   for (const std::string* path : {&options.export_model, &options.export_with_settings}) {
-    if (path->empty() || !session.is_first_rank()) continue;
-    if (!source.model_file)
-      throw Error(fmt::format("{}: a step has no model file to export; use --save", session.path));
-    const ModelFile& file = *source.model_file;
-    const auto settings = path == &options.export_model ? std::nullopt : std::optional(to_store(source.settings));
-    if (instance == nullptr) {
-      check_writable(*path);
-      file.rewritten({}, {}, settings);
-      continue;
-    }
-    // Weights from a checkpoint have changed even if they were not trained now.
-    const auto& changed = options.weights.path.empty() && !options.resume ? source.made.trained : source.made.weights;
-    write_model_file(*path, file, trainer::exported_model(file, changed, *instance, settings, session.export_notes()));
-    result.line("exported {}", *path);
+    if (path->empty()) continue;
+    const auto settings =
+        path == &options.export_model ? std::nullopt : std::optional(to_store(session.source.settings));
+    instance == nullptr ? check_exportable(session, *path, settings)
+                        : export_model(session, *instance, *path, settings);
+    if (instance != nullptr) result.line("exported {}", *path);
+  }
+  if (!options.save_weights.empty()) {
+    instance == nullptr
+        ? check_writable(options.save_weights)
+        : save_checkpoint(*instance, options.save_weights, saving_of(options, session.source) | HALOGRAD_ONLY_WEIGHTS);
+    if (instance != nullptr) result.line("saved {}", options.save_weights);
+  }
+  if (!options.save_adapter.empty()) {
+    if (!session.source.has_adapters())
+      throw Error(fmt::format("{}: it has no adapters for --save-adapter; give it some with --lora", session.path));
+    instance == nullptr ? make_folder(options.save_adapter) : save_adapter(*instance, options.save_adapter);
+    if (instance != nullptr) result.line("saved {}", options.save_adapter);
   }
 }
 
@@ -251,9 +268,16 @@ void declare_train(Flags& flags) {
   onert::add_epochs(flags, options.step.settings);
   flags.flag("--no-shuffle", options.no_shuffle, "Take the examples in the file's order");
   flags.output("--save,--export_checkpoint", options.save, "The checkpoint to write after each epoch");
-  flags.allow_update(options.save, &options.weights.path, [&options] {
-    return (options.resume || options.weights.has_state) && is_same_file(options.save, options.weights.path);
+  flags.allow_update(options.save, &options.weights.checkpoint);
+  flags.allow_update(options.save, &options.weights.files, [&options] {
+    return options.resume && options.weights.files.size() == 1 && is_same_file(options.save, options.weights.files[0]);
   });
+  flags.option("--save-frozen", options.saves_frozen,
+               "yes or no: whether saved files hold the frozen weights [no for ONNX and with adapters]");
+  flags.output("--save-weights", options.save_weights, "At the end, also write the weights without optimizer state",
+               "--save-weights");
+  flags.output("--save-adapter", options.save_adapter, "At the end, write the adapters into this folder as PEFT does",
+               "--save-adapter");
   flags.option("--save-every", options.save_every, "Also write it every so many steps")
       ->needs("--save")
       ->check(at_least<std::int64_t>(1));

@@ -109,7 +109,7 @@ Position Trainer::start_position(const std::optional<Position>& stored) {
   Position position = stored.value_or(Position());
   if (stored) options_.batches_per_update = 1; // the earlier run may have accumulated the others
   if (checkpoints.resumes) {
-    load_checkpoint(instance_, checkpoints.path, checkpoints.match);
+    load_checkpoint(instance_, {checkpoints.path}, {checkpoints.match});
     position.require_order(order, checkpoints.path);
   } else if (stored) {
     if (position.order == order) position.epochs_before += (position.step + batches_ - 1) / batches_;
@@ -209,7 +209,7 @@ void Trainer::save() {
   backups_.before_saving(position_.step % batches_ == 0);
   if (!logs_.last_row().empty()) position_.log_row = logs_.last_row();
   instance_.notes[Position::note_name] = position_.to_note();
-  save_checkpoint(instance_, options_.checkpoints.path);
+  save_checkpoint(instance_, options_.checkpoints.path, options_.checkpoints.saving);
   ranks_.any(false); // a barrier: if a rank left now, the launcher would kill the one that writes
 }
 

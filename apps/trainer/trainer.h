@@ -19,6 +19,7 @@ struct Checkpoints {
   std::string continued;
   bool is_partial = false; ///< only a part of `continued` was loaded
   runtime::Match match = runtime::Match::Whole;
+  int saving = 0; ///< flags of `halograd_saving`
 
   /// That of the checkpoint which the run resumes or continues.
   std::optional<Position> stored_position() const;

@@ -55,7 +55,8 @@ RandomBatch::RandomBatch(const ir::EntryPoint& entry, std::uint64_t seed)
 }
 
 StepTimer::StepTimer(runtime::Instance& start, int entry, int threads, std::vector<runtime::Batch> batches)
-    : entry_(entry), threads_(threads), batches_(std::move(batches)), device_(start.engine().device()) {
+    : entry_(entry), threads_(threads), batches_(std::move(batches)), device_(start.engine().device()),
+      frozen_(start.frozen_block()) {
   for (std::size_t i = 0; i < 3; ++i) {
     const runtime::Batch& batch = batches_[i % batches_.size()];
     start.run(entry, batch.inputs.data(), batch.extents(), nullptr);
@@ -69,7 +70,7 @@ StepTimer::StepTimer(runtime::Instance& start, int entry, int threads, std::vect
   // Restoring a large table would take longer than the timing, so large tensors keep their trained values.
   constexpr std::int64_t largest_restored = 32 << 20;
   for (const halograd_stored_tensor& tensor : start.tensors()) {
-    if (tensor.place.bytes > largest_restored) continue;
+    if (tensor.place.bytes > largest_restored || tensor.is_frozen != 0) continue;
     start.engine().read(tensor.place, start_.emplace_back(tensor.place, tensor.place.bytes).second.data());
   }
 }
@@ -84,7 +85,7 @@ std::unique_ptr<runtime::Instance> StepTimer::instance(const halograd_program& p
   const auto address = [&](int i) { return device_ ? memory_.at(i).on_device.get() : memory_.at(i).pages.data(); };
   return std::make_unique<runtime::Instance>(
       program, halograd_options{threads_, 0, address(0), address(1), address(2)},
-      runtime::Setup{.first_values = false, .checks = false, .device = device_, .stands_in = true});
+      runtime::Setup{.first_values = false, .checks = false, .device = device_, .stands_in = true, .frozen = frozen_});
 }
 
 std::vector<std::unique_ptr<runtime::Instance>>

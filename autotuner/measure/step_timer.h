@@ -62,6 +62,7 @@ private:
   std::vector<std::pair<halograd_place, std::vector<std::byte>>>
       start_; ///< where each tensor lies, and its first bytes
   std::shared_ptr<runtime::Device> device_;
+  runtime::FrozenBlock frozen_;
   std::array<Block, 3> memory_;
 };
 

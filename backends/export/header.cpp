@@ -215,7 +215,7 @@ std::string header_source(const halograd_program& program, const std::string& na
                      "note", "set_note", "copy_weights_from", "handle", "check", "sized", "sized_or_null",
                      "count_examples", "check_and_wait", "within"});
   std::vector<Function> all;
-  for (int number = 1; number < program.entry_count; ++number) {
+  for (int number = 1; number < (program.derive != 0 ? program.derive : program.entry_count); ++number) {
     const halograd_entry& entry = program.entries[number];
     all.emplace_back(names.add(entry.name == ir::train_entry ? "step" : entry.name), number, entry, name);
   }

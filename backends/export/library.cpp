@@ -6,8 +6,11 @@
 
 #include "backends/export/c_text.h"
 #include "backends/link/toolchain.h"
+#include "backends/runtime/first_values.h"
 #include "halograd/error.h"
 #include "support/files.h"
+
+#include <fstream>
 
 namespace halograd::backend {
 
@@ -15,11 +18,31 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// The object file of a step's tables, which hold a GPU's code too.
-Code compile_tables(const std::vector<ProgramTable>& tables, const std::string& identifier, const fs::path& work) {
+/// A running app has the file mapped, so writing into it would change or crash that app. It is read-only to stop that,
+/// and a new one takes its name in one move.
+void write_mapped(WeightsFile& weights, const fs::path& path) {
+  std::string start(runtime::weights_file_heading.find(' '), '\0');
+  if (std::ifstream old(path);
+      old.read(start.data(), std::ssize(start)) && !runtime::weights_file_heading.starts_with(start))
+    throw Error(fmt::format(
+        "{}: halograd did not write this file, and will not replace it; give the library another folder or name",
+        path.string()));
+  std::error_code ignored; // writing reports what matters, and some file systems have no modes
+  fs::permissions(path, fs::perms::owner_write, fs::perm_options::add, ignored);
+  weights.write(path);
+  fs::permissions(path, fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write,
+                  fs::perm_options::remove, ignored);
+}
+
+/// The object file of a step's tables, which hold a GPU's code too. Without a `weights_path` it holds the weights.
+Code compile_tables(const std::vector<ProgramTable>& tables, const std::string& identifier, const fs::path& work,
+                    const fs::path& weights_path = {}) {
+  WeightsFile weights(tables);
+  const fs::path written = weights_path.empty() ? work / "weights" : fs::absolute(weights_path).lexically_normal();
+  write_mapped(weights, written);
   const fs::path source = work / (identifier + "_table.c");
   const fs::path object = work / (identifier + "_table.o");
-  write_file(source, table_source(tables, identifier));
+  write_file(source, table_source(tables, identifier, weights, written, weights_path.empty(), work));
   run_tool(Tool::C, tables.front().target(),
            {"-c", "-O1", "-fPIC", "-I", installation() / "include", source, "-o", object});
   return {.object = object};
@@ -59,7 +82,7 @@ void write_loadable(const Plan& plan, const std::vector<Schedule>& schedules, co
 }
 
 Library write_library(std::vector<Variant> variants, const fs::path& folder, const std::string& name,
-                      Threading threading) {
+                      Threading threading, WeightsPlace place) {
   sort_by_demands(variants);
   const std::string identifier = Identifiers().add(name.empty() ? variants.front().plan.name : name);
   if (!name.empty() && identifier != name)
@@ -82,7 +105,11 @@ Library write_library(std::vector<Variant> variants, const fs::path& folder, con
     library.arena_bytes = std::max(library.arena_bytes, table.program().arena_bytes);
     library.memory_bytes = std::max(library.memory_bytes, table.memory_bytes());
   }
-  add.push_back(compile_tables(tables, identifier, work.path()).object);
+  constexpr std::int64_t most_embedded = 64 << 20;
+  const bool embeds =
+      place == WeightsPlace::Library || (place == WeightsPlace::BySize && WeightsFile(tables).size() <= most_embedded);
+  const fs::path weights = embeds ? fs::path() : folder / (identifier + ".weights");
+  add.push_back(compile_tables(tables, identifier, work.path(), weights).object);
   run_tool(Tool::Archiver, variants.front().target, add);
 
   const auto deliver = [&](const fs::path& relative, const std::string& bytes) {
@@ -93,6 +120,7 @@ Library write_library(std::vector<Variant> variants, const fs::path& folder, con
   std::vector<fs::path> headers = {"halograd/runtime.h", "halograd/runtime.hpp"};
   if (variants.front().plan.ranks > 1) headers.emplace_back("halograd/mpi.h");
   for (const fs::path& header : headers) deliver(header, read_file(installation() / "include" / header));
+  if (!embeds) library.files.push_back(library.weights_file = weights);
   return library;
 }
 

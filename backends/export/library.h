@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "backends/export/weights_file.h"
 #include "backends/link/program_table.h"
 #include "backends/target/target.h"
 
@@ -25,17 +26,21 @@ struct Variant {
   Target target;
 };
 
+/// Where a library has its first values. By size, those of more than 64 MiB go to a file.
+enum class WeightsPlace : std::uint8_t { BySize, Library, File };
+
 struct Library {
   std::vector<std::filesystem::path> files;
   std::int64_t arena_bytes; ///< the largest of the variants'
   std::int64_t memory_bytes;
+  std::filesystem::path weights_file; ///< empty if the weights are in the archive
 };
 
-/// Writes libNAME.a, NAME.h and the runtime's headers into `folder`. The archive holds the runtime too, so an
-/// app needs at most oneTBB besides. An instance takes the most demanding variant that its processor can run. An empty
-/// `name` means the step's.
+/// Writes libNAME.a, NAME.h, any NAME.weights and the runtime's headers into `folder`. The archive holds the runtime
+/// too, so an app needs at most oneTBB besides. An instance takes the most demanding variant that its processor can
+/// run. An empty `name` means the step's.
 Library write_library(std::vector<Variant> variants, const std::filesystem::path& folder, const std::string& name = {},
-                      Threading threading = Threading::OneTbb);
+                      Threading threading = Threading::OneTbb, WeightsPlace place = WeightsPlace::BySize);
 
 /// The same code without the runtime, as a shared library that defines `halograd_program step_program`.
 void write_loadable(const Plan& plan, const std::vector<Schedule>& schedules, const Target& target,
@@ -46,6 +51,10 @@ std::string header_source(const halograd_program& program, const std::string& na
 /// Whether any release's `header_source` wrote this text.
 bool is_generated_header(std::string_view text);
 /// Each table points to the next as its fallback, for a processor that cannot run it.
-std::string table_source(const std::vector<ProgramTable>& tables, const std::string& name);
+/// `weights` has been written to `weights_path`. Numbers are no C text: the source includes files of them, which this
+/// writes into `work`.
+std::string table_source(const std::vector<ProgramTable>& tables, const std::string& name, const WeightsFile& weights,
+                         const std::filesystem::path& weights_path, bool embeds_weights,
+                         const std::filesystem::path& work);
 
 } // namespace halograd::backend

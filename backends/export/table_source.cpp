@@ -4,18 +4,27 @@
 
 #include "backends/export/c_text.h"
 #include "backends/export/library.h"
+#include "backends/runtime/memory.h"
 #include "backends/runtime/tensor_info.h"
+#include "support/files.h"
 
 namespace halograd::backend {
 namespace {
 
 class Printer {
 public:
-  std::string print(const std::vector<ProgramTable>& tables, const std::string& name) {
+  Printer(const WeightsFile& weights, const std::filesystem::path& weights_path, bool embeds_weights)
+      : weights_(weights), weights_source_(embeds_weights ? included("first_values", weights_path) + ", 0"
+                                                          : "0, " + c_string(weights_path.string())) {}
+
+  std::string print(const std::vector<ProgramTable>& tables, const std::string& name,
+                    const std::filesystem::path& work) {
+    included("literals", work / "literals");
     std::string next = "0";
     for (std::size_t i = tables.size() - 1; i > 0; --i)
       next = define("halograd_program", fmt::format("{{{}}}", program(tables[i], next)));
     const std::string first = program(tables.front(), next);
+    write_file(work / "literals", literals_);
     return fmt::format("#include \"halograd/program_table.h\"\n\n{}\nconst halograd_program {}_program = {};\n",
                        definitions_, name, first);
   }
@@ -26,9 +35,8 @@ private:
     const Target& target = table.target();
     const std::string tensors =
         array("halograd_stored_tensor", std::span(p.tensors, p.tensor_count), [&](const auto& t) { return tensor(t); });
-    const std::string literals = array("void* const", table.literals(), [&](const ir::VariablePtr& v) {
-      return bytes(v->data.data(), std::ssize(v->data));
-    });
+    const std::string literals =
+        array("void* const", table.literals(), [&](const ir::VariablePtr& v) { return literal(*v); });
     const std::string entries =
         array("halograd_entry", std::span(p.entries, p.entry_count), [&](const halograd_entry& e) { return entry(e); });
     std::string supported = "1";
@@ -37,10 +45,12 @@ private:
     const std::string runs_here = fmt::format("runs_here{}", variants_++);
     definitions_ += fmt::format("static int {}(void) {{ return {}; }}\n", runs_here, supported);
     const char* const backend = !target.gpu ? "cpu" : target.is_cuda() ? "cuda" : "opencl";
-    return fmt::format("{{{}, &halograd_{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}u}}",
+    return fmt::format("{{{}, &halograd_{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}u, {}, {}, "
+                       "{{{}, {}, {}u, {}, 0, 0}}}}",
                        p.table_version, backend, c_string(p.name), c_string(p.target), runs_here, otherwise,
                        p.weights_bytes, p.progress_bytes, p.arena_bytes, p.scratch_bytes, p.tensor_count, tensors,
-                       literals, p.entry_count, entries, p.most_threads, p.ranks, p.signature);
+                       literals, p.entry_count, entries, p.most_threads, p.ranks, p.signature, p.frozen_bytes, p.derive,
+                       weights_source_, weights_.size(), weights_.digest(), weights_.frozen_offset(table));
   }
 
   /// Defines a constant, or finds the equal one defined before, and returns its name.
@@ -62,10 +72,20 @@ private:
     return array("int64_t", values, [](std::int64_t value) { return std::to_string(value); });
   }
 
-  std::string bytes(const void* data, std::int64_t size) {
-    return size == 0 ? "0"
-                     : define("_Alignas(64) char",
-                              c_string({static_cast<const char*>(data), static_cast<std::size_t>(size)}));
+  /// Has the assembler take in a file's bytes, which a compiler would need a hundred times the memory for.
+  std::string included(const std::string& symbol, const std::filesystem::path& file) {
+    const std::string assembly =
+        fmt::format(".pushsection .rodata\n.balign 64\n{}:\n.incbin {}\n.popsection", symbol, c_string(file.string()));
+    definitions_ += fmt::format("__asm__({});\nextern const char {}[] __attribute__((visibility(\"hidden\")));\n",
+                                c_string(assembly), symbol);
+    return symbol;
+  }
+
+  std::string literal(const ir::Variable& variable) {
+    const auto [known, is_new] = literal_offsets_.emplace(variable.name, literals_.size());
+    if (is_new) literals_.append(as_text(variable.data.all()));
+    literals_.resize(runtime::aligned(std::ssize(literals_)));
+    return fmt::format("literals + {}", known->second);
   }
 
   static std::string place(const halograd_place& p) {
@@ -77,12 +97,13 @@ private:
                        integers(runtime::shape_of(i)), i.batched, fmt::underlying(i.role));
   }
 
-  std::string tensor(const halograd_stored_tensor& t) {
+  std::string tensor(halograd_stored_tensor t) {
+    t = weights_.completed(t);
     const std::string layout =
         array("halograd_axis_layout", std::span(t.layout, t.info.rank),
               [](const halograd_axis_layout& axis) { return fmt::format("{{{}, {}}}", axis.stride, axis.block); });
-    return fmt::format("{{{}, {}, {}, {}, {}, {}}}", info(t.info), place(t.place), layout, bytes(t.data, t.data_bytes),
-                       t.data_bytes, t.stays_finite);
+    return fmt::format("{{{}, {}, {}, {}, {}, {}, {}u, {}}}", info(t.info), place(t.place), layout, t.data_offset,
+                       t.data_bytes, t.is_frozen, t.digest, t.stays_finite);
   }
 
   std::string ports(const halograd_port* first, int count) {
@@ -127,14 +148,20 @@ private:
 
   int variants_ = 0;
   std::string definitions_ = "int halograd_processor_has(const char*);\n";
+  const WeightsFile& weights_;
+  std::string weights_source_; ///< the first two fields of halograd_first_values
+  std::string literals_;
+  std::map<std::string, std::size_t> literal_offsets_;
   std::map<const char*, std::string> sources_;
   std::map<std::pair<std::string_view, std::string>, std::string> names_;
 };
 
 } // namespace
 
-std::string table_source(const std::vector<ProgramTable>& tables, const std::string& name) {
-  return Printer().print(tables, name);
+std::string table_source(const std::vector<ProgramTable>& tables, const std::string& name, const WeightsFile& weights,
+                         const std::filesystem::path& weights_path, bool embeds_weights,
+                         const std::filesystem::path& work) {
+  return Printer(weights, weights_path, embeds_weights).print(tables, name, work);
 }
 
 } // namespace halograd::backend

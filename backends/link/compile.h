@@ -34,9 +34,9 @@ void link_shared(const std::vector<Code>& code, const Target& target, const std:
 
 // Keeping a step within a number of bytes: its weights, optimizer state, constants, arena and threads' scratch.
 
-/// The fastest plan found that fits under default schedules. In turn it gives up Winograd's method, gives up fusion
-/// groups, recomputes ever more tensors, and assumes that no panel is packed. The plans that are tried do not depend on
-/// the limit, so the smallest size, which the Error names, is one that succeeds.
+/// The fastest plan found that fits under default schedules. In turn it gives up Winograd's method, derived tensors and
+/// fusion groups, recomputes ever more tensors, and assumes that no panel is packed. The plans that are tried do not
+/// depend on the limit, so the smallest size, which the Error names, is one that succeeds.
 Plan plan_within(const ir::Program& program, Target target, std::int64_t limit);
 
 /// Until the plan fits, resets kernels to their default schedules, those with the most extra memory first, and then

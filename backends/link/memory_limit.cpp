@@ -5,6 +5,7 @@
 
 #include "backends/link/compile.h"
 #include "backends/link/program_table.h"
+#include "backends/plan/derived.h"
 #include "backends/plan/passes.h"
 #include "halograd/error.h"
 
@@ -67,6 +68,8 @@ Plan plan_within(const ir::Program& program, Target target, std::int64_t limit) 
   if (fits_anew()) return plan;
   if (target.winograd == Winograd::WhereFaster) target.winograd = Winograd::Never;
   if (fits_anew()) return plan;
+  target.keeps_derived = false;
+  if (plan.entries.back().entry.name == derive_entry && fits_anew()) return plan;
   target.fusion_groups = false;
   if (fits_anew()) return plan;
 
@@ -89,7 +92,7 @@ Plan plan_within(const ir::Program& program, Target target, std::int64_t limit) 
   throw Error(
       fmt::format("'{}' does not fit in {} bytes. The smallest size reached is {} bytes, of which {} are weights "
                   "and optimizer state",
-                  plan.name, limit, smallest, sizes.weights_bytes + sizes.progress_bytes));
+                  plan.name, limit, smallest, sizes.weights_bytes + sizes.frozen_bytes + sizes.progress_bytes));
 }
 
 int keep_within(const Plan& plan, std::vector<Schedule>& schedules, const Target& target, std::int64_t limit) {

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "backends/cpu/cycle_model.h"
+#include "backends/plan/derived.h"
 #include "backends/plan/uses.h"
 #include "backends/runtime/memory.h"
 #include "support/digest.h"
@@ -136,10 +137,11 @@ ProgramTable::ProgramTable(const Plan& plan, const std::vector<Code>& code, cons
   for (const EntryPlan& entry : plan.entries) entries.push_back(add_entry(entry, plan.kernels, code, find_stage));
   program_.entry_count = static_cast<int>(entries.size());
   program_.entries = keep(std::move(entries));
+  if (plan.entries.back().entry.name == derive_entry) program_.derive = program_.entry_count - 1;
 }
 
 std::int64_t ProgramTable::memory_bytes() const {
-  std::int64_t bytes = program_.weights_bytes + program_.progress_bytes + program_.arena_bytes +
+  std::int64_t bytes = program_.weights_bytes + program_.frozen_bytes + program_.progress_bytes + program_.arena_bytes +
                        target_.threads * program_.scratch_bytes;
   for (const ir::VariablePtr& literal : literals_) bytes += std::ssize(literal->data);
   return bytes;
@@ -155,6 +157,9 @@ halograd_tensor_info ProgramTable::describe(const std::string& name, DType type,
 void ProgramTable::add_variables(const Plan& plan) {
   std::vector<halograd_stored_tensor> tensors;
   std::vector<const void*> literal_data;
+  std::set<const ir::Variable*> initialized;
+  for (const ir::EntryPoint::Update& update : plan.entries.front().entry.updates)
+    initialized.insert(update.variable.get());
   for (std::size_t i = 0; i < plan.variables.size(); ++i) {
     const ir::Variable& variable = *plan.variables[i];
     const std::int64_t bytes = element_count(variable.shape) * size_of(variable.type);
@@ -164,18 +169,34 @@ void ProgramTable::add_variables(const Plan& plan) {
       literal_data.push_back(variable.data.data());
       continue;
     }
+    // Small ones stay with the instance, so that an app can set them without a copy of the whole frozen block.
+    constexpr std::int64_t smallest_shared = 16 << 10;
+    const bool is_frozen = plan.frozen_variables.contains(&variable);
+    const bool is_shared = is_frozen && variable.data.size() >= smallest_shared && !initialized.contains(&variable);
     const bool is_progress = variable.role == Role::Progress;
-    std::int64_t& used = is_progress ? program_.progress_bytes : program_.weights_bytes;
-    places_[&variable] = {is_progress ? HALOGRAD_IN_PROGRESS : HALOGRAD_IN_WEIGHTS, used, bytes};
+    std::int64_t& used = is_shared     ? program_.frozen_bytes
+                         : is_progress ? program_.progress_bytes
+                                       : program_.weights_bytes;
+    places_[&variable] = {is_shared     ? HALOGRAD_IN_FROZEN
+                          : is_progress ? HALOGRAD_IN_PROGRESS
+                                        : HALOGRAD_IN_WEIGHTS,
+                          used, bytes};
     used += runtime::aligned(bytes, alignment_);
+    if (variable.role == Role::Derived) continue;
+    stored_->push_back(plan.variables[i]);
     tensors.push_back({describe(variable.name, variable.type, variable.shape), places_[&variable],
-                       keep(axis_layouts(plan.layouts[i], variable.shape)), variable.data.data(),
-                       std::ssize(variable.data), plan.finite_variables.contains(&variable) ? 1 : 0});
+                       keep(axis_layouts(plan.layouts[i], variable.shape)), 0, variable.data.size(), is_frozen ? 1 : 0,
+                       0, plan.finite_variables.contains(&variable) ? 1 : 0});
     tensors.back().info.role = static_cast<halograd_role>(variable.role);
   }
   program_.tensor_count = static_cast<int>(tensors.size());
   program_.tensors = keep(std::move(tensors));
   program_.literals = keep(std::move(literal_data));
+  program_.first_values.context = stored_.get();
+  program_.first_values.read = [](const void* context, int tensor, std::int64_t offset, std::int64_t bytes, void* out) {
+    const ir::Variable& variable = *(*static_cast<const std::vector<ir::VariablePtr>*>(context))[tensor];
+    variable.data.read(offset, {static_cast<std::byte*>(out), static_cast<std::size_t>(bytes)});
+  };
 }
 
 void ProgramTable::set_stage(halograd_action& action, const Code& code, const Code::Stage& stage,

@@ -21,6 +21,8 @@ public:
   /// For each of the runtime's actions, the number of the plan's that it comes from.
   const std::vector<int>& origins(int entry) const { return origins_.at(entry); }
   const std::vector<ir::VariablePtr>& literals() const { return literals_; }
+  /// The variable of each of the program's tensors.
+  const std::vector<ir::VariablePtr>& stored() const { return *stored_; }
 
 private:
   void add_variables(const Plan& plan);
@@ -45,6 +47,7 @@ private:
   std::optional<Code> checks_;      ///< for a GPU
   std::map<const ir::Variable*, halograd_place> places_;
   std::vector<ir::VariablePtr> literals_;
+  std::shared_ptr<std::vector<ir::VariablePtr>> stored_ = std::make_shared<std::vector<ir::VariablePtr>>();
   std::vector<std::vector<int>> origins_;
   std::vector<std::shared_ptr<const void>> kept_;
 };

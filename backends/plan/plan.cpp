@@ -1,5 +1,6 @@
 #include "backends/plan/plan.h"
 
+#include "backends/plan/derived.h"
 #include "backends/plan/make_kernel.h"
 #include "backends/plan/passes.h"
 #include "dsl/ir/support.h"
@@ -239,12 +240,13 @@ bool copies_a_table(const FusedEntry& fused) {
   });
 }
 
-FusedEntry fused_entry(const ir::EntryPoint& entry, const Target& target) {
+FusedEntry fused_entry(const ir::EntryPoint& entry, const Target& target, DerivedTensors* derived) {
   // A GPU's kernel takes a limited number of tensors, and a sum over all gradients would read one for each.
   const std::size_t most_tensors = target.gpu ? 64 : SIZE_MAX;
   ir::EntryPoint rewritten = split_scatters(crop_unread(ir::simplify(entry)));
   rewritten = apply_winograd(rewritten, target.gpu ? Winograd::Never : target.winograd);
   ir::EntryPoint inlined = inline_maps(target.segments_loops ? segment_loops(rewritten) : rewritten);
+  if (derived != nullptr) inlined = derived->hoist(inlined);
   if (!target.gpu) inlined = copy_loop_weights(inlined);
   FusedEntry fused{inlined, {inlined, target.gpu || !target.fusion_groups ? 0 : target.threads}};
   fused.groups = fuse(inlined, fused.loops, most_tensors);
@@ -264,7 +266,18 @@ int Plan::entry_number(std::string_view entry_name) const {
 Plan make_plan(const ir::Program& program, const Target& target, const std::vector<std::string>& only) {
   if (target.gpu && program.ranks > 1) throw Error("ranks train on CPUs only");
   std::vector<FusedEntry> fused;
-  for (const ir::EntryPoint& entry : program.entries) fused.push_back(fused_entry(entry, target));
+  DerivedTensors derived(program);
+  for (const ir::EntryPoint& entry : program.entries)
+    fused.push_back(fused_entry(entry, target, target.keeps_derived ? &derived : nullptr));
+  const auto is_wanted = [&](const std::string& name) {
+    return only.empty() || name == ir::initialize_entry || name == derive_entry || std::ranges::count(only, name) > 0;
+  };
+  std::vector<const ir::EntryPoint*> wanted;
+  for (const FusedEntry& entry : fused) {
+    if (is_wanted(entry.entry.name)) wanted.push_back(&entry.entry);
+  }
+  const ir::EntryPoint derivation = derived.entry_for(wanted);
+  if (!derivation.updates.empty()) fused.push_back(fused_entry(derivation, target, nullptr));
 
   std::vector<const FusedEntry*> by_weight;
   for (const FusedEntry& entry : fused) by_weight.push_back(&entry);
@@ -277,13 +290,14 @@ Plan make_plan(const ir::Program& program, const Target& target, const std::vect
   Plan plan{.name = program.name,
             .variables = program.variables,
             .finite_variables = program.finite_variables(),
+            .frozen_variables = program.frozen_variables(),
             .ranks = program.ranks};
-  for (const ir::VariablePtr& variable : program.variables) plan.layouts.push_back(layouts.of(*variable));
+  for (const ir::EntryPoint::Update& update : derivation.updates) plan.variables.push_back(update.variable);
+  for (const ir::VariablePtr& variable : plan.variables) plan.layouts.push_back(layouts.of(*variable));
   std::map<std::string, int> kernel_numbers;
   std::map<std::string, ir::VariablePtr> offsets;
   for (const FusedEntry& entry : fused) {
-    const std::string& name = entry.entry.name;
-    if (!only.empty() && name != ir::initialize_entry && std::ranges::find(only, name) == only.end()) continue;
+    if (!is_wanted(entry.entry.name)) continue;
     std::vector<Kernel> kernels;
     EntryPlan& own = plan.entries.emplace_back(EntryPlanner(entry, layouts, target.gpu.has_value(), kernels).run());
     if (!target.gpu && target.fusion_groups) form_fusion_groups(own, kernels, target);

@@ -56,9 +56,10 @@ struct Plan {
   std::string name;
   std::vector<ir::VariablePtr> variables;
   std::set<const ir::Variable*> finite_variables;
+  std::set<const ir::Variable*> frozen_variables;
   std::vector<Layout> layouts;    ///< of each variable
   std::vector<Kernel> kernels;    ///< all distinct
-  std::vector<EntryPlan> entries; ///< "initialize" is the first
+  std::vector<EntryPlan> entries; ///< "initialize" is the first, and any `derive_entry` the last
   int ranks = 1;
   bool is_bounded = false; ///< it was made to fit a limit on memory, with the target's threads
 

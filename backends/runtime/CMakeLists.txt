@@ -4,6 +4,11 @@ list(FILTER sources EXCLUDE REGEX "^host/team")
 add_library(halograd_runtime_objects OBJECT ${sources})
 target_link_libraries(halograd_runtime_objects PRIVATE nlohmann_json::nlohmann_json OpenCL::Headers)
 
+# These deal with names and headers, where size counts for more than speed.
+foreach(name adapters base json loading patterns safetensors saving shards sources)
+  set_source_files_properties(checkpoint/${name}.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>)
+endforeach()
+
 add_library(halograd_runtime STATIC $<TARGET_OBJECTS:halograd_runtime_objects> host/team.cpp)
 add_library(halograd::runtime ALIAS halograd_runtime)
 target_link_libraries(halograd_runtime PRIVATE TBB::tbb ${CMAKE_DL_LIBS})
@@ -21,4 +26,4 @@ halograd_ship(include/halograd ${headers})
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.h checkpoint/* device/* host/*)
 halograd_ship_source(${sources})
 find_path(NLOHMANN_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
-halograd_ship(share/halograd/source "${NLOHMANN_JSON_INCLUDE_DIR}/nlohmann")
+halograd_ship(share/halograd/source "${NLOHMANN_JSON_INCLUDE_DIR}/nlohmann" "${XXHASH_INCLUDE_DIR}/xxhash.h")

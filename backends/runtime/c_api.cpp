@@ -3,48 +3,15 @@
 #include <cmath>
 #include <cstdio>
 
+#include "backends/runtime/c_api.h"
+
+#include "backends/runtime/checkpoint/adapters.h"
 #include "backends/runtime/checkpoint/checkpoint.h"
 
+#include <cmath>
+
 using halograd::RuntimeError;
-using halograd::runtime::Instance;
-
-struct halograd_instance : Instance {
-  using Instance::Instance;
-  std::string load_report;
-};
-
-namespace {
-
-thread_local std::array<char, 512> creation_error{};
-
-template <class Action> halograd_status guarded(halograd_instance* instance, const Action& action) {
-  const auto report = [&](halograd_status status, const char* message) {
-    if (instance != nullptr) return instance->report(status, "%s", message);
-    std::snprintf(creation_error.data(), creation_error.size(), "%s", message);
-    return status;
-  };
-  try {
-    action();
-    return HALOGRAD_OK;
-  } catch (const RuntimeError& error) {
-    return report(error.status(), error.what());
-  } catch (const std::bad_alloc&) {
-    return report(HALOGRAD_OUT_OF_MEMORY, "out of memory");
-  } catch (const std::exception& error) {
-    return report(HALOGRAD_SYSTEM_ERROR, error.what());
-  }
-}
-
-template <class T> T* given(T* pointer, const char* what) {
-  if (pointer == nullptr) throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, std::string(what) + " is null");
-  return pointer;
-}
-
-template <class Action> halograd_status with_instance(halograd_instance* instance, const Action& action) {
-  return guarded(instance, [&] { action(*given(instance, "the instance")); });
-}
-
-} // namespace
+using namespace halograd::runtime;
 
 halograd_memory halograd_memory_needed(const halograd_program* program, int threads) {
   halograd_memory memory{};
@@ -142,15 +109,23 @@ halograd_status halograd_save(halograd_instance* instance, const char* path) {
   return with_instance(instance, [&](Instance& self) { save_checkpoint(self, given(path, "the path")); });
 }
 
+halograd_status halograd_save_part(halograd_instance* instance, const char* path, int saving) {
+  return with_instance(instance, [&](Instance& self) { save_checkpoint(self, given(path, "the path"), saving); });
+}
+
+halograd_status halograd_save_adapter(halograd_instance* instance, const char* folder) {
+  return with_instance(instance, [&](Instance& self) { save_adapter(self, given(folder, "the folder")); });
+}
+
 halograd_status halograd_load(halograd_instance* instance, const char* path) {
   return with_instance(instance, [&](halograd_instance& self) {
-    self.load_report = load_checkpoint(self, given(path, "the path")).report;
+    self.load_report = load_checkpoint(self, {given(path, "the path")}).report;
   });
 }
 
 halograd_status halograd_load_partial(halograd_instance* instance, const char* path) {
   return with_instance(instance, [&](halograd_instance& self) {
-    self.load_report = load_checkpoint(self, given(path, "the path"), halograd::runtime::Match::Partial).report;
+    self.load_report = load_checkpoint(self, {given(path, "the path")}, {Match::Partial}).report;
   });
 }
 

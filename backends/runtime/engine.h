@@ -2,6 +2,7 @@
 
 #include "backends/runtime/device/device.h"
 #include "backends/runtime/extents.h"
+#include "backends/runtime/first_values.h"
 #include "backends/runtime/report.h"
 
 namespace halograd::runtime {
@@ -45,6 +46,7 @@ struct Setup {
   bool checks = true;
   std::shared_ptr<Device> device; ///< one that is open already, and holds the caller's blocks
   bool stands_in = false;         ///< without other ranks, acts as if they had this rank's values
+  FrozenBlock frozen;             ///< of another instance of the same plan, so that it is not laid out again
 };
 
 /// Holds an instance's memory and runs its actions, on the host or on a device. Failures of a driver throw.
@@ -66,6 +68,8 @@ public:
   virtual void write(const halograd_place& to, const void* from) = 0;
   /// `source` is of the same kind.
   virtual void copy(const halograd_place& place, const Engine& source) = 0;
+  /// Makes kernels read this frozen block from now on. A device has a copy of its own, which is written in place.
+  virtual void move_frozen(std::byte* /*block*/) {}
 };
 
 /// The name of the first tensor that must stay finite and is not, or null. It allocates nothing.

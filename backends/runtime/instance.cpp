@@ -4,8 +4,7 @@
 #include <cinttypes>
 #include <cstring>
 #include <functional>
-
-#include "backends/runtime/checkpoint/tensor_stream.h"
+#include <utility>
 
 namespace halograd::runtime {
 namespace {
@@ -40,10 +39,11 @@ void check_ranks(const halograd_program& program, const halograd_ranks& ranks) {
 }
 
 /// Every element is the same, so the layout does not matter.
-void fill(Engine& engine, const halograd_stored_tensor& tensor) {
+void fill(Engine& engine, const halograd_stored_tensor& tensor, const FirstValues& values) {
   std::vector<std::byte> piece(std::min<std::int64_t>(tensor.place.bytes, 1 << 20));
-  for (std::size_t at = 0; at < piece.size(); at += tensor.data_bytes)
-    std::memcpy(&piece[at], tensor.data, tensor.data_bytes);
+  values.read(tensor, 0, std::span(piece).first(tensor.data_bytes));
+  for (std::size_t at = tensor.data_bytes; at < piece.size(); at += tensor.data_bytes)
+    std::memcpy(&piece[at], piece.data(), tensor.data_bytes);
   for (std::int64_t done = 0; done < tensor.place.bytes; done += std::ssize(piece)) {
     const std::int64_t length = std::min(std::ssize(piece), tensor.place.bytes - done);
     engine.write({tensor.place.block, tensor.place.offset + done, length}, piece.data());
@@ -59,9 +59,9 @@ halograd_memory memory_needed(const halograd_program& library, int threads) {
           static_cast<std::size_t>(program.arena_bytes + scratch)};
 }
 
-Instance::Instance(const halograd_program& library, halograd_options options, const Setup& setup)
-    : library_(library), program_(variant_for_here(library)), rank_(options.ranks != nullptr ? options.ranks->rank : 0),
-      history_(options.seed) {
+Instance::Instance(const halograd_program& library, halograd_options options, Setup setup)
+    : base_name(library.name), library_(library), program_(variant_for_here(library)),
+      rank_(options.ranks != nullptr ? options.ranks->rank : 0), history_(options.seed) {
   if (options.threads < 0) invalid("the number of threads is negative");
   options.threads = within_bound(program_, options.threads);
   if (options.ranks != nullptr) check_ranks(program_, *options.ranks);
@@ -69,24 +69,35 @@ Instance::Instance(const halograd_program& library, halograd_options options, co
     if (!setup.device && reinterpret_cast<std::uintptr_t>(given) % alignment != 0)
       invalid("a block of memory is not aligned to 64 bytes");
   }
+  const FirstValues values(program_, options.weights_file);
+  if (setup.frozen.data == nullptr) setup.frozen = values.frozen_block();
+  frozen_ = setup.frozen;
   engine_ = program_.backend->start(program_, options, setup, *this);
-  for (const halograd_stored_tensor& tensor : tensors()) by_name_[tensor.info.name] = &tensor;
-  if (setup.first_values) set_first_values(options.seed);
+  for (const halograd_stored_tensor& tensor : tensors()) {
+    by_name_[tensor.info.name] = &tensor;
+    origins_.push_back({.is_base = tensor.is_frozen != 0 && tensor.data_bytes > 0, .digest = tensor.digest});
+  }
+  if (setup.first_values) set_first_values(values, options.seed);
 }
 
-void Instance::set_first_values(std::uint64_t seed) {
+void Instance::set_first_values(const FirstValues& values, std::uint64_t seed) {
   for (const halograd_stored_tensor& tensor : tensors()) {
-    if (tensor.data_bytes == tensor.place.bytes) {
-      TensorStream(*engine_, tensor)
-          .write(0, element_count(shape_of(tensor.info)), static_cast<const std::byte*>(tensor.data));
-    } else if (tensor.data_bytes > 0) {
-      fill(*engine_, tensor);
+    if (tensor.place.block == HALOGRAD_IN_FROZEN || tensor.data_bytes == 0) continue;
+    if (tensor.data_bytes < tensor.place.bytes) {
+      fill(*engine_, tensor, values);
+      continue;
     }
+    TensorStream stream(*engine_, tensor);
+    for_each_piece(tensor.info, [&](std::int64_t first, std::int64_t count, std::span<std::byte> piece) {
+      values.read(tensor, first * size_of(tensor.info.type), piece);
+      stream.write(first, count, piece.data());
+    });
   }
   const void* const input = &seed;
   if (const halograd_status status = run(0, &input, 0, nullptr); status != HALOGRAD_OK)
     throw RuntimeError(status, error());
   finish();
+  must_derive_ = true;
 }
 
 template <class Action> halograd_status Instance::reported(const Action& action) {
@@ -108,7 +119,12 @@ halograd_status Instance::run(int entry_number, const void* const* inputs, Exten
   const Call call{
       entry_number, inputs,   is_sound ? Extents(entry.batch > 0 ? extents.examples : 0, extents.lengths) : -1,
       outputs,      observer, history_};
-  const halograd_status status = reported([&] { return engine_->run(call); });
+  const halograd_status status = reported([&] {
+    // This waits for a call, so that setting many frozen tensors costs one pass.
+    if (std::exchange(must_derive_, false) && program_.derive != 0)
+      engine_->run({program_.derive, nullptr, 0, nullptr, nullptr, history_});
+    return engine_->run(call);
+  });
   return is_sound ? status : check_arguments(entry, inputs, extents); // this rank's own error says more
 }
 
@@ -168,8 +184,20 @@ void Instance::get(std::string_view name, halograd_type type, void* values, std:
 void Instance::set(std::string_view name, halograd_type type, const void* values, std::size_t count) {
   const halograd_stored_tensor& tensor = matching(name, type, values, count);
   const PauseGate::Call call(gate);
-  TensorStream(*engine_, tensor).write(0, static_cast<std::int64_t>(count), static_cast<const std::byte*>(values));
+  writer(tensor).write(0, static_cast<std::int64_t>(count), static_cast<const std::byte*>(values));
   note_values(tensor.info, values, count);
+}
+
+TensorStream Instance::writer(const halograd_stored_tensor& tensor) {
+  if (tensor.place.block == HALOGRAD_IN_FROZEN && !engine_->device() && frozen_.is_shared()) {
+    const FrozenBlock own = FrozenBlock::allocated(program_.frozen_bytes);
+    std::memcpy(own.data, frozen_.data, program_.frozen_bytes);
+    engine_->move_frozen(own.data);
+    frozen_ = own;
+  }
+  must_derive_ |= tensor.is_frozen != 0;
+  origin(tensor) = {};
+  return {*engine_, tensor};
 }
 
 void Instance::note_values(const halograd_tensor_info& tensor, const void* values, std::size_t count) {
@@ -189,6 +217,12 @@ void Instance::copy_weights_from(Instance& source) {
     gates.second->visit([&] {
       try {
         engine_->copy({HALOGRAD_IN_WEIGHTS, 0, program_.weights_bytes}, *source.engine_);
+        if (engine_->device()) engine_->copy({HALOGRAD_IN_FROZEN, 0, program_.frozen_bytes}, *source.engine_);
+        if (frozen_.data != source.frozen_.data) engine_->move_frozen(source.frozen_.data);
+        frozen_ = source.frozen_;
+        origins_ = source.origins_;
+        base_name = source.base_name;
+        must_derive_ = source.must_derive_;
         history_ = source.history_;
       } catch (...) {
         failure = std::current_exception();

@@ -3,6 +3,7 @@
 #include <map>
 #include <string_view>
 
+#include "backends/runtime/checkpoint/tensor_stream.h"
 #include "backends/runtime/engine.h"
 #include "backends/runtime/memory.h"
 #include "backends/runtime/pause_gate.h"
@@ -14,7 +15,7 @@ halograd_memory memory_needed(const halograd_program& library, int threads);
 /// A compiled step with memory and threads of its own. Failures throw RuntimeError, except in `run` and `wait`.
 class Instance : public Report {
 public:
-  Instance(const halograd_program& library, halograd_options options, const Setup& setup = {});
+  Instance(const halograd_program& library, halograd_options options, Setup setup = {});
 
   /// On failure `error()` says why. On a device, a call without outputs to the host is only queued.
   halograd_status run(int entry, const void* const* inputs, Extents extents, void* const* outputs,
@@ -36,15 +37,27 @@ public:
 
   void get(std::string_view name, halograd_type type, void* values, std::size_t count) const;
   void set(std::string_view name, halograd_type type, const void* values, std::size_t count);
+  /// For replacing a tensor's value. A frozen block that is shared becomes this instance's own first.
+  TensorStream writer(const halograd_stored_tensor& tensor);
   void copy_weights_from(Instance& source);
   /// Digests values that the app supplied into the history, which ranks compare to know that they hold the same state.
   void note_values(const halograd_tensor_info& tensor, const void* values, std::size_t count);
 
+  /// Where a frozen tensor's value came from.
+  struct Origin {
+    bool is_base = false; ///< from the library or from a whole file, so a checkpoint of the changes can leave it out
+    std::string file;     ///< empty for the library
+    std::uint64_t digest = 0; ///< 0 until it is known
+  };
+  Origin& origin(const halograd_stored_tensor& tensor) const { return origins_[&tensor - program_.tensors]; }
+  const FrozenBlock& frozen_block() const { return frozen_; }
+
+  std::string base_name; ///< where the frozen weights came from, for messages
   std::map<std::string, std::string> notes;
   PauseGate gate;
 
 private:
-  void set_first_values(std::uint64_t seed);
+  void set_first_values(const FirstValues& values, std::uint64_t seed);
   halograd_status check_arguments(const halograd_entry& entry, const void* const* inputs, Extents extents);
   template <class Action> halograd_status reported(const Action& action);
   const halograd_stored_tensor& matching(std::string_view name, halograd_type type, const void* values,
@@ -54,6 +67,9 @@ private:
   const halograd_program& program_;
   int rank_;
   std::uint64_t history_;
+  FrozenBlock frozen_;
+  mutable std::vector<Origin> origins_;
+  bool must_derive_ = false; ///< a frozen tensor has changed since the program's `derive` ran
   std::unique_ptr<Engine> engine_;
   std::map<std::string_view, const halograd_stored_tensor*> by_name_;
 };

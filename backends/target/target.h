@@ -27,6 +27,7 @@ struct Target {
   std::int64_t l2_bytes = 512 << 10;
   Winograd winograd = Winograd::WhereFaster; ///< on a CPU
   bool fusion_groups = true;                 ///< on a CPU
+  bool keeps_derived = true;                 ///< work on frozen weights alone is done once, and its results take memory
   bool segments_loops = false;               ///< saves memory, and computes most steps of a loop twice
   /// If set, the code is for this GPU, which is then the processor too. Without one here, it describes a usual one.
   std::optional<runtime::DeviceInfo> gpu;

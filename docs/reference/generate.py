@@ -32,11 +32,13 @@ PAGES = {
     "losses": ("Losses and metrics", ["losses.h", "metrics.h"]),
     "optimizers": ("Optimizers and learning rate schedules", ["optimizers.h"]),
     "sparse": ("Embeddings and other operators on ids", ["sparse.h", "lexicon.h"]),
-    "model-file": ("Imported models", ["model_file.h"]),
+    "onnx": ("ONNX models", ["onnx.h"]),
+    "model-file": ("TensorFlow Lite and circle models", ["model_file.h"]),
+    "lora": ("Low-rank adapters", ["lora.h"]),
     "interpreter": ("The interpreter and gradient checks", ["interpreter.h", "gradient_check.h"]),
     "runtime": ("The runtime's C++ and C API", ["runtime.hpp", "runtime.h", "mpi.h"]),
 }
-PRIVATE_NAMESPACES = ("detail", "ir")
+PRIVATE_NAMESPACES = ("detail", "ir", "onnx", "operators")
 
 
 @dataclass

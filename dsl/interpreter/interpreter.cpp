@@ -31,7 +31,7 @@ template <class F> void with_storage(DType type, const F& f) {
 }
 
 Array first_value(const ir::Variable& variable) {
-  Array array = Array::from_bytes(variable.type, variable.data);
+  Array array = Array::from_bytes(variable.type, variable.data.all());
   array.elements.resize(element_count(variable.shape), array.elements.empty() ? Scalar() : array.elements.front());
   return array;
 }

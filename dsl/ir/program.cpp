@@ -45,6 +45,19 @@ std::set<const Variable*> Program::finite_variables() const {
   return found;
 }
 
+std::set<const Variable*> Program::frozen_variables() const {
+  std::set<const Variable*> found;
+  for (const VariablePtr& variable : variables) {
+    if (variable->role == Variable::Role::Parameter || variable->role == Variable::Role::Constant)
+      found.insert(variable.get());
+  }
+  for (const EntryPoint& one : entries) {
+    if (one.name == initialize_entry) continue;
+    for (const EntryPoint::Update& update : one.updates) found.erase(update.variable.get());
+  }
+  return found;
+}
+
 const EntryPoint& Program::entry(std::string_view entry_name) const {
   std::vector<std::string> names;
   for (const EntryPoint& candidate : entries) {

@@ -9,9 +9,6 @@
 namespace halograd {
 namespace {
 
-/// A sparse matrix: for each output, the inputs that it takes and their weights.
-using Taps = std::vector<std::vector<std::pair<std::int32_t, float>>>;
-
 Tensor apply_taps(const Tensor& x, int axis, const Taps& taps) {
   constexpr std::int64_t most_unrolled = 8;
   const std::int64_t width = std::max<std::int64_t>(std::ssize(std::ranges::max(taps, {}, &Taps::value_type::size)), 1);
@@ -36,7 +33,9 @@ Tensor apply_taps(const Tensor& x, int axis, const Taps& taps) {
   return Tensor(ir::make_node(ir::compute_node(at, total)));
 }
 
-/// Its gradient applies the transposed matrix, so each input gathers its share and nothing is scattered.
+} // namespace
+
+// Its gradient applies the transposed matrix, so each input gathers its share and nothing is scattered.
 Tensor resample(Tensor x, int axis, const Taps& taps) {
   x = cast(with_full_axis(x, axis), f32);
   Taps transposed(x.dim(axis).capacity());
@@ -46,6 +45,8 @@ Tensor resample(Tensor x, int axis, const Taps& taps) {
   return custom_gradient(apply_taps(x, axis, taps), {x},
                          [&](const Tensor& g) { return std::vector{apply_taps(g, axis, transposed)}; });
 }
+
+namespace {
 
 /// Keys's kernel with a = -0.75, at a distance of up to 2.
 float cubic_weight(float distance) {

@@ -52,6 +52,11 @@ Moments moments(const Tensor& x, const Axes& axes);
 Tensor window_maxima(const Shape& shape, const Shape& taps,
                      const std::function<Expr(const Indices& at, const Indices& tap)>& element);
 
+/// A sparse matrix: for each output, the inputs that it takes and their weights.
+using Taps = std::vector<std::vector<std::pair<std::int32_t, float>>>;
+/// Multiplies one axis of `x` by it.
+Tensor resample(Tensor x, int axis, const Taps& taps);
+
 /// The increment of SplitMix64.
 inline constexpr std::uint64_t golden_gamma = 0x9E3779B97F4A7C15U;
 

@@ -166,7 +166,7 @@ Tensor constant(const Shape& shape, DType type, std::span<const std::byte> bytes
       .role = ir::Variable::Role::Literal,
       .type = type,
       .shape = Shape(extents.begin(), extents.end()),
-      .data = {bytes.begin(), bytes.end()},
+      .data = ir::Bytes(std::vector(bytes.begin(), bytes.end())),
   })));
 }
 

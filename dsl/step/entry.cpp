@@ -12,7 +12,9 @@ namespace {
 detail::Write user_write(detail::StepData& step, const Tensor& variable, const Operand& value) {
   const ir::VariablePtr target = step.variable_of(variable);
   if (target->role == ir::Variable::Role::Constant) fail(fmt::format("'{}' is a constant", target->name));
-  return step.write(variable, value);
+  detail::Write write = step.write(variable, value);
+  step.adapt(write);
+  return write;
 }
 
 } // namespace
@@ -20,16 +22,17 @@ detail::Write user_write(detail::StepData& step, const Tensor& variable, const O
 void Entry::output(std::string_view name, const Tensor& value, Location where) {
   const OperatorScope scope("output", where);
   detail::check_name("an output", name);
+  const Tensor own(step_->adapted(value.node()));
   std::vector<ir::EntryPoint::Output>& outputs = step_->entry(name_).outputs;
   if (std::ranges::any_of(outputs, [&](const auto& other) { return other.name == name; }))
     fail(fmt::format("'{}' already has an output '{}'", name_, name));
   // The caller knows only the lengths that it gave, so any other counted axis is filled up with zeros.
-  Shape shape = value.shape();
+  Shape shape = own.shape();
   for (std::size_t i = 0; i < shape.size(); ++i) {
     const bool is_given = ir::is_batch(shape[i]) ? i == 0 : ir::is_named(shape[i]) && shape[i].count()->is_leaf();
     if (!is_given) shape[i] = shape[i].capacity();
   }
-  outputs.push_back({std::string(name), compute(shape, [&](const Indices& at) { return value(at); }).node()});
+  outputs.push_back({std::string(name), compute(shape, [&](const Indices& at) { return own(at); }).node()});
 }
 
 void Entry::metric(std::string_view name, const Metric& metric, Location where) {
@@ -75,7 +78,7 @@ void Entry::set_training() { step_->entry(name_).training = true; }
 void Step::assign_on_use(const Tensor& trigger, const Tensor& variable, const Operand& value) {
   const OperatorScope scope("assign_on_use", value.where);
   data_->writes_on_use.push_back(user_write(*data_, variable, value));
-  data_->writes_on_use.back().trigger = trigger.node();
+  data_->writes_on_use.back().trigger = data_->adapted(trigger.node());
 }
 
 Entry Step::entry(std::string_view name, Location where) {

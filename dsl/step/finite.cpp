@@ -14,12 +14,13 @@ using ir::NodePtr;
 using Role = ir::Variable::Role;
 
 bool holds_non_finite(const ir::Variable& variable) {
-  for (std::size_t at = 0; variable.type == f32 && at < variable.data.size(); at += sizeof(float)) {
-    float value = 0;
-    std::memcpy(&value, &variable.data[at], sizeof value);
-    if (!std::isfinite(value)) return true;
-  }
-  return false;
+  if (variable.type != f32) return false;
+  bool found = false;
+  variable.data.for_each_piece([&](std::int64_t, std::span<const std::byte> piece) {
+    const std::span values(reinterpret_cast<const float*>(piece.data()), piece.size() / sizeof(float));
+    found = found || !std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+  });
+  return found;
 }
 
 /// Such a variable is meant to hold infinities, as a running minimum does.

@@ -129,7 +129,7 @@ void Entry::minimize(const Tensor& loss, const Optimizer& optimizer, const Minim
   if (loss.rank() != 0 || loss.type() != f32)
     fail(fmt::format("a loss is an f32 scalar, not {} {}", to_string(loss.type()), to_string(loss.shape())));
   Objective objective{.name = objective_name(*step_, options.name),
-                      .loss = loss.node(),
+                      .loss = step_->adapted(loss.node()), // this declares the adapters, which the groups then include
                       .groups = groups_of(*step_, optimizer, options),
                       .clip_norm = options.clip_norm,
                       .accumulate = options.accumulate,

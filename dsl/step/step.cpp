@@ -6,7 +6,9 @@
 
 #include "dsl/ops/support.h"
 #include "dsl/step/step_data.h"
+#include "support/adapter_names.h"
 #include "support/digest.h"
+#include "support/name_pattern.h"
 
 namespace halograd {
 namespace {
@@ -202,6 +204,19 @@ std::vector<Tensor> Step::trainable_parameters(std::string_view scope, Location 
 void Step::freeze(std::string_view scope, Location where) {
   const OperatorScope operator_scope("freeze", where);
   for (const auto& variable : untrained(*this, scope)) variable->frozen = true;
+}
+
+void Step::train_only(std::string_view pattern, Location where) {
+  const OperatorScope operator_scope("train_only", where);
+  const NamePattern<Error> chosen{std::string(pattern)};
+  const std::vector<std::shared_ptr<ir::Variable>> all = untrained(*this, {});
+  if (std::ranges::none_of(all, [&](const auto& variable) { return chosen.matches(variable->name); })) {
+    fail(fmt::format("no parameter's whole name matches '{}'{}", pattern,
+                     all.empty() ? ""
+                                 : fmt::format("; they run from '{}' to '{}'", all.front()->name, all.back()->name)));
+  }
+  for (const auto& variable : all)
+    variable->frozen = !chosen.matches(variable->name) && !adapter::is_factor(variable->name);
 }
 
 void Step::set_rate_multiplier(std::string_view scope, double multiplier, Location where) {

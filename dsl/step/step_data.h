@@ -10,7 +10,13 @@
 #include "halograd/ir/program.h"
 #include "halograd/step.h"
 
+namespace halograd {
+struct StepOverrides;
+}
+
 namespace halograd::detail {
+
+class Adaptation;
 
 struct Write {
   std::int64_t time; ///< reads made at a later time see it
@@ -75,6 +81,7 @@ struct StepData {
   std::set<std::string> scopes;
   Tensor call_key; ///< what this call's random keys derive from
   std::int64_t draws = 0;
+  std::vector<std::shared_ptr<Adaptation>> adaptations; ///< one for each call of `add_lora`
 
   EntryData& entry(std::string_view entry_name);
   /// Adds a variable under its exact name.
@@ -86,6 +93,13 @@ struct StepData {
   std::shared_ptr<ir::Variable> variable_of(const Tensor& tensor) const;
   /// Gives a new variable its first value, as data if that is known now and else in "initialize".
   void initialize(const Tensor& variable, const Tensor& value);
+
+  /// A user's graph with the adapters in it. Every graph passes through this on its way into an entry point.
+  ir::NodePtr adapted(ir::NodePtr node);
+  void adapt(Write& write);
+  void adapt(EntryData& entry);
+  /// The two factors of the matrix's adapter, or none.
+  std::vector<ir::VariablePtr> adapter_of(const ir::Variable& matrix) const;
 };
 
 /// An objective's expansion takes its times from a range of this length, so that the reads after it need
@@ -109,6 +123,8 @@ bool in_scope(std::string_view name, std::string_view scope);
 // A step file is one line of text, then JSON, then the bytes of constants. The line holds the magic word, the
 // version, the lengths of the other two parts and a digest of them.
 
+/// From the last two parts.
+Step read_step(std::string_view text, const ir::Bytes& blob, const StepOverrides& overrides);
 inline constexpr std::string_view step_magic = "halograd-step";
 inline constexpr int step_version = 4;
 

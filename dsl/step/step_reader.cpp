@@ -6,7 +6,7 @@
 #include "dsl/step/scaling.h"
 #include "dsl/step/step_data.h"
 #include "halograd/step_file.h"
-#include "support/digest.h"
+
 #include "support/strict_json.h"
 
 namespace halograd {
@@ -49,7 +49,7 @@ bool is_proportional(const Expr& e, const NodePtr& count) {
 
 class Reader {
 public:
-  Reader(std::string_view blob, const StepOverrides& overrides, std::int64_t old_batch)
+  Reader(const ir::Bytes& blob, const StepOverrides& overrides, std::int64_t old_batch)
       : blob_(blob), overrides_(overrides), old_batch_(old_batch) {}
 
   Step read(const StrictJson& document) {
@@ -61,12 +61,14 @@ public:
     for (const NodePtr& input : step_->inputs) require(input->kind == Node::Kind::Input, "an input is computed");
     require(!step_->inputs.empty() && step_->inputs[0]->type == i64 && step_->inputs[0]->shape.empty(), "no seed");
     step_->seed = Tensor(step_->inputs[0]);
-    step_->writes_on_use = writes(document.at("writes_on_use"));
+
     step_->entry(ir::initialize_entry);
 
     Step step(step_);
-    for (const std::string& scope : overrides_.freeze) freeze(scope);
+    choose_what_trains(step);
     for (const StrictJson& item : document.at("entries")) add_entry(item);
+    step_->writes_on_use = writes(document.at("writes_on_use"));
+    for (Write& write : step_->writes_on_use) step_->adapt(write);
     if (overrides_.optimizer && !replaced_optimizer_)
       fail("its optimizer cannot be replaced: \"train\" has none, or one of the user's own");
     *step_->clock = document.at("time").get<std::int64_t>();
@@ -119,10 +121,15 @@ private:
                    .frozen = item.value("frozen", false)};
     check_shape(v.shape);
     if (item.contains("data")) {
-      const auto data = std::as_bytes(std::span(blob_.substr(item["data"].at(0), item["data"].at(1))));
-      require(std::ssize(data) == size_of(v.type) || std::ssize(data) == element_count(v.shape) * size_of(v.type),
-              "a constant's length");
-      v.data.assign(data.begin(), data.end());
+      const std::int64_t start = item["data"].at(0);
+      const std::int64_t size = item["data"].at(1);
+      require(size == size_of(v.type) || size == element_count(v.shape) * size_of(v.type), "a constant's length");
+      require(start >= 0 && start <= blob_.size() - size, "a constant's place");
+      v.data = {size, [blob = blob_, start](std::int64_t offset, std::span<std::byte> out) {
+                  blob.read(start + offset, out);
+                }};
+      // Small ones are read now, so that a step without large weights does not depend on its file.
+      if (v.role == ir::Variable::Role::Literal || size <= 1 << 16) v.data = ir::Bytes(v.data.all());
     }
     if (v.role == ir::Variable::Role::Literal)
       variables_.push_back(std::make_shared<const ir::Variable>(std::move(v)));
@@ -287,6 +294,33 @@ private:
     return list;
   }
 
+  void choose_what_trains(Step& step) {
+    std::set<ir::VariablePtr> trained_before;
+    for (const auto& v : step_->variables) {
+      if (!v->frozen) trained_before.insert(v);
+    }
+    for (const LoraOptions& options : overrides_.lora) add_lora(step, options, {});
+    if (overrides_.trainable) step.train_only(*overrides_.trainable, {});
+    for (const std::string& scope : overrides_.freeze) freeze(scope);
+    for (const auto& v : step_->variables) {
+      if (v->frozen && trained_before.contains(v)) newly_frozen_.insert(v);
+    }
+  }
+
+  /// Adapters train with the optimizer of their matrix. A parameter that the flags choose joins the only loss.
+  void add_chosen_parameters(Objective& o, bool is_only_loss) const {
+    std::set<ir::VariablePtr> listed;
+    for (Objective::Group& group : o.groups) {
+      for (const ir::VariablePtr& parameter : std::vector(group.parameters))
+        std::ranges::copy(step_->adapter_of(*parameter), std::back_inserter(group.parameters));
+      listed.insert(group.parameters.begin(), group.parameters.end());
+    }
+    if (!is_only_loss || (!overrides_.trainable && overrides_.lora.empty())) return;
+    for (const auto& v : step_->variables) {
+      if (v->role == ir::Variable::Role::Parameter && !listed.contains(v)) o.groups.at(0).parameters.push_back(v);
+    }
+  }
+
   void freeze(const std::string& scope) {
     bool found = false;
     for (const auto& v : step_->variables) {
@@ -295,10 +329,10 @@ private:
     if (!found) fail(fmt::format("it has no parameter under '{}' to freeze", scope));
   }
 
-  Objective objective(const StrictJson& item, bool overridable) {
+  Objective objective(const StrictJson& item, bool overridable, bool is_only_loss) {
     Objective o{.name = text(item, "name"),
                 .time = item.at("time"),
-                .loss = scalar(item.at("loss"), f32),
+                .loss = step_->adapted(scalar(item.at("loss"), f32)),
                 .rate = variable(item.at("rate")),
                 .rate_factor = node(item.at("rate_factor")),
                 .update_number = scalar(item.at("update_number"), f32),
@@ -311,6 +345,7 @@ private:
       o.groups.push_back({{}, make_optimizer({text(group, "optimizer"), group.at("settings")})});
       for (const StrictJson& id : group.at("parameters")) o.groups.back().parameters.push_back(variable(id));
     }
+    add_chosen_parameters(o, overridable && is_only_loss);
     if (overridable && overrides_.optimizer) {
       for (Objective::Group& group : o.groups) group.optimizer = *overrides_.optimizer;
       step_->initialize(Tensor(ir::make_variable_read(o.rate)),
@@ -332,20 +367,18 @@ private:
       check.skips |= !check.position && entry.name == ir::train_entry && overrides_.skip_non_finite;
     for (const StrictJson& output : item.at("outputs"))
       entry.outputs.push_back({text(output, "name"), node(output.at("value"))});
+    step_->adapt(entry);
     for (const StrictJson& o : item.at("objectives"))
-      entry.objectives.push_back(objective(o, entry.name == ir::train_entry));
+      entry.objectives.push_back(objective(o, entry.name == ir::train_entry, item.at("objectives").size() == 1));
     for (const Write& write : entry.writes) {
-      const bool newly_frozen = std::ranges::any_of(overrides_.freeze, [&](const std::string& scope) {
-        return write.variable->frozen && detail::in_scope(write.variable->name, scope);
-      });
-      if (newly_frozen && entry.name != ir::initialize_entry)
+      if (newly_frozen_.contains(write.variable) && entry.name != ir::initialize_entry)
         fail(fmt::format("'{}' cannot be frozen, because the step's own code assigns to it", write.variable->name));
     }
     detail::EntryData& slot = step_->entry(entry.name);
     slot = std::move(entry);
   }
 
-  std::string_view blob_;
+  const ir::Bytes& blob_;
   const StepOverrides& overrides_;
   std::int64_t old_batch_; ///< the batch size to replace, or 0
   std::shared_ptr<detail::StepData> step_ = std::make_shared<detail::StepData>();
@@ -353,6 +386,7 @@ private:
   std::vector<NodePtr> nodes_;
   ir::NodeMap<std::int64_t> batch_of_;
   NodePtr rebatched_;
+  std::set<ir::VariablePtr> newly_frozen_;
   bool replaced_optimizer_ = false;
 };
 
@@ -372,35 +406,9 @@ void require_resizable(const Step& step, const ir::Program& program, std::int64_
   }
 }
 
-/// The JSON and the constants, checked against the first line's lengths and digest.
-std::pair<std::string_view, std::string_view> split_parts(std::string_view bytes) {
-  const std::size_t line_end = bytes.substr(0, 200).find('\n');
-  std::istringstream line{std::string(bytes.substr(0, std::min<std::size_t>(line_end, 200)))};
-  std::string magic;
-  int version = 0;
-  std::size_t text_size = 0;
-  std::size_t blob_size = 0;
-  std::string expected;
-  line >> magic >> version;
-  if (bytes.empty()) fail("the file is empty");
-  if (magic != detail::step_magic) fail("this is not a step file");
-  if (version > detail::step_version)
-    fail(fmt::format("it has format version {}, and this halograd reads up to {}", version, detail::step_version));
-  if (!(line >> text_size >> blob_size >> expected) || line_end == std::string_view::npos)
-    fail("the file is truncated");
-  const std::string_view body = bytes.substr(line_end + 1);
-  if (body.size() < text_size || body.size() - text_size < blob_size) {
-    fail(fmt::format("the file is truncated: it has {} of {} bytes", bytes.size(),
-                     line_end + 1 + text_size + blob_size));
-  }
-  if (digest(body) != expected) fail("the file is damaged: its checksum does not match");
-  return {body.substr(0, text_size), body.substr(text_size)};
-}
-
 } // namespace
 
-Step deserialize(std::string_view bytes, const StepOverrides& overrides) {
-  const auto [text, blob] = split_parts(bytes);
+Step detail::read_step(std::string_view text, const ir::Bytes& blob, const StepOverrides& overrides) {
   try {
     const StrictJson document = StrictJson::parse(text);
     std::int64_t old_batch = 0;

@@ -7,7 +7,8 @@
 #include "dsl/ir/source_line.h"
 #include "dsl/step/step_data.h"
 #include "halograd/step_file.h"
-#include "support/digest.h"
+#include "support/files.h"
+#include "support/running_digest.h"
 
 namespace halograd {
 namespace {
@@ -29,7 +30,8 @@ public:
     }
   }
 
-  std::string bytes() {
+  /// The file's JSON. It must be made before `write` is called.
+  std::string describe_step() {
     for (const auto& declared : step_.variables) {
       if (!left_out_.contains(declared)) variable(declared);
     }
@@ -41,11 +43,20 @@ public:
     document["writes_on_use"] = writes(step_.writes_on_use);
     document["variables"] = std::move(variables_);
     document["nodes"] = std::move(nodes_);
-    const std::string text = document.dump(-1, ' ', false, json::error_handler_t::replace);
-    const std::string body = text + blob_;
-    return fmt::format("{} {} {} {} {}\n", detail::step_magic, detail::step_version, text.size(), blob_.size(),
-                       digest(body)) +
-           body;
+    return document.dump(-1, ' ', false, json::error_handler_t::replace);
+  }
+
+  void write(const std::string& text, const Append& append) const {
+    const auto append_body = [&](const Append& to) {
+      to(text);
+      for (const ir::Bytes& data : blobs_)
+        data.for_each_piece([&](std::int64_t, std::span<const std::byte> piece) { to(as_text(piece)); });
+    };
+    RunningDigest body;
+    append_body([&](std::string_view piece) { body.add(piece.data(), piece.size()); });
+    append(fmt::format("{} {} {} {} {}\n", detail::step_magic, detail::step_version, text.size(), blob_size_,
+                       body.text()));
+    append_body(append);
   }
 
   /// Whether the user's code reads optimizer state, which settings alone would recreate too late for that read.
@@ -69,10 +80,12 @@ private:
     if (v->rate_multiplier != 1) item["rate_multiplier"] = v->rate_multiplier;
     if (v->frozen) item["frozen"] = true;
     if (!v->data.empty()) {
-      const std::string_view data(reinterpret_cast<const char*>(v->data.data()), v->data.size());
-      const auto [stored, is_first] = blob_offsets_.emplace(digest(data), blob_.size());
-      if (is_first) blob_ += data;
-      item["data"] = {stored->second, data.size()};
+      RunningDigest content;
+      v->data.for_each_piece(
+          [&](std::int64_t, std::span<const std::byte> piece) { content.add(piece.data(), piece.size()); });
+      const auto [stored, is_first] = blob_offsets_.emplace(content.text(), blob_size_);
+      if (is_first) blob_size_ += blobs_.emplace_back(v->data).size();
+      item["data"] = {stored->second, v->data.size()};
     }
     return known->second;
   }
@@ -222,19 +235,32 @@ private:
   bool used_left_out_ = false;
   json variables_ = json::array();
   json nodes_ = json::array();
-  std::string blob_;
+  std::vector<ir::Bytes> blobs_;
+  std::int64_t blob_size_ = 0;
   std::map<std::pair<bool, std::string>, std::size_t> variable_ids_;
   std::map<std::string, std::size_t> blob_offsets_;
   ir::NodeMap<std::size_t> node_ids_;
 };
 
+void write_step(const Step& step, const Append& append) {
+  step.program(); // reports mistakes now, to the step's author
+  for (const bool as_settings : {true, false}) {
+    Writer writer(step.data(), as_settings);
+    const std::string text = writer.describe_step();
+    if (!writer.used_left_out_state()) return writer.write(text, append);
+  }
+}
+
 } // namespace
 
 std::string serialize(const Step& step) {
-  step.program(); // reports mistakes now, to the step's author
-  Writer writer(step.data(), true);
-  std::string bytes = writer.bytes();
-  return writer.used_left_out_state() ? Writer(step.data(), false).bytes() : bytes;
+  std::string bytes;
+  write_step(step, [&](std::string_view piece) { bytes += piece; });
+  return bytes;
+}
+
+void save_step(const Step& step, const std::filesystem::path& path) {
+  write_in_pieces(path, [&](const Append& append) { write_step(step, append); });
 }
 
 } // namespace halograd

@@ -4,7 +4,7 @@ target_link_libraries(data_samples PUBLIC halograd::dsl fmt::fmt PRIVATE libzip:
 
 halograd_add_test(apps_test FOLDERS data trainer command examples
                   LIBRARIES data_samples model_samples halograd_data nlohmann_json::nlohmann_json)
-add_dependencies(apps_test halograd steps train-mlp train-shortlist train-two-tower)
+add_dependencies(apps_test halograd steps finetune train-mlp train-shortlist train-two-tower)
 target_compile_definitions(apps_test PRIVATE STRIP="${CMAKE_STRIP}" READELF="${CMAKE_READELF}")
 
 # These examples exit with 1 unless they learn.

@@ -12,6 +12,7 @@
 #include "costmodel/records/records.h"
 #include "costmodel/tokens/vocabulary.h"
 #include "halograd/dsl.h"
+#include "halograd/onnx.h"
 #include "halograd/runtime.hpp"
 #include "support/digest.h"
 
@@ -40,6 +41,21 @@ void model(std::string_view bytes) {
     return std::vector<float>(element_count(made.step.tensor(name).shape()));
   };
   const ModelFile again(as_file(file.rewritten(made.trained, zeros, settings)));
+}
+
+void onnx_model(std::string_view bytes) {
+  const OnnxModel file(as_file(bytes));
+  OnnxStepOptions options{.import = {.most_turns = 3}};
+  for (const OnnxModel::Input& input : file.inputs()) {
+    for (const OnnxModel::Axis& axis : input.axes) options.fixed_lengths[axis.name] = 5;
+  }
+  if (options.fixed_lengths.erase("time") > 0) options.capacities["time"] = 5;
+  const Step step = make_step(file, "sample", {.batch_size = 2}, {}, options).step;
+  step.program();
+  if (file.files().size() == 1) file.save("/dev/null", [](const std::string&) { return std::vector<float>(); });
+  if (step.trainable_parameters().empty()) return;
+  options.minimize = file.output_names().front();
+  make_step(file, "sample", {.batch_size = 2, .optimizer = OptimizerSettings{"sgd"}}, {}, options).step.program();
 }
 
 /// Any data file, for four features and a label that may come in either form.
@@ -95,10 +111,11 @@ template <void (*read)(std::string_view)> bool accepts(std::string_view bytes) {
 
 const std::map<std::string, Parser>& parsers() {
   // The data formats share a reader, which tells them by their contents. Each has samples of its own.
-  static const std::map<std::string, Parser> all = {
-      {"model", accepts<model>},   {"npy", accepts<data_file>},   {"npz", accepts<data_file>},
-      {"idx", accepts<data_file>}, {"csv", accepts<data_file>},   {"safetensors", accepts<data_file>},
-      {"step", accepts<step>},     {"records", accepts<records>}, {"texts", accepts<texts>}};
+  static const std::map<std::string, Parser> all = {{"model", accepts<model>},   {"npy", accepts<data_file>},
+                                                    {"npz", accepts<data_file>}, {"idx", accepts<data_file>},
+                                                    {"csv", accepts<data_file>}, {"safetensors", accepts<data_file>},
+                                                    {"step", accepts<step>},     {"records", accepts<records>},
+                                                    {"texts", accepts<texts>},   {"onnx", accepts<onnx_model>}};
   return all;
 }
 

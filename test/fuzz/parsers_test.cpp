@@ -11,6 +11,7 @@
 #include "support/gzip.h"
 #include "test/apps/data/data_samples.h"
 #include "test/dsl/import/model_builder.h"
+#include "test/dsl/onnx/onnx_builder.h"
 #include "test/fuzz/parsers.h"
 
 using namespace halograd;
@@ -62,6 +63,9 @@ std::map<std::string, Samples> all_samples() {
         {"vocabulary",
          "v" + runtime::SafetensorsFile(stored / "formats/cost-model-1/cost.model").metadata.at("vocabulary")},
         {"hardware", "h" + read_file(stored / "formats/hardware-1/hardware.json")}}}};
+  all["onnx"]["dense"] = proto::two_layers();
+  for (const char* const name : {"decoder_legacy", "images_default", "recurrent_legacy", "operators"})
+    all["onnx"][name] = read_file(stored / "onnx" / (std::string(name) + ".onnx"));
   for (const ModelCase& one : model_cases()) all["model"][one.name + ".tflite"] = one.bytes;
   return all;
 }

@@ -90,8 +90,8 @@ void add_training_flags(Flags& flags, TrainingOptions& options, const RawOptions
       .option("--validation_split", options.validation_split, "The share of the examples, from the end, to validate on")
       ->check(at_least(0.0) & CLI::Range(0.0, 1.0).description(""))
       ->excludes("--validation");
-  flags.output("--export_circle", options.export_model, "Write the trained model, in the format that it has",
-               "--export_circle");
+  flags.output("--export,--export_circle", options.export_model,
+               "Write the trained model, in the format that it has or as .safetensors", "--export");
   flags.output("--export_circleplus", options.export_with_settings, "The same, with this run's settings",
                "--export_circleplus");
   flags.flag("-m,--mem_poll", options.report_memory, "Also report memory");

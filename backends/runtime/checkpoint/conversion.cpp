@@ -6,8 +6,8 @@
 #include <limits>
 #include <utility>
 
+#include "backends/runtime/checkpoint/json.h"
 #include "support/half.h"
-#include "support/strict_json.h"
 
 namespace halograd::runtime {
 namespace {
@@ -83,7 +83,7 @@ std::string element_text(std::string_view dtype, const std::byte* element) {
   std::string text;
   with_dtype(dtype, [&]<class From>(From) {
     const auto value = element_at<From>(element);
-    text = std::isfinite(value) ? StrictJson(value).dump() : std::to_string(value);
+    text = std::isfinite(value) ? json_text(value) : std::to_string(value);
   });
   return text;
 }

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "backends/runtime/checkpoint/conversion.h"
+#include "backends/runtime/checkpoint/json.h"
 #include "support/replacement.h"
-#include "support/strict_json.h"
 
 namespace halograd::runtime {
 namespace {
@@ -42,10 +42,7 @@ SafetensorsFile::SafetensorsFile(const std::string& path) : path_(path), pages_(
 }
 
 void SafetensorsFile::parse_header(std::string_view header, std::span<const std::byte> data) {
-  const json document = json::parse(header, [&](int depth, json::parse_event_t, json&) {
-    if (depth > 4) fail("its header is nested too deeply");
-    return true;
-  });
+  const json document = parse_json(header, 4);
   for (const auto& [name, item] : document.items()) {
     if (name == "__metadata__") {
       if (!item.is_null()) item.get_to(metadata);
@@ -98,7 +95,7 @@ void write_safetensors(const std::string& path, std::vector<TensorToWrite> tenso
         {"dtype", dtype_of(tensor.type)}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
     offset = end;
   }
-  std::string header = document.dump(-1, ' ', false, json::error_handler_t::replace);
+  std::string header = json_text(document);
   header.resize((header.size() + 7) / 8 * 8, ' ');
   const std::uint64_t header_size = header.size();
 

@@ -26,6 +26,7 @@ public:
   /// Converts `count` elements, from `first` on, to `type`. A value that does not fit is an error.
   void read(const Tensor& tensor, std::int64_t first, std::int64_t count, halograd_type type, std::byte* out) const;
   [[noreturn]] void fail(const std::string& cause) const;
+  const std::string& path() const { return path_; }
   const Pages& pages() const { return pages_; }
 
   std::map<std::string, Tensor> tensors;

@@ -1,5 +1,7 @@
 #include "backends/runtime/checkpoint/tensor_stream.h"
 
+#include "backends/runtime/checkpoint/safetensors.h"
+
 #include <algorithm>
 #include <cstring>
 
@@ -25,9 +27,17 @@ void for_each_run(const halograd_stored_tensor& tensor, std::int64_t first, std:
       start += axis_offset(tensor.layout[axis], rest % info.shape[axis]);
     const std::int64_t column = (first + done) % row;
     const std::int64_t length = std::min(row - column, count - done);
-    const std::int64_t run = last.stride == 1 && last.block == 0 ? length : 1;
-    for (std::int64_t i = 0; i < length; i += run)
-      copy((start + axis_offset(last, column + i)) * size, (done + i) * size, run * size);
+    if (last.block == 0 && last.stride != 1 && size == sizeof(float)) { // most matrices, so it has a constant size
+      for (std::int64_t i = 0; i < length; ++i)
+        copy((start + (column + i) * last.stride) * size, (done + i) * size, sizeof(float));
+    } else {
+      for (std::int64_t i = 0, run = 0; i < length; i += run) {
+        run = last.block > 0     ? std::min(last.block - (column + i) % last.block, length - i)
+              : last.stride == 1 ? length
+                                 : 1;
+        copy((start + axis_offset(last, column + i)) * size, (done + i) * size, run * size);
+      }
+    }
     done += length;
   }
 }
@@ -41,6 +51,22 @@ bool is_row_major(const halograd_stored_tensor& tensor) {
 }
 
 } // namespace
+
+void for_each_piece(const halograd_tensor_info& info,
+                    const std::function<void(std::int64_t, std::int64_t, std::span<std::byte>)>& visit) {
+  const std::int64_t total = element_count(shape_of(info));
+  std::vector<std::byte> room(std::min(total, elements_per_piece) * size_of(info.type));
+  for (std::int64_t first = 0; first < total; first += elements_per_piece) {
+    const std::int64_t count = std::min(elements_per_piece, total - first);
+    visit(first, count, std::span(room).first(count * size_of(info.type)));
+  }
+}
+
+void lay_out(const halograd_stored_tensor& tensor, std::int64_t first, std::int64_t count, const std::byte* values,
+             std::byte* storage) {
+  for_each_run(tensor, first, count,
+               [=](auto stored, auto plain, auto bytes) { std::memcpy(storage + stored, values + plain, bytes); });
+}
 
 TensorStream::TensorStream(Engine& engine, const halograd_stored_tensor& tensor)
     : engine_(engine), tensor_(tensor), on_host_(engine.host_address(tensor.place)) {}
@@ -69,9 +95,7 @@ void TensorStream::read(std::int64_t first, std::int64_t count, std::byte* value
 void TensorStream::write(std::int64_t first, std::int64_t count, const std::byte* values) {
   if (is_row_major(tensor_)) return engine_.write(part(first, count), values);
   if (on_host_ == nullptr) copy_.resize(tensor_.place.bytes);
-  std::byte* const storage = on_host_ != nullptr ? on_host_ : copy_.data();
-  for_each_run(tensor_, first, count,
-               [&](auto stored, auto plain, auto bytes) { std::memcpy(storage + stored, values + plain, bytes); });
+  lay_out(tensor_, first, count, values, on_host_ != nullptr ? on_host_ : copy_.data());
   if (on_host_ == nullptr && is_last(first, count)) engine_.write(tensor_.place, copy_.data());
 }
 

@@ -2,7 +2,17 @@
 
 #include "backends/runtime/engine.h"
 
+#include <functional>
+
 namespace halograd::runtime {
+
+/// Goes through a tensor in row-major order. `visit` gets the first element, their number, and room for them.
+void for_each_piece(
+    const halograd_tensor_info& info,
+    const std::function<void(std::int64_t first, std::int64_t count, std::span<std::byte> room)>& visit);
+/// Puts `count` row-major values, from `first` on, where the tensor's layout has them in `storage`.
+void lay_out(const halograd_stored_tensor& tensor, std::int64_t first, std::int64_t count, const std::byte* values,
+             std::byte* storage);
 
 /// Reads or writes all of a stored tensor in row-major order, a piece at a time and from the first piece to the last.
 /// On a device, only a tensor with another layout has a whole copy on the host meanwhile.

@@ -27,6 +27,7 @@ public:
     }
     device_->fill(status_, 0);
     for (const auto& [number, region] : literals_) device_->write(region, program.literals[number]);
+    if (program.frozen_bytes > 0) device_->write(blocks_[HALOGRAD_IN_FROZEN], setup.frozen.data);
     prepare_entries(setup.checks);
   }
 
@@ -164,8 +165,9 @@ private:
   /// Everything that the caller does not give is one allocation.
   void place_blocks(const halograd_options& options) {
     std::vector<Region*> own;
-    const std::array sizes = {program_.weights_bytes, program_.progress_bytes, program_.arena_bytes};
-    const std::array given = {options.weights, options.progress, options.workspace};
+    const std::array sizes = {program_.weights_bytes, program_.progress_bytes, program_.arena_bytes,
+                              program_.frozen_bytes};
+    const std::array<void*, 4> given = {options.weights, options.progress, options.workspace, nullptr};
     for (std::size_t i = 0; i < sizes.size(); ++i) {
       blocks_[i] = {given[i], 0, sizes[i]};
       if (given[i] == nullptr) own.push_back(&blocks_[i]);
@@ -297,7 +299,7 @@ private:
   Report& report_;
   Device::Memory staging_; ///< host memory for the status record, then small outputs
   Device::Memory arena_;
-  std::array<Region, 3> blocks_{};
+  std::array<Region, 4> blocks_{};
   std::map<std::int64_t, Region> literals_;
   Region status_{nullptr, 0, status_words * sizeof(std::int32_t)};
   std::vector<Numbered> actions_; ///< of all entry points, by the number that their kernels get

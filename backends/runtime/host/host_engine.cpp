@@ -33,10 +33,10 @@ public:
       blocks_[i] = given[i] != nullptr ? static_cast<std::byte*>(given[i]) : owned_[i].data();
       if (given[i] != nullptr && i != HALOGRAD_IN_WORKSPACE && setup.first_values) std::memset(blocks_[i], 0, sizes[i]);
     }
-    bool parallel = false;
-    for (int i = 0; i < program.entry_count; ++i)
-      parallel |= bindings_.emplace_back(bind(program.entries[i], usable_threads(options.threads))).parallel;
-    team_ = std::make_unique<Team>(parallel ? usable_threads(options.threads) : 1, scratch(), program.scratch_bytes);
+    threads_ = usable_threads(options.threads);
+    HostEngine::move_frozen(setup.frozen.data);
+    const bool parallel = std::ranges::any_of(bindings_, &Binding::parallel);
+    team_ = std::make_unique<Team>(parallel ? threads_ : 1, scratch(), program.scratch_bytes);
   }
 
   halograd_status run(const Call& call) override {
@@ -78,6 +78,13 @@ public:
   void read(const halograd_place& from, void* to) const override { std::memcpy(to, host_address(from), from.bytes); }
   void write(const halograd_place& to, const void* from) override { std::memcpy(host_address(to), from, to.bytes); }
   void copy(const halograd_place& place, const Engine& source) override { source.read(place, host_address(place)); }
+
+  void move_frozen(std::byte* block) override {
+    blocks_[HALOGRAD_IN_FROZEN] = block;
+    bindings_.clear();
+    for (const halograd_entry& entry : std::span(program_.entries, program_.entry_count))
+      bindings_.push_back(bind(entry, threads_));
+  }
 
 private:
   /// An entry point's places as addresses. Those of inputs are filled in at each call.
@@ -187,7 +194,8 @@ private:
   bool checks_;
   Exchanger exchanger_;
   std::array<Pages, 3> owned_;
-  std::array<std::byte*, 3> blocks_{};
+  std::array<std::byte*, 4> blocks_{};
+  int threads_ = 1;
   std::unique_ptr<Team> team_;
   std::vector<Binding> bindings_;
   std::vector<void*> inputs_;

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "halograd/lora.h"
 #include "halograd/step.h"
 
 namespace halograd {
@@ -124,6 +125,8 @@ struct ModelStepOptions {
   Constants constants = Constants::Fixed;
   std::vector<Shape> open_shapes; ///< of one example, for each input that has open extents
   bool skip_non_finite = false;
+  std::optional<std::string> trainable; ///< a pattern for the weights to train, besides any adapters
+  std::vector<LoraOptions> lora;
 };
 
 /// A model as a whole step.

@@ -137,6 +137,9 @@ public:
   std::vector<Tensor> trainable_parameters(std::string_view scope = {}, Location where = Location::here()) const;
   /// Gives the parameters under `scope` no gradient and no optimizer state. Call it before `minimize`.
   void freeze(std::string_view scope, Location where = Location::here());
+  /// Trains the parameters whose whole names match this regular expression, and freezes all others but adapters. The
+  /// syntax is ECMAScript's, as in `".*\\.bias|head\\..*"`. Call it before `minimize`.
+  void train_only(std::string_view pattern, Location where = Location::here());
   /// Scales the learning rate of the parameters under `scope`, at compile time. Call it before `minimize`.
   void set_rate_multiplier(std::string_view scope, double multiplier, Location where = Location::here());
 
@@ -166,8 +169,9 @@ public:
 
   /// The finished graph, which `Interpreter` takes.
   ir::Program program() const;
-  /// Internal: for the writer of step files.
+  /// Internal: for step files, importers and rewrites.
   const detail::StepData& data() const { return *data_; }
+  detail::StepData& data() { return *data_; }
 
 private:
   std::shared_ptr<detail::StepData> data_;

@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "dsl/import/graph.h"
+#include "dsl/import/tflite/graph.h"
 
 namespace halograd::test {
 

@@ -12,7 +12,8 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 set(check_manual Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/check_manual.py")
 set(docs "${halograd_SOURCE_DIR}/docs")
 
-foreach(page guides/train guides/tune guides/ship guides/bring-a-model guides/sequences internals/one-kernel)
+foreach(page guides/train guides/tune guides/ship guides/bring-a-model guides/fine-tune guides/sequences
+             internals/one-kernel)
   list(APPEND pages "${docs}/${page}.md")
   set(name "the manual's commands in ${page} run and print what it shows")
   add_test(NAME "${name}" COMMAND ${check_manual} run "${docs}/${page}.md")
@@ -20,6 +21,7 @@ foreach(page guides/train guides/tune guides/ship guides/bring-a-model guides/se
                        ENVIRONMENT_MODIFICATION "PATH=path_list_prepend:$<TARGET_FILE_DIR:halograd>")
 endforeach()
 
+list(FILTER pages EXCLUDE REGEX fine-tune) # it quotes no code
 add_test(NAME "the manual quotes code that is built"
          COMMAND ${check_manual} quotes "${halograd_SOURCE_DIR}/README.md" "${docs}/tutorial.md" ${pages})
 add_test(NAME "the manual's links lead somewhere" COMMAND ${check_manual} links)

@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* Changes with the layout or meaning of anything below. */
-enum { HALOGRAD_TABLE_VERSION = 6 };
+enum { HALOGRAD_TABLE_VERSION = 7 };
 enum { HALOGRAD_MOST_PLACES_IN_FUSION_GROUP = 64 }; /* of one action */
 
 /* Does tasks `begin` up to `end` on the calling thread. `scratch` is that thread's own. Returns 1 if it stored NaN
@@ -20,6 +20,7 @@ typedef enum halograd_block {
   HALOGRAD_IN_WEIGHTS,
   HALOGRAD_IN_PROGRESS,
   HALOGRAD_IN_WORKSPACE,
+  HALOGRAD_IN_FROZEN,  /* read-only, and shared by instances */
   HALOGRAD_IN_INPUT,   /* the offset is the input's number */
   HALOGRAD_IN_LITERAL, /* the offset is the literal's number */
   HALOGRAD_IN_SCRATCH  /* of the thread that has the slice */
@@ -43,8 +44,12 @@ typedef struct halograd_stored_tensor {
   halograd_tensor_info info;
   halograd_place place;
   const halograd_axis_layout* layout;
-  const void* data; /* the first value: all elements row-major, one for all, or none for zeros */
+  /* The first value has all elements row-major, one for all, or none for zeros. A tensor in the frozen block is there
+   * already, and any other is at this offset of the weights file. */
+  int64_t data_offset;
   int64_t data_bytes;
+  int is_frozen;    /* no entry point but the first writes it */
+  uint64_t digest;  /* of a frozen tensor's first value, or 0 if that is not known */
   int stays_finite; /* training writes it; NaN or infinity in it fails the call, and is never saved */
 } halograd_stored_tensor;
 
@@ -126,6 +131,18 @@ typedef struct halograd_entry {
   const halograd_length* lengths;
 } halograd_entry;
 
+/* Where a program's first values are. A library has them in a weights file, which is embedded or lies beside it.
+ * The commands have a function instead, which reads part of a tensor's row-major value. */
+typedef struct halograd_first_values {
+  const void* embedded;
+  const char* path; /* where the file was written */
+  int64_t bytes;
+  uint64_t digest; /* the file's last eight bytes */
+  int64_t frozen_offset;
+  void (*read)(const void* context, int tensor, int64_t offset, int64_t bytes, void* out);
+  const void* context;
+} halograd_first_values;
+
 typedef struct halograd_backend halograd_backend;
 extern const halograd_backend halograd_cpu, halograd_cuda, halograd_opencl;
 
@@ -148,6 +165,9 @@ struct halograd_program {
   int most_threads;              /* if not 0, the step's memory is bounded, and more threads would exceed that */
   int ranks;
   uint64_t signature; /* equal if two programs exchange the same tensors in the same order and layout */
+  int64_t frozen_bytes;
+  int derive; /* if not 0, the entry point that computes what follows from frozen tensors alone. It is the last */
+  halograd_first_values first_values;
 };
 
 #ifdef __cplusplus

@@ -63,7 +63,8 @@ typedef struct halograd_tensor_info {
 typedef struct halograd_program halograd_program;
 typedef struct halograd_instance halograd_instance;
 
-/* The sizes in bytes of an instance's three blocks of memory. */
+/* The sizes in bytes of an instance's three blocks of memory. Large frozen weights that come with the library are in
+ * none of them: all instances share one read-only copy. */
 typedef struct halograd_memory {
   size_t weights;   /* parameters, state, scalars and constants */
   size_t progress;  /* optimizer state, counters and metrics */
@@ -99,6 +100,9 @@ typedef struct halograd_options {
   int plain_launches; /* if not 0, kernels are launched one by one and not as a CUDA graph */
   /* For a library compiled with --ranks. It must outlive the instance. */
   const halograd_ranks* ranks;
+  /* For a library whose weights are in the file NAME.weights: its path. Null looks beside the app's program, and then
+   * where halograd compile wrote it. */
+  const char* weights_file;
 } halograd_options;
 
 /* The memory that an instance with this many threads needs, for an app that supplies the blocks itself. */
@@ -154,13 +158,38 @@ const char* halograd_note(const halograd_instance* instance, const char* key);
 /* Writes a checkpoint: every tensor and note, as safetensors. The file is replaced atomically. Of a job's ranks, only
  * the first writes. */
 halograd_status halograd_save(halograd_instance* instance, const char* path);
+/* What halograd_save_part leaves out or alters. These combine with |. */
+typedef enum halograd_saving {
+  /* No frozen weights that came from the library or from a whole file, but their digests. Loading checks those. */
+  HALOGRAD_ONLY_CHANGED = 1,
+  HALOGRAD_ONLY_WEIGHTS = 2, /* no optimizer state, counters or metrics */
+  HALOGRAD_MERGED = 4        /* adapters are added into their matrices, and left out */
+} halograd_saving;
+/* Like halograd_save, with a combination of halograd_saving. */
+halograd_status halograd_save_part(halograd_instance* instance, const char* path, int saving);
+/* Writes the adapters of add_lora into a folder as PEFT does, with any other weights that changed. halograd_load reads
+ * such a folder. */
+halograd_status halograd_save_adapter(halograd_instance* instance, const char* folder);
 /* Reads a checkpoint, with its optimizer state and counters. It must have every parameter, state and constant, and no
- * unknown name. On failure nothing has changed. A path that ends in .json is the index of a file in shards. */
+ * unknown name, except that it may lack adapters, and the base that it was saved over. On failure nothing has changed.
+ * The path may also be the .json index of a file in shards, or a Hugging Face folder of a model or an adapter. */
 halograd_status halograd_load(halograd_instance* instance, const char* path);
 /* Loads the names that match, and fails if no weight does. halograd_load_report then lists the missing and the
  * unexpected ones. */
 halograd_status halograd_load_partial(halograd_instance* instance, const char* path);
 const char* halograd_load_report(const halograd_instance* instance);
+/* The files and rules of halograd_load_files. Each list ends with null, or is null. Patterns are regular expressions in
+ * ECMAScript's syntax. */
+typedef struct halograd_loading {
+  const char* const* paths; /* a later file's tensor replaces an earlier one's */
+  /* Pairs of a pattern and its replacement, which may use $1. Each in turn rewrites the first match in a file's name.
+   */
+  const char* const* renames;
+  const char* const* skips; /* tensors whose whole new names match are not read, and need not be in the files */
+  int partial;              /* as for halograd_load_partial */
+} halograd_loading;
+/* Loads several files as one. */
+halograd_status halograd_load_files(halograd_instance* instance, const halograd_loading* loading);
 
 /* Copies the weights as they stand between two calls of `source`, which may be training on another thread.
  * Both are instances of one program. */

@@ -76,6 +76,27 @@ public:
   /// Write and read a checkpoint. A load that fails changes nothing.
   void save(const std::string& path) { check(halograd_save(handle(), path.c_str())); }
   void load(const std::string& path) { check(halograd_load(handle(), path.c_str())); }
+  /// Writes part of a checkpoint, as in `save(path, HALOGRAD_ONLY_CHANGED | HALOGRAD_ONLY_WEIGHTS)`.
+  void save(const std::string& path, int saving) { check(halograd_save_part(handle(), path.c_str(), saving)); }
+  /// Writes the adapters into a folder, as PEFT does.
+  void save_adapter(const std::string& folder) { check(halograd_save_adapter(handle(), folder.c_str())); }
+  /// Loads several files as one, as in `load_files({"base.safetensors"}, {{"^bert\\.", ""}}, {"head\\..*"})`.
+  void load_files(const std::vector<std::string>& paths,
+                  const std::vector<std::pair<std::string, std::string>>& renames = {},
+                  const std::vector<std::string>& skips = {}) {
+    std::vector<const char*> texts;
+    texts.reserve(paths.size() + 2 * renames.size() + skips.size() + 3);
+    const auto list = [&](const auto& items, const auto& add) {
+      const char* const* const first = texts.data() + texts.size();
+      for (const auto& item : items) add(item);
+      texts.push_back(nullptr);
+      return first;
+    };
+    const auto one = [&](const std::string& text) { texts.push_back(text.c_str()); };
+    const auto two = [&](const auto& pair) { one(pair.first), one(pair.second); };
+    const halograd_loading loading{list(paths, one), list(renames, two), list(skips, one), 0};
+    check(halograd_load_files(handle(), &loading));
+  }
   /// Loads the names that match. Returns a report of missing and unexpected names, which is empty if there were none.
   std::string load_partial(const std::string& path) {
     check(halograd_load_partial(handle(), path.c_str()));

@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "halograd/ir/bytes.h"
 #include "halograd/ir/expr_node.h"
 
 namespace halograd::ir {
@@ -15,13 +16,14 @@ namespace halograd::ir {
 /// Memory that lasts from one call to the next.
 struct Variable {
   /// Progress is what a checkpoint holds and a weights file need not: optimizer state, counters, metrics.
-  enum class Role : std::uint8_t { Parameter, State, Progress, Scalar, Constant, Literal };
+  /// Only the planner makes a Derived one, for what it computes once from frozen weights.
+  enum class Role : std::uint8_t { Parameter, State, Progress, Scalar, Constant, Literal, Derived };
 
   std::string name; ///< a Literal, which is a constant without a name, has a digest of its content here
   Role role = Role::State;
   DType type = f32;
   Shape shape;
-  std::vector<std::byte> data; ///< the first value: all elements row-major, one for all, or none for zeros
+  Bytes data; ///< the first value: all elements row-major, one for all, or none for zeros
   double rate_multiplier = 1;
   bool frozen = false;
   /// Counts the step's assignments, so that a read knows which of them came before it.

@@ -55,6 +55,8 @@ struct Program {
 
   /// The variables that some update must keep finite.
   std::set<const Variable*> finite_variables() const;
+  /// The parameters and constants that no entry point but "initialize" writes.
+  std::set<const Variable*> frozen_variables() const;
   /// Throws an Error that lists the entry points if there is none of that name.
   const EntryPoint& entry(std::string_view entry_name) const;
 };

@@ -1,0 +1,52 @@
+#pragma once
+
+// Low-rank adapters: merging them, and PEFT's folders.
+
+#include "backends/runtime/checkpoint/safetensors.h"
+#include "backends/runtime/instance.h"
+#include "support/adapter_names.h"
+
+#include <optional>
+
+namespace halograd::runtime {
+
+inline constexpr const char* peft_weights_name = "adapter_model.safetensors";
+
+/// One matrix's adapter, with its values as they are now.
+struct Adapter {
+  std::string layer;
+  std::int64_t rank;
+  float alpha;
+  adapter::Layout layout;
+  std::vector<float> down;
+  std::vector<float> up;
+
+  /// Empty if the tensor has none.
+  static std::optional<Adapter> of(const Instance& instance, const halograd_tensor_info& matrix);
+  /// Adds the adapter's product to the matrix's row-major values from `first` on.
+  void merge_into(std::int64_t first, std::span<float> values) const;
+};
+
+/// Whether the variable is part of an adapter.
+bool belongs_to_adapter(std::string_view name);
+
+void save_adapter(const Instance& instance, const std::string& folder);
+
+/// What the config beside a file of PEFT's says.
+class PeftConfig {
+public:
+  /// Empty for a file whose names are not PEFT's. Fails for kinds of adapter that halograd does not have.
+  static std::optional<PeftConfig> beside(const SafetensorsFile& file);
+  /// A name in the file, as a step has it.
+  static std::string own_name(const std::string& name);
+
+  /// The alpha that gives the layer's adapter its scale.
+  float alpha(const std::string& layer, std::int64_t rank) const;
+
+private:
+  double alpha_ = 0;
+  std::map<std::string, double> by_layer_;
+  bool divides_by_root_ = false; ///< of the rank
+};
+
+} // namespace halograd::runtime

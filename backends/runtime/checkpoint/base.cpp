@@ -1,0 +1,47 @@
+#include "backends/runtime/checkpoint/base.h"
+
+#include "backends/runtime/checkpoint/json.h"
+#include "support/running_digest.h"
+
+#include <filesystem>
+
+namespace halograd::runtime {
+
+std::uint64_t digest_of(const Instance& instance, const halograd_stored_tensor& tensor) {
+  std::uint64_t& known = instance.origin(tensor).digest;
+  if (known != 0) return known;
+  RunningDigest digest;
+  TensorStream stream(instance.engine(), tensor);
+  for_each_piece(tensor.info, [&](std::int64_t first, std::int64_t count, std::span<std::byte> piece) {
+    stream.read(first, count, piece.data());
+    digest.add(piece.data(), piece.size());
+  });
+  return known = digest.number();
+}
+
+Base Base::of(const Instance& instance, const std::string& path) {
+  Base base{instance.base_name};
+  for (const halograd_stored_tensor& tensor : instance.tensors()) {
+    const Instance::Origin& origin = instance.origin(tensor);
+    if (std::error_code missing; origin.is_base && !std::filesystem::equivalent(origin.file, path, missing))
+      base.digests[tensor.info.name] = hexadecimal(digest_of(instance, tensor));
+  }
+  return base;
+}
+
+Base Base::from_note(const std::string& note, const std::string& path) try {
+  const StrictJson fields = parse_json(note, 2);
+  return {fields.at("name"), fields.at("digests")};
+} catch (const StrictJson::exception&) {
+  throw RuntimeError(HALOGRAD_BAD_FILE, path + ": its note on the base that it was saved over is damaged");
+}
+
+std::string Base::to_note() const { return json_text({{"name", name}, {"digests", digests}}); }
+
+std::string Base::description() const {
+  RunningDigest all;
+  for (const auto& [tensor, digest] : digests) all.add(digest.data(), digest.size());
+  return "'" + name + "' (digest " + hexadecimal(all.number()) + ")";
+}
+
+} // namespace halograd::runtime

@@ -1,0 +1,64 @@
+#include "backends/runtime/checkpoint/saving.h"
+
+#include "backends/runtime/checkpoint/adapters.h"
+#include "backends/runtime/checkpoint/base.h"
+#include "backends/runtime/checkpoint/checkpoint.h"
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+
+namespace halograd::runtime {
+namespace {
+
+void require_finite(std::span<const float> values, const char* name, const std::string& path) {
+  if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return;
+  throw RuntimeError(HALOGRAD_NOT_FINITE, path + " is not written, because '" + name + "' is not finite");
+}
+
+} // namespace
+
+Contents contents_of(const Instance& instance, const std::string& path, int saving) {
+  const bool merges = (saving & HALOGRAD_MERGED) != 0;
+  const bool only_weights = merges || (saving & HALOGRAD_ONLY_WEIGHTS) != 0;
+  Base base = (saving & HALOGRAD_ONLY_CHANGED) != 0 ? Base::of(instance, path) : Base();
+  Contents contents{{}, instance.notes};
+  for (const halograd_stored_tensor& tensor : instance.tensors()) {
+    const halograd_tensor_info& info = tensor.info;
+    const std::optional<Adapter> merged = merges ? Adapter::of(instance, info) : std::nullopt;
+    if (merged) base.digests.erase(info.name);
+    if (base.digests.contains(info.name) || (only_weights && info.role == HALOGRAD_PROGRESS) ||
+        (merges && (belongs_to_adapter(info.name) || info.role == HALOGRAD_SCALAR)))
+      continue;
+    const auto produce = [&tensor, path, merged, stream = TensorStream(instance.engine(), tensor)](
+                             std::int64_t first, std::int64_t count, std::byte* out) mutable {
+      stream.read(first, count, out);
+      if (tensor.info.role != HALOGRAD_PARAMETER && tensor.stays_finite == 0) return;
+      const std::span values(reinterpret_cast<float*>(out), count);
+      if (merged) merged->merge_into(first, values);
+      require_finite(values, tensor.info.name, path);
+    };
+    contents.tensors.push_back({info.name, info.type, {info.shape, info.shape + info.rank}, produce});
+  }
+  // A whole checkpoint keeps the first version, so that earlier releases can read it.
+  contents.metadata[checkpoint_version_key] = base.digests.empty() ? "1" : "2";
+  if (!base.digests.empty()) contents.metadata[Base::note_name] = base.to_note();
+  if (merges) contents.metadata["format"] = "pt"; // transformers asks for it
+  return contents;
+}
+
+void save_checkpoint(const Instance& instance, const std::string& path, int saving) {
+  instance.finish();
+  if (instance.rank() > 0) return;
+  Contents contents = contents_of(instance, path, saving);
+  write_safetensors(path, std::move(contents.tensors), contents.metadata);
+  // Weights that came from the file which this one replaced are now in no whole file, unless this is one.
+  for (const halograd_stored_tensor& tensor : instance.tensors()) {
+    Instance::Origin& origin = instance.origin(tensor);
+    if (std::error_code missing;
+        saving != 0 && origin.is_base && std::filesystem::equivalent(origin.file, path, missing))
+      origin.is_base = false;
+  }
+}
+
+} // namespace halograd::runtime

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "backends/runtime/checkpoint/safetensors.h"
+#include "backends/runtime/instance.h"
+
+namespace halograd::runtime {
+
+struct Contents {
+  std::vector<TensorToWrite> tensors;
+  std::map<std::string, std::string> metadata;
+};
+
+/// What a checkpoint at `path` holds, with these flags of `halograd_saving`. The tensors read from the instance.
+Contents contents_of(const Instance& instance, const std::string& path, int saving);
+
+} // namespace halograd::runtime

@@ -1,0 +1,32 @@
+#pragma once
+
+// How a low-rank adapter's variables are named. The compiler declares them, and the runtime saves and merges them.
+
+#include <array>
+#include <string>
+#include <string_view>
+
+namespace halograd::adapter {
+
+// Each of these follows the name of the layer.
+inline constexpr const char* down = ".lora_A.weight";
+inline constexpr const char* up = ".lora_B.weight";
+inline constexpr const char* alpha = ".lora_alpha";
+inline constexpr const char* layout = ".lora_layout";
+
+/// The values of the scalar `layout`: how the step uses the matrix.
+enum Layout { out_by_in, in_by_out, table };
+
+/// A matrix has its layer's name and one of these. The second marks an ONNX file's transposed copy of a weight.
+inline constexpr std::array<std::string_view, 3> matrix_endings = {".weight", ".weight_t", ""};
+
+inline std::string layer_of(std::string_view matrix) {
+  for (const std::string_view ending : matrix_endings) {
+    if (matrix.ends_with(ending)) return std::string(matrix.substr(0, matrix.size() - ending.size()));
+  }
+  return {};
+}
+
+inline bool is_factor(std::string_view name) { return name.ends_with(down) || name.ends_with(up); }
+
+} // namespace halograd::adapter
