@@ -13,11 +13,6 @@ std::string_view to_string(DType type) { return type_names.at(static_cast<std::s
 
 DType parse_dtype(std::string_view name) { return ir::parse_enum<DType>(type_names, name, "element type"); }
 
-std::int64_t size_of(DType type) {
-  if (type == boolean || type == u8) return 1;
-  return type == i64 ? 8 : 4;
-}
-
 Dim Dim::with_count(ir::NodePtr count, std::int64_t capacity, std::int64_t scale) {
   Dim dim(capacity);
   dim.count_ = std::move(count);

@@ -310,10 +310,14 @@ private:
   /// Adapters train with the optimizer of their matrix. A parameter that the flags choose joins the only loss.
   void add_chosen_parameters(Objective& o, bool is_only_loss) const {
     std::set<ir::VariablePtr> listed;
+    for (const Objective::Group& group : o.groups) listed.insert(group.parameters.begin(), group.parameters.end());
     for (Objective::Group& group : o.groups) {
-      for (const ir::VariablePtr& parameter : std::vector(group.parameters))
-        std::ranges::copy(step_->adapter_of(*parameter), std::back_inserter(group.parameters));
-      listed.insert(group.parameters.begin(), group.parameters.end());
+      for (const ir::VariablePtr& parameter : std::vector(group.parameters)) {
+        for (const ir::VariablePtr& factor : step_->adapter_of(*parameter)) {
+          const bool is_new = std::ranges::find(variables_, factor) == variables_.end();
+          if (is_new && listed.insert(factor).second) group.parameters.push_back(factor);
+        }
+      }
     }
     if (!is_only_loss || (!overrides_.trainable && overrides_.lora.empty())) return;
     for (const auto& v : step_->variables) {

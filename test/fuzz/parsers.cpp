@@ -55,6 +55,10 @@ void onnx_model(std::string_view bytes) {
   if (file.files().size() == 1) file.save("/dev/null", [](const std::string&) { return std::vector<float>(); });
   if (step.trainable_parameters().empty()) return;
   options.minimize = file.output_names().front();
+  const Tensor first(step.program().entry("predict").outputs.at(0).value);
+  if (first.type() != f32) return;
+  const std::vector<Tensor> gradients = grad_if_used(mean(first), step.trainable_parameters());
+  if (std::ranges::none_of(gradients, &Tensor::defined)) return;
   make_step(file, "sample", {.batch_size = 2, .optimizer = OptimizerSettings{"sgd"}}, {}, options).step.program();
 }
 

@@ -203,12 +203,23 @@ private:
            });
   }
 
+  /// PyTorch's exporters write a group norm as an instance norm between two reshapes, and then its gain and bias.
+  bool is_inside_group_norm(const Node& node) const {
+    if (!node.is({"InstanceNormalization"}) || node.inputs[0] < 0 || result_of(node) < 0) return false;
+    const Node* source = producers_[node.inputs[0]];
+    const std::vector<Use>& users = users_[result_of(node)];
+    return source != nullptr && source->is({"Reshape"}) && !users.empty() && users[0].node->is({"Reshape"});
+  }
+
   bool is_learned_at(const Use& use, const ValueInfo& value, const detail::Contents& contents) const {
     const Node& node = *use.node;
     const Stored& tensor = *value.stored;
     if (takes_weight(node, use.input)) {
       if (use.is_computed && (tensor.count() == 1 || node.is({"Gather"}))) return false;
       if (node.is({"Gather"})) return tensor.shape.size() > 1;
+      // A norm without parameters is exported with ones and zeros in their place.
+      if (node.type.ends_with("Normalization") && (contents.is_all(0) || contents.is_all(1)))
+        return !is_anonymous(value.name) && !is_inside_group_norm(node);
       return !node.is({"MatMul", "Einsum"}) ||
              (!contents.is_mask && !(is_vector(tensor) && feeds(node, {"Sin", "Cos"})));
     }
@@ -301,7 +312,7 @@ private:
         if (node.layer.empty() || !node.name.starts_with("node_") ||
             !(is_statistic || takes_weight(node, use.input) || node.is({"Add", "Mul"})))
           continue;
-        const std::string name = node.layer + "." +
+        const std::string name = node.layer + (is_inside_group_norm(node) ? ".unit_" : ".") +
                                  (!is_statistic    ? role_at(use)
                                   : use.input == 3 ? "running_mean"
                                                    : "running_var");

@@ -24,7 +24,7 @@ inline constexpr DType f32 = DType::F32;
 /// A type's name such as "f32", the type of such a name, and the bytes that one element takes.
 std::string_view to_string(DType type);
 DType parse_dtype(std::string_view name);
-std::int64_t size_of(DType type);
+constexpr std::int64_t size_of(DType type) { return type == boolean || type == u8 ? 1 : type == i64 ? 8 : 4; }
 
 namespace ir {
 struct Node;
