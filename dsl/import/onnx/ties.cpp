@@ -44,7 +44,7 @@ void tie_transposed_tables(Model& model) {
   std::map<Numbers, std::set<int>> tables;
   std::set<int> factors;
   for (const Node& node : model.main.nodes) {
-    if (const int table = node.is({"Gather"}) ? matrix_at(node, 0) : -1; table >= 0) {
+    if (const int table = node.is({"Gather", "GatherND"}) ? matrix_at(node, 0) : -1; table >= 0) {
       std::set<int>& alike = tables[model.values[table].stored->shape];
       if (alike.size() < most_tables) alike.insert(table);
     }

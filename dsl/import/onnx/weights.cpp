@@ -215,8 +215,8 @@ private:
     const Node& node = *use.node;
     const Stored& tensor = *value.stored;
     if (takes_weight(node, use.input)) {
-      if (use.is_computed && (tensor.count() == 1 || node.is({"Gather"}))) return false;
-      if (node.is({"Gather"})) return tensor.shape.size() > 1;
+      if (use.is_computed && (tensor.count() == 1 || node.is({"Gather", "GatherND"}))) return false;
+      if (node.is({"Gather", "GatherND"})) return tensor.shape.size() > 1;
       // A norm without parameters is exported with ones and zeros in their place.
       if (node.type.ends_with("Normalization") && (contents.is_all(0) || contents.is_all(1)))
         return !is_anonymous(value.name) && !is_inside_group_norm(node);
@@ -244,7 +244,7 @@ private:
     const ValueInfo& value = model_.values[number];
     const std::vector<Use> uses = uses_of(number);
     const auto is_product = [](const Use& use) {
-      return takes_weight(*use.node, use.input) && !use.node->is({"Gather"});
+      return takes_weight(*use.node, use.input) && !use.node->is({"Gather", "GatherND"});
     };
     if (value.kind == ValueInfo::Kind::Buffer ||
         (std::ranges::none_of(uses, is_product) && is_table_of_positions(*value.stored)))

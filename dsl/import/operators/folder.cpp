@@ -63,6 +63,8 @@ Expr decided(const Expr& e) {
 Expr applied(const Expr& old, const std::vector<Expr>& args) {
   Expr e = old->op == Op::StopGradient ? args[0] : ir::with_args(old, args);
   if (e->op == Op::Const) return e->type == f32 ? ir::make_const(f32, {.real = static_cast<float>(e->value.real)}) : e;
+  if (e->op == Op::Select && e->type == i64 && as_i32(e->args[1]).defined() && as_i32(e->args[2]).defined())
+    return cast(select(e->args[0], as_i32(e->args[1]), as_i32(e->args[2])), i64);
   if (e->op == Op::Read || e->op == Op::Select || e->args.empty() || e->args.back().type() == boolean) return e;
   const bool is_real = e->args.back().type() == f32;
   if (is_real && (e->op == Op::Floor || (e->op == Op::Cast && e->type != boolean))) {
@@ -255,20 +257,25 @@ Expr Folder::for_body(const Expr& formula) const {
   });
 }
 
-/// A formula's range can be far too wide, as that of n - n / 2 is, so one of a single length is tried at every value.
+/// A formula's range can be far too wide, as that of n - n / 2 is, so it is tried at every value if those are few.
 std::int64_t Folder::largest(const Expr& formula) const {
   std::vector<Expr> lengths = ir::postorder({formula});
   std::erase_if(lengths, [](const Expr& e) { return !e->tensor; });
   const ir::Affine form(formula);
   const bool is_linear = std::ranges::all_of(form.terms, [](const auto& term) { return term.expr->op == Op::Read; });
-  if (is_linear || lengths.size() > 1 || lengths[0]->tensor->capacity > most_work) {
+  Shape limits;
+  for (const Expr& length : lengths) limits.emplace_back(length->tensor->capacity);
+  if (is_linear || element_count(limits) > most_work) {
     if (formula->wraps && formula->op != Op::Read)
       fail("a length is computed from others in a way that has no known bound");
     return formula->range.high;
   }
   std::int64_t most = 0;
-  for (std::int64_t n = 1; n <= lengths[0]->tensor->capacity; ++n)
-    most = std::max(most, ir::as_integer(ir::substitute(formula, lengths, {ir::make_number(i32, n)})).value_or(0));
+  ir::for_each_point(capacities(limits), {}, {}, [&](const ir::Point& point, std::int64_t) {
+    std::vector<Expr> values;
+    for (const std::int64_t n : point) values.push_back(ir::make_number(i32, n + 1));
+    most = std::max(most, ir::as_integer(ir::substitute(formula, lengths, values)).value_or(0));
+  });
   return most;
 }
 

@@ -189,7 +189,7 @@ Results unpool(const Call& call) {
 Rules indexing_rules() {
   return {{"Gather", gathering, {0}},
           {"GatherElements", gather_elements},
-          {"GatherND", gather_tuples},
+          {"GatherND", gather_tuples, {0}},
           {"ScatterElements", scatter_elements},
           {"Scatter", scatter_elements},
           {"ScatterND", scatter_tuples},

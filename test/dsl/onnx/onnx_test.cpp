@@ -178,6 +178,18 @@ TEST_CASE("an ONNX model for one example takes batches, and one for a fixed batc
   CHECK_THROWS_WITH(predicting(centring("2")), Contains("exported for batches of 2"));
 }
 
+TEST_CASE("an ONNX length may come from a division that rounds towards zero") {
+  const User user;
+  const std::string graph =
+      input("x", {"n", "time"}) + integers("one", {}, {1}) + integers("zero", {}, {0}) + integers("five", {}, {5}) +
+      integers("three", {}, {3}) + node("Shape", {"x"}, {"shape"}) + node("Gather", {"shape", "one"}, {"length"}) +
+      node("Sub", {"length", "five"}, {"rest"}) + node("Div", {"rest", "three"}, {"count"}) +
+      node("Range", {"zero", "count", "one"}, {"all"}) + node("ReduceSum", {"all"}, {"total"}) +
+      node("Cast", {"total"}, {"real"}, attribute("to", 1)) + node("Add", {"x", "real"}, {"y"}) + output("y");
+  const Step step = predicting(written(model(graph)), {.capacities = {{"time", 20}}}, 1);
+  CHECK(predicted(step, {{"x", reals(std::vector<double>(15))}, {"time", Array::of(i32, {15})}}).at(0) == 0 + 1 + 2);
+}
+
 TEST_CASE("ONNX's If, Loop and Scan") {
   const User user;
   const std::string x = input("x", {"1", "3"}) + integers("zero", {1}, {0}) + integers("one", {1}, {1}) +
