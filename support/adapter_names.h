@@ -16,8 +16,13 @@ inline constexpr const char* layout = ".lora_layout";
 
 /// The values of the scalar `layout`: how the step uses the matrix.
 enum Layout { out_by_in, in_by_out, table };
+/// This is added if the step both looks the matrix up and multiplies by it.
+inline constexpr int tied = 4;
 
-/// A matrix has its layer's name and one of these. The second marks an ONNX file's transposed copy of a weight.
+/// An ONNX file's transposed copy of LAYER.weight has that name with this after it.
+inline constexpr const char* transposed = "_t";
+
+/// A matrix has its layer's name and one of these.
 inline constexpr std::array<std::string_view, 3> matrix_endings = {".weight", ".weight_t", ""};
 
 inline std::string layer_of(std::string_view matrix) {

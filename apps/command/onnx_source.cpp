@@ -8,7 +8,8 @@ namespace halograd::command {
 namespace {
 
 constexpr std::int64_t usual_batch = 8;
-constexpr std::int64_t usual_capacity = 128;
+/// For an open axis whose length nothing gives. A table of positions may rule out the long ones, and windows the short.
+constexpr std::array<std::int64_t, 6> usual_capacities = {128, 64, 32, 16, 1024, 16384};
 
 /// The shape of the array that --data has for this input, if that is plain to see.
 std::optional<data::Extents> shape_in_data(const DataOptions& options, const OnnxModel::Input& input) {
@@ -27,32 +28,54 @@ std::optional<data::Extents> shape_in_data(const DataOptions& options, const Onn
 }
 
 /// An open axis that --axis does not name gets the length that the data has, which makes the fastest code.
-void settle_axes(const SessionOptions& options, const OnnxModel& model, const std::string& path, OnnxStepOptions& how) {
+/// Returns the axes that are left.
+std::set<std::string> settle_axes(const SessionOptions& options, const OnnxModel& model, OnnxStepOptions& how) {
   how.capacities = options.step.capacities;
   const std::vector<OnnxModel::Input> inputs = model.inputs();
   std::set<std::string> batch_names;
   for (const OnnxModel::Input& input : inputs) {
     if (!input.axes.empty()) batch_names.insert(input.axes[0].name);
   }
-  for (const bool guesses : {false, true}) {
-    for (const OnnxModel::Input& input : inputs) {
-      for (std::size_t i = 1; i < input.axes.size(); ++i) {
-        const std::string& name = input.axes[i].name;
-        if (name.empty() || batch_names.contains(name) || how.capacities.contains(name) ||
-            how.fixed_lengths.contains(name))
-          continue;
-        const auto length = options.data.lengths.find(name);
-        if (guesses) {
-          how.capacities[name] = std::max(usual_capacity, length != options.data.lengths.end() ? length->second : 0);
-          fmt::print(stderr, "{}: its axis '{}' takes lengths up to {}; --axis '{}=N' changes that\n", path, name,
-                     how.capacities[name], name);
-        } else if (const auto shape =
-                       length == options.data.lengths.end() ? shape_in_data(options.data, input) : std::nullopt) {
-          how.fixed_lengths[name] = std::max<std::int64_t>(shape->at(i), 1);
-        }
+  std::set<std::string> left;
+  for (const OnnxModel::Input& input : inputs) {
+    for (std::size_t i = 1; i < input.axes.size(); ++i) {
+      const std::string& name = input.axes[i].name;
+      if (name.empty() || batch_names.contains(name) || how.capacities.contains(name) ||
+          how.fixed_lengths.contains(name))
+        continue;
+      left.insert(name);
+      if (const auto shape = options.data.lengths.contains(name) ? std::nullopt : shape_in_data(options.data, input)) {
+        how.fixed_lengths[name] = std::max<std::int64_t>(shape->at(i), 1);
+        left.erase(name);
       }
     }
   }
+  return left;
+}
+
+/// Gives the axes that are left the first usual capacity at which the model can be applied.
+ModelStep with_usual_capacity(const SessionOptions& options, const OnnxModel& model, OnnxStepOptions how,
+                              const std::function<ModelStep(const OnnxStepOptions&)>& make) {
+  const std::set<std::string> left = settle_axes(options, model, how);
+  if (left.empty()) return make(how);
+  std::string first_fault;
+  for (const std::int64_t capacity : usual_capacities) {
+    for (const std::string& name : left) {
+      const auto length = options.data.lengths.find(name);
+      how.capacities[name] = std::max(capacity, length != options.data.lengths.end() ? length->second : 0);
+    }
+    try {
+      ModelStep made = make(how);
+      for (const std::string& name : left)
+        fmt::print(stderr, "{}: its axis '{}' takes lengths up to {}; --axis '{}=N' changes that\n",
+                   model.files().front(), name, how.capacities[name], name);
+      return made;
+    } catch (const Error& error) {
+      if (first_fault.empty()) first_fault = error.what();
+    }
+  }
+  throw Error(fmt::format("{}\nIts open axes were given up to {} elements; --axis '{}=N' changes that", first_fault,
+                          usual_capacities.front(), *left.begin()));
 }
 
 void describe_training(const Step& step, const std::string& path) {
@@ -111,15 +134,16 @@ Source load_onnx_model(const SessionOptions& options, const std::string& path, P
   how.minimize = step.minimize;
 
   std::erase_if(settings.listed, [](const onert::Setting& setting) { return setting.value.is_null(); });
-  settle_axes(options, model, path, how);
+
   const ModelStepOptions choices{step.settings.accuracy,
                                  step.freeze,
                                  step.train_constants ? Constants::Trained : Constants::Fixed,
                                  {},
                                  step.skip_non_finite,
-                                 step.trainable,
+                                 stored.trainable,
                                  stored.adapters};
-  Source source{make_step(model, step_name(path), used, choices, how), std::nullopt, settings, model};
+  const auto make = [&](const OnnxStepOptions& own) { return make_step(model, step_name(path), used, choices, own); };
+  Source source{with_usual_capacity(options, model, how, make), std::nullopt, settings, model};
   if (model.has_doubles()) warn("{}: it has tensors of f64, which are computed as f32", path);
   if (purpose == Purpose::Training) describe_training(source.made.step, path);
   return source;

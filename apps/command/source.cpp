@@ -76,19 +76,22 @@ Step read_step(const std::string& path, const StepOverrides& overrides, std::str
   }
 }
 
-Source load_step_file(const StepOptions& options, const std::string& path, std::vector<LoraOptions> adapters) {
+Source load_step_file(const StepOptions& options, const std::string& path, StoredWeights stored) {
   if (options.settings.loss || options.settings.reduction)
     throw Error(fmt::format("{}: a step's loss is in its source; --loss and its reduction are for model files", path));
   if (options.settings.trainable_operators.value_or(-1) != -1)
     throw Error(fmt::format("{}: a step has no numbered operators; use --freeze NAME", path));
   Step step = read_step(path, {});
   onert::Settings settings = onert::common_settings(settings_in(step), options.settings, false);
-  if (options.lora.targets.empty() && Source{{step}}.has_adapters()) adapters.clear();
+  if (options.lora.targets.empty() && Source{{step}}.has_adapters()) {
+    stored.adapters.clear();
+    stored.trainable = options.trainable;
+  }
   StepOverrides overrides{.batch = options.settings.batch_size,
                           .freeze = options.freeze,
                           .skip_non_finite = options.skip_non_finite,
-                          .trainable = options.trainable,
-                          .lora = adapters};
+                          .trainable = stored.trainable,
+                          .lora = stored.adapters};
   if (std::optional<OptimizerSettings> chosen = settings.values.optimizer;
       chosen && !options.settings.optimizer.empty()) {
     if (settings.values.learning_rate) chosen->values["learning_rate"] = *settings.values.learning_rate;
@@ -97,7 +100,7 @@ Source load_step_file(const StepOptions& options, const std::string& path, std::
   const bool grows = options.ranks > 1 && !options.split_batch && settings.values.batch_size;
   if (grows) overrides.batch = whole_batch(settings.values.batch_size.value_or(1), options);
   if (overrides.batch || overrides.optimizer || !overrides.freeze.empty() || overrides.skip_non_finite ||
-      overrides.trainable || !adapters.empty())
+      overrides.trainable || !overrides.lora.empty())
     step = read_step(path, overrides, grows ? "\nWith --split-batch, the ranks divide the step's own batch" : "");
   std::erase_if(settings.listed, [](const onert::Setting& setting) { return setting.value.is_null(); });
   return {{step}, std::nullopt, settings};
@@ -135,7 +138,7 @@ void describe_weights(const ModelStep& made, const std::string& path) {
 }
 
 Source load_model_file(const StepOptions& options, ModelFile model_file, Purpose purpose, const WeightOptions& weights,
-                       const std::vector<LoraOptions>& adapters) {
+                       const StoredWeights& stored) {
   model_file.options = {.trains_added = !options.no_added_weights, .ties = !options.untie_weights};
   const std::set<std::string> for_training = {"learning_rate", "optimizer", "loss", "loss_reduction_type"};
   onert::Settings settings = settings_of(model_file, options.settings);
@@ -149,8 +152,8 @@ Source load_model_file(const StepOptions& options, ModelFile model_file, Purpose
                              options.train_constants ? Constants::Trained : Constants::Fixed,
                              options.input_shapes,
                              options.skip_non_finite,
-                             options.trainable,
-                             adapters};
+                             stored.trainable,
+                             stored.adapters};
   TrainingSettings used = settings.values;
   if (trains) {
     make_step(model_file, "model", {.batch_size = 1}, how); // what is not supported matters more than what is missing
@@ -210,13 +213,17 @@ bool Source::has_adapters() const {
                              [](const auto& variable) { return variable->name.ends_with(adapter::alpha); });
 }
 
-StoredWeights::StoredWeights(const SessionOptions& options) {
+StoredWeights::StoredWeights(const SessionOptions& options) : trainable(options.step.trainable) {
+  std::set<std::string> heads;
   const WeightOptions& weights = options.weights;
   std::map<std::int64_t, std::set<std::string>> layers; // by rank
   const auto take = [&](const std::vector<std::string>& paths, const runtime::LoadRules& rules) {
     const runtime::Sources files(paths, rules);
     for (const auto& [name, source] : files.tensors) {
       names.insert(name);
+      if (source.file->peft && !adapter::is_factor(name) && (name.ends_with(".weight") || name.ends_with(".bias")) &&
+          source.tensor->name.ends_with(name))
+        heads.insert(literal_pattern(name));
       if (!name.ends_with(adapter::down) || source.tensor->shape.size() != 2) continue;
       const std::string layer = name.substr(0, name.rfind(adapter::down));
       if (source.file->peft || files.tensors.contains(layer + adapter::alpha))
@@ -230,6 +237,8 @@ StoredWeights::StoredWeights(const SessionOptions& options) {
     return;
   }
   for (const auto& [rank, own] : layers) adapters.push_back({fmt::format("^(?:{})", fmt::join(own, "|")), rank});
+  if (!trainable && !heads.empty())
+    trainable = fmt::format("(?:{})(?:{})?", fmt::join(heads, "|"), adapter::transposed);
 }
 
 std::optional<ModelFile> open_model_file(const std::string& path) {
@@ -243,15 +252,39 @@ std::optional<ModelFile> open_model_file(const std::string& path) {
   return ModelFile(fs::path(path) / models->front().get<std::string>());
 }
 
-Source load_source(const SessionOptions& options, const std::string& path, Purpose purpose) {
+namespace {
+
+Source load_by_kind(const SessionOptions& options, const std::string& path, Purpose purpose) {
   const StepOptions& step = options.step;
   const StoredWeights stored(options);
   if (OnnxModel::recognises(path)) return load_onnx_model(options, path, purpose, stored);
   if (!step.minimize.empty() || !step.capacities.empty() || step.most_turns > 0)
     throw Error(fmt::format("{}: --minimize, --axis and --most-turns are for .onnx files", path));
   const std::optional<ModelFile> model_file = is_dsl_source(path) ? std::nullopt : open_model_file(path);
-  return model_file ? load_model_file(step, *model_file, purpose, options.weights, stored.adapters)
-                    : load_step_file(step, path, stored.adapters);
+  return model_file ? load_model_file(step, *model_file, purpose, options.weights, stored)
+                    : load_step_file(step, path, stored);
+}
+
+/// A mistyped --skip would load the very tensor that was to be left out.
+void warn_of_idle_skips(const WeightOptions& weights, const Step& step) {
+  if (weights.skips.empty()) return;
+  runtime::LoadRules rules;
+  rules.add_patterns(weights.renames, {});
+  const runtime::Sources files(weights.all(), rules);
+  for (const std::string& pattern : weights.skips) {
+    rules.add_patterns({}, {pattern});
+    if (std::ranges::none_of(files.tensors, [&](const auto& named) { return rules.is_skipped(named.first); }) &&
+        std::ranges::none_of(step.data().variables, [&](const auto& own) { return rules.is_skipped(own->name); }))
+      warn("--skip '{}' matches no tensor's whole name", pattern);
+  }
+}
+
+} // namespace
+
+Source load_source(const SessionOptions& options, const std::string& path, Purpose purpose) {
+  Source source = load_by_kind(options, path, purpose);
+  warn_of_idle_skips(options.weights, source.made.step);
+  return source;
 }
 
 void write_model_file(const std::string& path, const ModelFile& model_file, const std::string& bytes) {

@@ -40,6 +40,8 @@ struct StoredWeights {
   std::set<std::string> names;
   /// Those of --lora, or else those that the checkpoints have values for.
   std::vector<LoraOptions> adapters;
+  /// That of --trainable. Without that flag and --lora, the layers that a PEFT folder holds whole go on training.
+  std::optional<std::string> trainable;
 };
 
 Source load_onnx_model(const SessionOptions& options, const std::string& path, Purpose purpose,

@@ -149,6 +149,12 @@ void export_models(const TrainOptions& options, const Session& session, const ru
   if (!options.save_adapter.empty()) {
     if (!session.source.has_adapters())
       throw Error(fmt::format("{}: it has no adapters for --save-adapter; give it some with --lora", session.path));
+    for (const auto& variable : session.program.variables) { // so that a run is not refused only at its end
+      if (variable->name.ends_with(adapter::layout) &&
+          Array::from_bytes(f32, variable->data.all()).values().at(0) >= adapter::tied)
+        runtime::require_untied({.layer = variable->name.substr(0, variable->name.rfind('.')), .is_tied = true},
+                                options.save_adapter);
+    }
     instance == nullptr ? make_folder(options.save_adapter) : save_adapter(*instance, options.save_adapter);
     if (instance != nullptr) result.line("saved {}", options.save_adapter);
   }

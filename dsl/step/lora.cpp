@@ -25,7 +25,7 @@ public:
     }
     for (const ir::NodePtr& node : order) {
       if (needs_adapter(node))
-        declare(step, node->variable, is_looked_up(node, order) ? adapter::table : adapter::out_by_in);
+        declare(step, node->variable, is_looked_up(node, order) ? adapter::table : std::optional<adapter::Layout>());
       done_[node] = rebuilt(node);
     }
     return done_.at(root);
@@ -37,6 +37,8 @@ private:
     ir::VariablePtr up;
     Tensor scale;
     int out_axis;
+    adapter::Layout layout;
+    Tensor stored_layout;
 
     /// The factor that has this axis of the matrix, as it stands when `matrix` is read.
     Expr factor(const ir::Node& matrix, int axis, const Expr& position, const Expr& r) const {
@@ -96,8 +98,15 @@ private:
     return {};
   }
 
-  void declare(StepData& step, const ir::VariablePtr& matrix, adapter::Layout layout) {
-    if (adapters_.contains(matrix)) return;
+  /// `use` is empty for one that is neither a product nor a lookup.
+  void declare(StepData& step, const ir::VariablePtr& matrix, std::optional<adapter::Layout> use) {
+    if (const auto known = adapters_.find(matrix); known != adapters_.end()) {
+      const Adapter& own = known->second;
+      if (use && (use == adapter::table) != (own.layout == adapter::table))
+        step.initialize(own.stored_layout, constant({}, {static_cast<float>(own.layout + adapter::tied)}));
+      return;
+    }
+    const adapter::Layout layout = use.value_or(adapter::out_by_in);
     const std::string layer = adapter::layer_of(matrix->name);
     const auto variable = [&](const char* ending, ir::Variable::Role role, const Shape& shape,
                               const Initializer& first) {
@@ -113,9 +122,13 @@ private:
     const Tensor up = variable(adapter::up, Parameter, {matrix->shape[out_axis], options_.rank},
                                is_table ? init::normal() : init::zeros());
     const Tensor alpha = variable(adapter::alpha, Scalar, {}, init::values({static_cast<float>(options_.alpha)}));
-    variable(adapter::layout, Scalar, {}, init::values({static_cast<float>(layout)}));
-    adapters_[matrix] = {down.node()->variable, up.node()->variable, alpha / static_cast<double>(options_.rank),
-                         out_axis};
+    const Tensor stored = variable(adapter::layout, Scalar, {}, init::values({static_cast<float>(layout)}));
+    adapters_[matrix] = {down.node()->variable,
+                         up.node()->variable,
+                         alpha / static_cast<double>(options_.rank),
+                         out_axis,
+                         layout,
+                         stored};
   }
 
   /// W + scale * B A, for uses that are no plain products.

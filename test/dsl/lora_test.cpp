@@ -1,4 +1,6 @@
+#include "backends/runtime/checkpoint/checkpoint.h"
 #include "halograd/gradient_check.h"
+#include "support/process.h"
 #include "test/support/compiled.h"
 
 #include <catch2/catch.hpp>
@@ -109,4 +111,20 @@ TEST_CASE("patterns that choose nothing, and adapters that come too late, are re
   const Step other = deserialize(serialize(step), {.trainable = ".*weight"});
   CHECK(other.program().frozen_variables() ==
         std::set<const ir::Variable*>{other.tensor("block.fc.bias").node()->variable.get()});
+}
+
+TEST_CASE("a merged file replaces the adapters that are loaded before it") {
+  Step step("step");
+  step.output("y", nn::linear(step, "fc", step.input("x", {1, 3}), 2));
+  add_lora(step, {"fc", 1, 1});
+  const TemporaryFolder folder;
+  const std::string path = folder.path() / "merged";
+  testing::Compiled compiled(step);
+  const std::vector<float> up = {1, -2};
+  compiled.instance().set("fc.lora_B.weight", HALOGRAD_F32, up.data(), up.size());
+  const Arrays inputs = {{"x", Array::of(f32, {1, 2, 3})}};
+  const std::vector<double> before = compiled.run("predict", inputs).at("y").values();
+  runtime::save_checkpoint(compiled.instance(), path, HALOGRAD_MERGED);
+  runtime::load_checkpoint(compiled.instance(), {path});
+  testing::require_close(compiled.run("predict", inputs).at("y").values(), before);
 }

@@ -32,6 +32,7 @@ public:
   Arrays run(std::string_view entry, const Arrays& inputs = {});
   Array get(const std::string& name) const;
   const backend::Plan& plan() const { return plan_; }
+  runtime::Instance& instance() { return *instance_; }
 
 private:
   backend::Plan plan_;

@@ -12,6 +12,7 @@ namespace halograd::runtime {
 namespace {
 
 constexpr std::string_view peft_prefix = "base_model.model.";
+constexpr std::string_view base_layer = ".base_layer"; ///< PEFT's name for a layer inside its adapter
 constexpr const char* config_name = "adapter_config.json";
 /// PEFT's endings for the factors of an embedding's adapter, and those that they have here.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 2> table_endings = {
@@ -52,7 +53,8 @@ std::optional<Adapter> Adapter::of(const Instance& instance, const halograd_tens
   const std::array parts = {instance.find(layer + adapter::down), instance.find(layer + adapter::up),
                             instance.find(layer + adapter::alpha), instance.find(layer + adapter::layout)};
   if (std::ranges::count(parts, nullptr) > 0 || parts[0]->info.rank != 2) return std::nullopt;
-  const long layout = std::lround(floats_of(instance, *parts[3])[0]);
+  const long stored = std::lround(floats_of(instance, *parts[3])[0]);
+  const long layout = stored % adapter::tied;
   Adapter found{layer,
                 parts[0]->info.shape[0],
                 floats_of(instance, *parts[2])[0],
@@ -60,7 +62,8 @@ std::optional<Adapter> Adapter::of(const Instance& instance, const halograd_tens
                 : layout == adapter::table   ? adapter::table
                                              : adapter::in_by_out,
                 floats_of(instance, *parts[0]),
-                floats_of(instance, *parts[1])};
+                floats_of(instance, *parts[1]),
+                stored >= adapter::tied};
   const int out_axis = found.layout == adapter::out_by_in ? 0 : 1;
   if (std::ssize(found.up) != matrix.shape[out_axis] * found.rank ||
       std::ssize(found.down) != matrix.shape[1 - out_axis] * found.rank)
@@ -81,6 +84,13 @@ void Adapter::merge_into(std::int64_t first, std::span<float> values) const {
   }
 }
 
+void require_untied(const Adapter& one, const std::string& place) {
+  if (!one.is_tied) return;
+  throw RuntimeError(HALOGRAD_BAD_FILE, place + ": '" + one.layer +
+                                            "' is both an embedding table and an output matrix. halograd adapts both "
+                                            "uses and PEFT only one, so they cannot exchange this adapter");
+}
+
 void save_adapter(const Instance& instance, const std::string& folder) try {
   instance.finish();
   if (instance.rank() > 0) return;
@@ -91,17 +101,26 @@ void save_adapter(const Instance& instance, const std::string& folder) try {
   }
   if (adapters.empty())
     throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, "the step has no adapters; give it some with add_lora or --lora");
+  std::set<std::string> adapted_layers;
   for (const Adapter& one : adapters) {
+    require_untied(one, folder);
+    adapted_layers.insert(one.layer);
     if (one.layout == adapter::table) tables.insert({one.layer + adapter::down, one.layer + adapter::up});
   }
   const std::string path = folder + "/" + peft_weights_name;
   Contents contents = contents_of(instance, path, HALOGRAD_ONLY_CHANGED | HALOGRAD_ONLY_WEIGHTS);
   // PEFT has no place for run-time scalars, or for the state of an app's own, such as a cache of keys and values.
-  std::set<std::string> whole_layers;
+  // A layer's state, such as running statistics, goes with its parameters.
   const auto layer_of = [](const std::string& name) { return name.substr(0, name.rfind('.')); };
+  std::set<std::string> layers;
+  for (const halograd_stored_tensor& tensor : instance.tensors()) {
+    if (tensor.info.role == HALOGRAD_PARAMETER) layers.insert(layer_of(tensor.info.name));
+  }
+  std::set<std::string> whole_layers;
   for (const TensorToWrite& tensor : contents.tensors) {
-    const halograd_stored_tensor& stored = *instance.find(tensor.name);
-    if (stored.info.role == HALOGRAD_PARAMETER && !adapter::is_factor(tensor.name) && stored.is_frozen == 0)
+    const halograd_role role = instance.find(tensor.name)->info.role;
+    if ((role == HALOGRAD_PARAMETER || role == HALOGRAD_STATE) && !adapter::is_factor(tensor.name) &&
+        layers.contains(layer_of(tensor.name)))
       whole_layers.insert(layer_of(tensor.name));
   }
   // PEFT wants all of a layer that it replaces.
@@ -110,12 +129,16 @@ void save_adapter(const Instance& instance, const std::string& folder) try {
     return !adapter::is_factor(tensor.name) &&
            (belongs_to_adapter(tensor.name) || !whole_layers.contains(layer_of(tensor.name)));
   });
+  restore_transposed(contents.tensors);
   for (TensorToWrite& tensor : contents.tensors) {
+    if (const std::string layer = layer_of(tensor.name); adapted_layers.contains(layer))
+      tensor.name.insert(layer.size(), tensor.name == layer ? "" : base_layer);
     if (tables.contains(tensor.name)) {
       for (const auto& [theirs, ours] : table_endings) tensor.name = with_ending(tensor.name, ours, theirs);
     }
     tensor.name.insert(0, peft_prefix);
   }
+  std::erase_if(whole_layers, [&](const std::string& layer) { return adapted_layers.contains(layer); });
   contents.metadata["format"] = "pt";
   std::filesystem::create_directories(folder);
   Replacement config(folder + "/" + config_name);
@@ -167,7 +190,8 @@ std::optional<PeftConfig> PeftConfig::beside(const SafetensorsFile& file) {
 std::string PeftConfig::own_name(const std::string& name) {
   std::string own = name.starts_with(peft_prefix) ? name.substr(peft_prefix.size()) : name;
   for (const auto& [theirs, ours] : table_endings) own = with_ending(own, theirs, ours);
-  return with_ending(own, ".base_layer.weight", ".weight");
+  const std::size_t inner = own.rfind(std::string(base_layer) + '.');
+  return inner == std::string::npos ? own : own.erase(inner, base_layer.size());
 }
 
 float PeftConfig::alpha(const std::string& layer, std::int64_t rank) const {

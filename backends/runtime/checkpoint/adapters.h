@@ -20,6 +20,7 @@ struct Adapter {
   adapter::Layout layout;
   std::vector<float> down;
   std::vector<float> up;
+  bool is_tied; ///< it acts on a lookup and on a product, where PEFT's would act on just one
 
   /// Empty if the tensor has none.
   static std::optional<Adapter> of(const Instance& instance, const halograd_tensor_info& matrix);
@@ -29,6 +30,9 @@ struct Adapter {
 
 /// Whether the variable is part of an adapter.
 bool belongs_to_adapter(std::string_view name);
+
+/// Fails for an adapter that PEFT would apply differently. `place` is the folder that it is to come from or go to.
+void require_untied(const Adapter& one, const std::string& place);
 
 void save_adapter(const Instance& instance, const std::string& folder);
 

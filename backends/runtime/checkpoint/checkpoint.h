@@ -10,6 +10,7 @@ namespace halograd::runtime {
 class SafetensorsFile;
 
 inline constexpr const char* checkpoint_version_key = "halograd.version";
+inline constexpr const char* merged_key = "halograd.merged"; ///< the file's matrices include their adapters
 
 /// `saving` combines the flags of `halograd_saving`. Refuses to save NaN or infinity from training, so that the last
 /// good checkpoint stays. Only the first rank writes.

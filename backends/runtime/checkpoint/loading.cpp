@@ -89,10 +89,12 @@ public:
 
   /// Converts the tensor without storing it, so that any fault shows first.
   void examine(const halograd_stored_tensor& tensor) {
-    const auto& [file, source] = sources_.at(tensor.info.name);
-    if (!std::ranges::equal(source->shape, shape_of(tensor.info))) {
+    const auto& [file, source, is_transposed] = sources_.at(tensor.info.name);
+    std::vector needed(tensor.info.shape, tensor.info.shape + tensor.info.rank);
+    if (is_transposed) std::ranges::reverse(needed);
+    if (source->shape != needed) {
       file->contents.fail("'" + source->name + "' has shape " + shape_text(source->shape) + ", but the step needs " +
-                          shape_text(shape_of(tensor.info)));
+                          shape_text(needed));
     }
     RunningDigest digest;
     read(tensor,
@@ -112,7 +114,7 @@ public:
       const bool is_loaded = source != sources_.end();
       // What a later file changes is no longer the base's.
       if (tensor == nullptr || is_skipped(name) ||
-          (is_loaded && (!source->second.file->is_whole() || comes_after(*source->second.file, file))))
+          (is_loaded && (!source->second.file->is_whole() || source->second.file->number > file.number)))
         continue;
       if (is_loaded) own.name = source->second.file->given_as;
       stated.digests[name] = digest;
@@ -140,6 +142,27 @@ public:
     if (file.is_whole()) instance_.base_name = file.given_as;
   }
 
+  void require_same_meaning(const halograd_tensor_info& matrix) const {
+    const auto factor = sources_.find(adapter::layer_of(matrix.name) + adapter::down);
+    if (factor == sources_.end() || !factor->second.file->peft) return;
+    if (const auto own = Adapter::of(instance_, matrix)) require_untied(*own, factor->second.file->given_as);
+  }
+
+  /// A merged matrix has its adapter in it, so the instance's own must stop adding to it.
+  void clear_merged_adapter(const halograd_tensor_info& matrix) {
+    const auto source = sources_.find(matrix.name);
+    const auto own =
+        source != sources_.end() && source->second.file->is_merged ? Adapter::of(instance_, matrix) : std::nullopt;
+    if (!own || sources_.contains(own->layer + adapter::down)) return;
+    const bool is_table = own->layout == adapter::table;
+    const halograd_stored_tensor& factor = *instance_.find(own->layer + (is_table ? adapter::down : adapter::up));
+    TensorStream stream = instance_.writer(factor);
+    for_each_piece(factor.info, [&](std::int64_t first, std::int64_t count, std::span<std::byte> piece) {
+      std::ranges::fill(piece, std::byte{0});
+      stream.write(first, count, piece.data());
+    });
+  }
+
   /// A PEFT file has its adapters' alpha in its config.
   void take_alpha(const halograd_stored_tensor& tensor) {
     const std::string name = tensor.info.name;
@@ -159,8 +182,12 @@ private:
   void read(const halograd_stored_tensor& tensor,
             const std::function<void(std::int64_t, std::int64_t, std::span<std::byte>)>& use) const {
     const Sources::Source& source = sources_.at(tensor.info.name);
+    Producer values = [&](std::int64_t first, std::int64_t count, std::byte* out) {
+      source.file->contents.read(*source.tensor, first, count, tensor.info.type, out);
+    };
+    if (source.is_transposed) values = transposing(values, tensor.info.shape[1], tensor.info.shape[0]);
     for_each_piece(tensor.info, [&](std::int64_t first, std::int64_t count, std::span<std::byte> piece) {
-      source.file->contents.read(*source.tensor, first, count, tensor.info.type, piece.data());
+      values(first, count, piece.data());
       use(first, count, piece);
     });
   }
@@ -169,13 +196,6 @@ private:
   std::uint64_t current_digest(const halograd_stored_tensor& tensor) const {
     if (tensor.is_frozen == 0) instance_.origin(tensor).digest = 0;
     return digest_of(instance_, tensor);
-  }
-
-  bool comes_after(const Sources::File& a, const Sources::File& b) const {
-    const auto position = [&](const Sources::File& file) {
-      return std::ranges::find_if(files_.files, [&](const Sources::File& other) { return &other == &file; });
-    };
-    return position(a) > position(b);
   }
 
   bool is_skipped(const std::string& name) const { return rules_.is_skipped && rules_.is_skipped(name); }
@@ -232,7 +252,8 @@ bool holds_copy(const SafetensorsFile& file, const std::string& copy, const std:
 
 Loaded load_checkpoint(Instance& instance, const std::vector<std::string>& paths, const LoadRules& rules) {
   instance.finish();
-  const Sources sources(paths, rules);
+  Sources sources(paths, rules);
+  sources.match_transposed(instance);
   Loader loader(instance, sources, rules);
   const Match match = rules.match;
   Loaded loaded{.report = loader.mismatched_names()};
@@ -250,6 +271,7 @@ Loaded load_checkpoint(Instance& instance, const std::vector<std::string>& paths
     throw RuntimeError(HALOGRAD_BAD_FILE, all + cause + loaded.report);
   }
   for (const halograd_stored_tensor& tensor : instance.tensors()) {
+    loader.require_same_meaning(tensor.info);
     if (!is_wanted(tensor) || !loader.has(tensor.info)) continue;
     loader.examine(tensor);
     loaded.names.insert(tensor.info.name);
@@ -259,6 +281,7 @@ Loaded load_checkpoint(Instance& instance, const std::vector<std::string>& paths
   for (const halograd_stored_tensor& tensor : instance.tensors()) {
     if (is_wanted(tensor)) loader.has(tensor.info) ? loader.store(tensor) : loader.age_moments(tensor);
     loader.take_alpha(tensor);
+    loader.clear_merged_adapter(tensor.info);
   }
   instance.notes = sources.notes;
   return loaded;

@@ -43,8 +43,22 @@ Contents contents_of(const Instance& instance, const std::string& path, int savi
   // A whole checkpoint keeps the first version, so that earlier releases can read it.
   contents.metadata[checkpoint_version_key] = base.digests.empty() ? "1" : "2";
   if (!base.digests.empty()) contents.metadata[Base::note_name] = base.to_note();
-  if (merges) contents.metadata["format"] = "pt"; // transformers asks for it
+  if (!merges) return contents;
+  contents.metadata["format"] = "pt"; // transformers asks for it
+  contents.metadata[merged_key] = "1";
+  restore_transposed(contents.tensors);
   return contents;
+}
+
+void restore_transposed(std::vector<TensorToWrite>& tensors) {
+  for (TensorToWrite& tensor : tensors) {
+    const std::string name = adapter::layer_of(tensor.name) + ".weight";
+    if (tensor.name != name + adapter::transposed || tensor.shape.size() != 2 || tensor.type != HALOGRAD_F32 ||
+        std::ranges::count(tensors, name, &TensorToWrite::name) > 0)
+      continue;
+    const auto produce = transposing(std::move(tensor.produce), tensor.shape[0], tensor.shape[1]);
+    tensor = {name, HALOGRAD_F32, {tensor.shape[1], tensor.shape[0]}, produce};
+  }
 }
 
 void save_checkpoint(const Instance& instance, const std::string& path, int saving) {

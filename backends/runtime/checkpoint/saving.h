@@ -13,4 +13,7 @@ struct Contents {
 /// What a checkpoint at `path` holds, with these flags of `halograd_saving`. The tensors read from the instance.
 Contents contents_of(const Instance& instance, const std::string& path, int saving);
 
+/// Gives each LAYER.weight_t the name and the layout that PyTorch has for it.
+void restore_transposed(std::vector<TensorToWrite>& tensors);
+
 } // namespace halograd::runtime

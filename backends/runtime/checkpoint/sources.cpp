@@ -27,6 +27,7 @@ Sources::Sources(const std::vector<std::string>& paths, const LoadRules& rules) 
 void Sources::open(const std::string& shard, const std::string& given_as, const LoadRules& rules) {
   File& file = files.emplace_back(shard);
   file.given_as = given_as;
+  file.number = files.size();
   std::map<std::string, std::string>& metadata = file.contents.metadata;
   if (const auto stated = metadata.extract(checkpoint_version_key);
       stated && stated.mapped() != "1" && stated.mapped() != "2")
@@ -37,14 +38,29 @@ void Sources::open(const std::string& shard, const std::string& given_as, const 
     for (const auto& [tensor, digest] : stored.digests)
       base.digests[rules.rename ? rules.rename(tensor) : tensor] = digest;
   }
+  file.is_merged = metadata.erase(merged_key) > 0;
   file.peft = PeftConfig::beside(file.contents);
   for (const auto& [key, text] : metadata) notes[key] = text;
+}
+
+void Sources::match_transposed(const Instance& instance) {
+  for (const halograd_stored_tensor& tensor : instance.tensors()) {
+    const std::string name = adapter::layer_of(tensor.info.name) + ".weight";
+    const auto source = tensors.find(name);
+    if (tensor.info.name != name + adapter::transposed || tensor.info.rank != 2 || tensor.info.type != HALOGRAD_F32 ||
+        source == tensors.end() || instance.find(name) != nullptr)
+      continue;
+    const auto other = tensors.find(tensor.info.name);
+    if (other == tensors.end() || other->second.file->number < source->second.file->number)
+      tensors[tensor.info.name] = {source->second.file, source->second.tensor, true};
+    tensors.erase(source);
+  }
 }
 
 std::optional<float> Sources::peft_alpha(const std::string& layer) const {
   const auto found = tensors.find(layer + adapter::down);
   if (found == tensors.end()) return std::nullopt;
-  const auto& [file, tensor] = found->second;
+  const auto& [file, tensor, is_transposed] = found->second;
   if (!file->peft || tensor->shape.empty()) return std::nullopt;
   const std::string stored = PeftConfig::own_name(tensor->name);
   return file->peft->alpha(stored.substr(0, stored.rfind(adapter::down)), tensor->shape[0]);

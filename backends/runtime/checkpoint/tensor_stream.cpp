@@ -68,6 +68,18 @@ void lay_out(const halograd_stored_tensor& tensor, std::int64_t first, std::int6
                [=](auto stored, auto plain, auto bytes) { std::memcpy(storage + stored, values + plain, bytes); });
 }
 
+Producer transposing(Producer matrix, std::int64_t rows, std::int64_t columns) {
+  return [=, all = std::vector<float>()](std::int64_t first, std::int64_t count, std::byte* out) mutable {
+    if (first == 0) {
+      all.resize(rows * columns);
+      matrix(0, rows * columns, reinterpret_cast<std::byte*>(all.data()));
+    }
+    for (std::int64_t i = first; i < first + count; ++i)
+      std::memcpy(out + (i - first) * sizeof(float), &all[i % rows * columns + i / rows], sizeof(float));
+    if (first + count == rows * columns) all = std::vector<float>();
+  };
+}
+
 TensorStream::TensorStream(Engine& engine, const halograd_stored_tensor& tensor)
     : engine_(engine), tensor_(tensor), on_host_(engine.host_address(tensor.place)) {}
 

@@ -14,6 +14,11 @@ void for_each_piece(
 void lay_out(const halograd_stored_tensor& tensor, std::int64_t first, std::int64_t count, const std::byte* values,
              std::byte* storage);
 
+/// Gives `count` elements of a tensor, from row-major position `first` on. It is asked in order.
+using Producer = std::function<void(std::int64_t first, std::int64_t count, std::byte* out)>;
+/// The transpose of an f32 matrix. It holds the whole matrix from the first piece to the last.
+Producer transposing(Producer matrix, std::int64_t rows, std::int64_t columns);
+
 /// Reads or writes all of a stored tensor in row-major order, a piece at a time and from the first piece to the last.
 /// On a device, only a tensor with another layout has a whole copy on the host meanwhile.
 class TensorStream {

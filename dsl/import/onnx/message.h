@@ -21,7 +21,8 @@ enum : std::uint8_t {
   inputs = 11,
   outputs = 12,
   value_infos = 13,
-  sparse_initializers = 15
+  sparse_initializers = 15,
+  metadata = 16
 };
 }
 namespace node_field {

@@ -93,11 +93,12 @@ struct ValueInfo {
   bool is_folded = false; ///< it is a lone number, or a node's constant, and needs no variable
 };
 
-/// A weight that the exporter merged with an equal one, and that has its own initializer again.
+/// A weight that the exporter merged with an equal one or left out, and that has its own initializer again.
 struct Separated {
   int value;
   std::int64_t node; ///< the place of the node that takes it, or of the Identity that stood for it
   int input;         ///< of that node; -1 for an Identity
+  int product = -1;  ///< for the bias of a MatMul, which needs a new Add: that node's result without it
 };
 
 struct Model {
@@ -107,6 +108,7 @@ struct Model {
   Graph main;
   std::vector<OnnxModel::Input> inputs;
   std::vector<operators::Type> input_types;
+  std::set<std::string> module_parameters; ///< of the PyTorch module that was exported, if the file lists them
   std::vector<Separated> separated;
   std::map<std::int64_t, int> transposed_copies; ///< the value that the tensor at each of these places is a copy of
   std::map<std::string, std::string> notes;
@@ -122,6 +124,7 @@ Model read_model(const std::filesystem::path& path);
 /// Replaces a product's matrix that equals the transpose of an embedding table by that transpose.
 void tie_transposed_tables(Model& model);
 std::vector<float> transposed(const std::vector<float>& matrix, std::int64_t rows);
+void restore_dropped_biases(Model& model);
 /// Decides which float constants are weights, and names them.
 void plan_weights(Model& model);
 /// The graph's nodes that `wanted` need, in order. The values that `is_given` are not computed.

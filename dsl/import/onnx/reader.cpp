@@ -44,6 +44,19 @@ std::string layer_named_in(const Message& node) {
   return layer;
 }
 
+/// PyTorch's exporter notes the module's parameters in lines such as "p_fc_bias: PARAMETER target='fc.bias'".
+std::set<std::string> parameters_noted_in(const Message& graph) {
+  constexpr std::string_view mark = ": PARAMETER target='";
+  std::set<std::string> names;
+  for (auto [key, text] : graph.entries(graph_field::metadata)) {
+    for (std::size_t at = 0; key.ends_with(".graph_signature") && (at = text.find(mark)) != std::string_view::npos;) {
+      text.remove_prefix(at + mark.size());
+      names.insert(printable(text.substr(0, text.find('\''))));
+    }
+  }
+  return names;
+}
+
 /// Puts each node after those that it needs, and otherwise keeps their order.
 void sort_nodes(Graph& graph) {
   std::unordered_map<int, std::size_t> producers;
@@ -97,6 +110,7 @@ public:
                                   std::move(function));
     }
     for (const auto& [key, text] : file.entries(model_field::metadata)) model_.notes[std::string(key)] = text;
+    model_.module_parameters = parameters_noted_in(file.child(model_field::graph));
     model_.main = read_graph(file.child(model_field::graph), {.opset = opset});
     for (const auto& [location, external] : tensors_.external_files) model_.external_files.push_back(external->path());
   }

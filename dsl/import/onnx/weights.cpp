@@ -58,6 +58,7 @@ public:
 
   void run() {
     tie_transposed_tables(model_);
+    restore_dropped_biases(model_);
     index();
     separate_merged();
     index();

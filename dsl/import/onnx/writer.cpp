@@ -80,8 +80,7 @@ private:
     if (++depth_ > 2 * deepest_nesting) fail("its graphs are nested too deeply");
     std::string out = copied(bytes, [&](const Message::Field& field, std::string& message) {
       if (field.number == graph_field::initializers) add_field(message, field.number, tensor(field.bytes));
-      if (field.number == graph_field::nodes && !is_dropped(field.bytes))
-        add_field(message, field.number, node(field.bytes));
+      if (field.number == graph_field::nodes && !is_dropped(field.bytes)) add_node(message, field.bytes);
       return field.number == graph_field::initializers || field.number == graph_field::nodes;
     });
     for (const ValueInfo* value : is_main ? added_ : std::vector<const ValueInfo*>())
@@ -95,10 +94,26 @@ private:
     return found != separated_.end() && found->second.input < 0;
   }
 
+  void add_node(std::string& graph, std::string_view bytes) {
+    const auto change = separated_.find(tensors_.place_of(bytes));
+    if (change == separated_.end() || change->second.product < 0)
+      return add_field(graph, graph_field::nodes, node(bytes));
+    const std::string& product = model_.values[change->second.product].name;
+    std::string first =
+        copied(bytes, [](const Message::Field& field, std::string&) { return field.number == node_field::outputs; });
+    add_field(first, node_field::outputs, product);
+    std::string sum;
+    add_field(sum, node_field::type, "Add");
+    add_field(sum, node_field::inputs, product);
+    add_field(sum, node_field::inputs, model_.values[change->second.value].name);
+    add_field(sum, node_field::outputs, Message(bytes).text(node_field::outputs));
+    for (const std::string& one : {first, sum}) add_field(graph, graph_field::nodes, one);
+  }
+
   std::string node(std::string_view bytes) {
     const auto changes = separated_.equal_range(tensors_.place_of(bytes));
     int input = -1;
-    return copied(bytes, [&](const Message::Field& field, std::string& out) {
+    std::string message = copied(bytes, [&](const Message::Field& field, std::string& out) {
       if (field.number == node_field::attributes) add_field(out, field.number, attribute(field.bytes));
       if (field.number != node_field::inputs) return field.number == node_field::attributes;
       ++input;
@@ -107,6 +122,11 @@ private:
       if (own != changes.second) add_field(out, field.number, model_.values[own->second.value].name);
       return own != changes.second;
     });
+    for (auto change = changes.first; change != changes.second; ++change) {
+      if (change->second.input > input)
+        add_field(message, node_field::inputs, model_.values[change->second.value].name);
+    }
+    return message;
   }
 
   std::string attribute(std::string_view bytes) {

@@ -63,7 +63,7 @@ TEST_CASE("an adapter gives the same outputs from its checkpoint, from PEFT's fo
   CHECK(FineTuner::names_in("run").contains("fc1.lora_A.weight.exp_avg"));
   CHECK_FALSE(FineTuner::names_in("run").contains("fc1.weight"));
   CHECK_FALSE(FineTuner::names_in("light").contains("fc1.lora_A.weight.exp_avg"));
-  CHECK(FineTuner::names_in("merged.safetensors") == std::set<std::string>{"fc1.bias", "fc1.weight", "fc2.weight_t"});
+  CHECK(FineTuner::names_in("merged.safetensors") == std::set<std::string>{"fc1.bias", "fc1.weight", "fc2.weight"});
   CHECK(SafetensorsFile("peft/adapter_model.safetensors").tensors.at("base_model.model.fc2.lora_B.weight").shape ==
         proto::Extents{3, 2});
   nlohmann::json config = nlohmann::json::parse(read_file("peft/adapter_config.json"));
@@ -72,6 +72,30 @@ TEST_CASE("an adapter gives the same outputs from its checkpoint, from PEFT's fo
   write_file("peft/adapter_config.json", config.dump());
   CHECK_THAT(user.failure({"predict", "base.onnx", "--data", "data", "-o", "out", "--weights", "peft"}),
              Contains("use_dora"));
+}
+
+TEST_CASE("a head goes to PEFT in PyTorch's layout, and stays with its adapter whether or not it goes on training") {
+  FineTuner user;
+  user.train({"--lora", "fc1", "--trainable", "fc2.weight_t", "--save-adapter", "first"});
+  const std::string head = "base_model.model.fc2.weight";
+  CHECK(SafetensorsFile("first/adapter_model.safetensors").tensors.at(head).shape == proto::Extents{3, 96});
+  const bool freezes = GENERATE(false, true);
+  user.train(Words{"--weights", "first", "--save-adapter", "second", "--save", "run"} +
+             (freezes ? Words{"--freeze", "fc2"} : Words{}));
+  CHECK(distance(user.predict({"--weights", "second"}), user.predict({"--weights", "run"})) < 1e-5);
+  CHECK((values("first/adapter_model.safetensors", head) == values("second/adapter_model.safetensors", head)) ==
+        freezes);
+}
+
+TEST_CASE("an adapter on a tied table is not exchanged with PEFT, which would apply it differently") {
+  FineTuner user;
+  const Words train = {"train",          HALOGRAD_SOURCE_DIR "/test/data/onnx/decoder_default.onnx",
+                       "--minimize",     "y",
+                       "--optimizer",    "sgd",
+                       "--data",         "x=" HALOGRAD_SOURCE_DIR "/test/data/onnx/decoder_default.safetensors:0/x",
+                       "--lora",         "embed",
+                       "--save-adapter", "peft"};
+  CHECK_THAT(user.failure(train), Contains("'embed' is both an embedding table and an output matrix"));
 }
 
 TEST_CASE("an adapter over another base is an error that names both") {

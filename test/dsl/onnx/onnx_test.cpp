@@ -190,6 +190,31 @@ TEST_CASE("an ONNX length may come from a division that rounds towards zero") {
   CHECK(predicted(step, {{"x", reals(std::vector<double>(15))}, {"time", Array::of(i32, {15})}}).at(0) == 0 + 1 + 2);
 }
 
+TEST_CASE("biases of zeros that PyTorch's exporter left out train, and go back into the file") {
+  const User user;
+  std::string signature;
+  for (const char* name : {"a.weight", "a.bias", "b.weight", "b.bias", "c.weight"})
+    signature += fmt::format("p: PARAMETER target='{}'\n", name);
+  const OnnxModel file =
+      written(model(input("x", {"n", "2"}) + floats("a.weight", {3, 2}, weights(6)) +
+                    floats("val_1", {3, 2}, weights(6, 2)) + floats("c.weight", {2, 2}, weights(4, 3)) +
+                    node("Gemm", {"x", "a.weight"}, {"h"}, attribute("transB", 1) + named_as("/a/Gemm")) +
+                    node("MatMul", {"h", "val_1"}, {"g"}, named_as("/b/MatMul")) +
+                    node("Gemm", {"g", "c.weight"}, {"y"}, named_as("/c/Gemm")) + output("y") +
+                    entry(16, "pkg.torch.export.ExportedProgram.graph_signature", signature)));
+  const Step step = predicting(file);
+  CHECK(trained_names(step) == std::set<std::string>{"a.bias", "a.weight", "b.bias", "b.weight_t", "c.weight"});
+  const std::map<std::string, std::vector<float>> biases = {{"a.bias", {1, 2, 3}}, {"b.bias", {4, 5}}};
+  file.save("changed.onnx",
+            [&](const std::string& name) { return biases.contains(name) ? biases.at(name) : std::vector<float>(); });
+  Interpreter changed(step.program());
+  for (const auto& [name, bias] : biases) changed.variables.at(name) = reals({bias.begin(), bias.end()});
+  const Arrays inputs = {{"x", reals({1, -1})}};
+  const Step again = predicting(OnnxModel("changed.onnx"));
+  require_close(predicted(again, inputs), changed.run("predict", inputs).at("y").values());
+  CHECK(trained_names(again) == trained_names(step));
+}
+
 TEST_CASE("ONNX's If, Loop and Scan") {
   const User user;
   const std::string x = input("x", {"1", "3"}) + integers("zero", {1}, {0}) + integers("one", {1}, {1}) +

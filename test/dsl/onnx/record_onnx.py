@@ -25,7 +25,12 @@ class Decoder(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.embed, self.norm, self.qkv, self.out = nn.Embedding(11, 8), nn.LayerNorm(8), nn.Linear(8, 24), nn.Linear(8, 8)
+        self.embed, self.norm, self.qkv, self.out = (
+            nn.Embedding(11, 8),
+            nn.LayerNorm(8),
+            nn.Linear(8, 24),
+            nn.Linear(8, 8),
+        )
         self.last = nn.LayerNorm(8)
         angles = torch.arange(16.0)[:, None] * torch.tensor([1.0, 0.1, 1.0, 0.1])
         self.register_buffer("cos", angles.cos())
@@ -38,7 +43,9 @@ class Decoder(nn.Module):
         x = self.embed(ids)
         q, k, v = (t.reshape(batch, time, 2, 4).transpose(1, 2) for t in self.qkv(self.norm(x)).split(8, -1))
         positions = torch.arange(time)
-        q, k = (t * self.cos[positions] + torch.cat([-t[..., 2:], t[..., :2]], -1) * self.sin[positions] for t in (q, k))
+        q, k = (
+            t * self.cos[positions] + torch.cat([-t[..., 2:], t[..., :2]], -1) * self.sin[positions] for t in (q, k)
+        )
         mixed = (q @ k.transpose(2, 3) * self.scale + self.mask[:time, :time]).softmax(-1) @ v
         x = x + self.out(mixed.transpose(1, 2).reshape(-1, 8)).reshape(batch, -1, 8)
         return self.last(F.gelu(x)) @ self.embed.weight.T
@@ -48,7 +55,10 @@ class Images(nn.Module):
     def __init__(self):
         super().__init__()
         self.conv, self.norm = nn.Conv2d(2, 4, 3, 2, 1), nn.GroupNorm(2, 4)
-        self.depthwise, self.grow = nn.Conv2d(4, 4, 3, padding=2, dilation=2, groups=4), nn.ConvTranspose2d(4, 2, 3, 2, 1, 1)
+        self.depthwise, self.grow = (
+            nn.Conv2d(4, 4, 3, padding=2, dilation=2, groups=4),
+            nn.ConvTranspose2d(4, 2, 3, 2, 1, 1),
+        )
         self.statistics = nn.BatchNorm2d(2)
         self.statistics.running_mean.normal_()
         self.statistics.running_var.uniform_(0.5, 2)
@@ -111,7 +121,9 @@ def operators():
         names = [f"{kind}{len(nodes)}_{i}" for i in range(count)]
         given = [i if isinstance(i, str) else constant(i) for i in inputs]
         nodes.append(helper.make_node(kind, given, names, **attributes))
-        outputs.extend(names if "Sequence" not in kind or kind in ("SequenceAt", "ConcatFromSequence", "ReverseSequence") else [])
+        outputs.extend(
+            names if "Sequence" not in kind or kind in ("SequenceAt", "ConcatFromSequence", "ReverseSequence") else []
+        )
         return names[0]
 
     def normal(*shape):
@@ -120,9 +132,13 @@ def operators():
     rows = op("Slice", op("ReduceMean", "x", [3], keepdims=0), [5], [-9], [2], [-1])  # [2, 4, 6]
     small = op("Gather", rows, 1, axis=1)  # [2, 6]
     whole = op("Cast", op("Round", op("Mul", small, 40.0)), to=onnx.TensorProto.INT32)
-    for kind in "Abs Atan Asinh Ceil Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Mish Neg Selu".split():
+    for (
+        kind
+    ) in "Abs Atan Asinh Ceil Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Mish Neg Selu".split():
         op(kind, small)
-    for kind in "Celu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Swish Tan Tanh ThresholdedRelu Hardmax LogSoftmax".split():
+    for kind in (
+        "Celu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Swish Tan Tanh ThresholdedRelu Hardmax LogSoftmax".split()
+    ):
         op(kind, small)
     for kind in "L1 L2 LogSumExp Max Min Prod Sum SumSquare".split():
         op(f"Reduce{kind}", rows, [0, -1])
@@ -170,19 +186,54 @@ def operators():
     op("SoftmaxCrossEntropyLoss", rows, RANDOM.integers(0, 4, (2, 6)), np.abs(normal(4)), ignore_index=1)
     op("NegativeLogLikelihoodLoss", small, [5, 0], reduction="none")
     op("Attention", "x", normal(2, 2, 6, 6), normal(2, 2, 6, 3), normal(6, 6), is_causal=1, softcap=2.0)
-    op("RotaryEmbedding", "x", normal(9, 2), normal(9, 2), RANDOM.integers(0, 9, (2, 6)), interleaved=1, rotary_embedding_dim=4)
+    op(
+        "RotaryEmbedding",
+        "x",
+        normal(9, 2),
+        normal(9, 2),
+        RANDOM.integers(0, 9, (2, 6)),
+        interleaved=1,
+        rotary_embedding_dim=4,
+    )
     lengths = np.array([2, 1, 2, 1], np.int32)
-    op("LSTM", rows, normal(2, 8, 6), normal(2, 8, 2), normal(2, 16), lengths, "", "", normal(2, 6), count=3, hidden_size=2, direction="bidirectional")
+    op(
+        "LSTM",
+        rows,
+        normal(2, 8, 6),
+        normal(2, 8, 2),
+        normal(2, 16),
+        lengths,
+        "",
+        "",
+        normal(2, 6),
+        count=3,
+        hidden_size=2,
+        direction="bidirectional",
+    )
     op("GRU", rows, normal(1, 6, 6), normal(1, 6, 2), normal(1, 12), hidden_size=2, direction="reverse")
     op("RNN", rows, normal(1, 2, 6), normal(1, 2, 2), hidden_size=2, activations=["Relu"], clip=1.0)
-    op("ConcatFromSequence", op("SequenceErase", op("SplitToSequence", rows, axis=1, keepdims=0), 1), axis=-1, new_axis=1)
+    op(
+        "ConcatFromSequence",
+        op("SequenceErase", op("SplitToSequence", rows, axis=1, keepdims=0), 1),
+        axis=-1,
+        new_axis=1,
+    )
     op("DequantizeLinear", op("QuantizeLinear", small, 0.01, np.int8(3)), 0.01, np.int8(3))
-    op("MatMulInteger", op("DynamicQuantizeLinear", small, count=3), RANDOM.integers(0, 99, (6, 2)).astype(np.uint8), np.uint8(7))
+    op(
+        "MatMulInteger",
+        op("DynamicQuantizeLinear", small, count=3),
+        RANDOM.integers(0, 99, (6, 2)).astype(np.uint8),
+        np.uint8(7),
+    )
     op("DFT", op("Unsqueeze", small, [2]), onesided=1)
     op("STFT", op("Unsqueeze", op("Flatten", rows), [2]), 5, op("HannWindow", 8))
     given = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, (2, 4, 6, 6))]
-    graph = helper.make_graph(nodes, "operators", given, [onnx.ValueInfoProto(name=name) for name in outputs], constants)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 24)], ir_version=11), FOLDER / "operators.onnx")
+    graph = helper.make_graph(
+        nodes, "operators", given, [onnx.ValueInfoProto(name=name) for name in outputs], constants
+    )
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 24)], ir_version=11), FOLDER / "operators.onnx"
+    )
     record("operators", [{"x": normal(2, 4, 6, 6).astype(np.float32)}])
 
 
