@@ -2,6 +2,15 @@
 
 namespace halograd::runtime {
 
+namespace {
+
+std::string clash(const std::string& first, const std::string& second, const std::string& name) {
+  return first == second ? "'" + first + "' is in another shard too"
+                         : "both '" + first + "' and '" + second + "' are renamed to '" + name + "'";
+}
+
+} // namespace
+
 Sources::Sources(const std::vector<std::string>& paths, const LoadRules& rules) {
   for (const std::string& path : paths) {
     std::map<std::string, Source> own;
@@ -13,10 +22,7 @@ Sources::Sources(const std::vector<std::string>& paths, const LoadRules& rules) 
         if (rules.rename) name = rules.rename(name);
         if (rules.is_skipped && rules.is_skipped(name)) continue;
         const auto [other, is_new] = own.emplace(name, Source{&file, &tensor});
-        if (is_new) continue;
-        const std::string& first = other->second.tensor->name;
-        file.contents.fail(first == stored ? "'" + stored + "' is in another shard too"
-                                           : "both '" + first + "' and '" + stored + "' are renamed to '" + name + "'");
+        if (!is_new) file.contents.fail(clash(other->second.tensor->name, stored, name));
       }
     }
     own.merge(tensors);

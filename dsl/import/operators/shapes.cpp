@@ -222,7 +222,7 @@ Tensor reshaped(Folder& folder, const Tensor& x, Shape shape) {
   if (element_count(shape) != element_count(x.shape()))
     fail(fmt::format("shapes {} and {} do not hold the same number of elements", to_string(x.shape()),
                      to_string(shape)));
-  const Tensor result(ir::make_map(
+  Tensor result(ir::make_map(
       shape, [&](const Indices& at) { return ir::normalize(x(regrouped(folder, x.shape(), shape, at))); }));
   const Product made = product_of(folder, shape);
   if (made == all) return result;

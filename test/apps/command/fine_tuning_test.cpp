@@ -89,12 +89,9 @@ TEST_CASE("a head goes to PEFT in PyTorch's layout, and stays with its adapter w
 
 TEST_CASE("an adapter on a tied table is not exchanged with PEFT, which would apply it differently") {
   FineTuner user;
-  const Words train = {"train",          HALOGRAD_SOURCE_DIR "/test/data/onnx/decoder_default.onnx",
-                       "--minimize",     "y",
-                       "--optimizer",    "sgd",
-                       "--data",         "x=" HALOGRAD_SOURCE_DIR "/test/data/onnx/decoder_default.safetensors:0/x",
-                       "--lora",         "embed",
-                       "--save-adapter", "peft"};
+  const std::string model = HALOGRAD_SOURCE_DIR "/test/data/onnx/decoder_default";
+  const Words train = Words{"train", model + ".onnx", "--data", "x=" + model + ".safetensors:0/x", "--minimize", "y"} +
+                      Words{"--optimizer", "sgd", "--lora", "embed", "--save-adapter", "peft"};
   CHECK_THAT(user.failure(train), Contains("'embed' is both an embedding table and an output matrix"));
 }
 
