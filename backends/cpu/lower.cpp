@@ -65,7 +65,7 @@ public:
 private:
   std::vector<int> spatial_order(bool panel_first) const {
     std::vector<int> order = iota_vector(0, kernel_.spatial);
-    if (panel_first) std::ranges::stable_partition(order, [&](int axis) { return in_panel(axis); });
+    if (panel_first) std::stable_partition(order.begin(), order.end(), [&](int axis) { return in_panel(axis); });
     return order;
   }
 

@@ -20,7 +20,7 @@ std::vector<Point> TileCode::points(const Place& place, AxisSet axes) const {
     const AxisSet second = kernel_.values[factors[1]].axes;
     const AxisSet streamed =
         distinct_in_tile(tiling_.tile, first) > distinct_in_tile(tiling_.tile, second) ? first : second;
-    std::ranges::stable_partition(order, [&](int axis) { return has_axis(streamed, axis); });
+    std::stable_partition(order.begin(), order.end(), [&](int axis) { return has_axis(streamed, axis); });
   }
   for (const int axis : order) {
     std::vector<Point> longer;
@@ -277,7 +277,7 @@ Stmt TileCode::make_stores(const Place& place, const Results& results) {
 
 HExpr TileCode::partial_index(const Place& place, const HExpr& split, const Point& point) const {
   std::vector<int> order = iota_vector(0, kernel_.spatial);
-  std::ranges::stable_partition(order, [&](int axis) { return axis != tiling_.vector_axis; });
+  std::stable_partition(order.begin(), order.end(), [&](int axis) { return axis != tiling_.vector_axis; });
   HExpr start = wide(split);
   std::int64_t offset = 0;
   for (const int axis : order) {
@@ -363,7 +363,7 @@ Stmt TileCode::pack(const Place& place) {
   std::erase_if(order, [&](int axis) { return !has_axis(panel.axes, axis); });
   const int across = transposable_axis(kernel_, tiling_.panel);
   const bool transposes = across >= 0 && std::has_single_bit(static_cast<unsigned>(tiling_.lanes));
-  if (transposes) std::ranges::stable_partition(order, [&](int axis) { return axis != across; });
+  if (transposes) std::stable_partition(order.begin(), order.end(), [&](int axis) { return axis != across; });
 
   const StepBody copy = [&](const Position& position, int step) {
     Emitter emitter(kernel_, position, names_);

@@ -13,9 +13,9 @@ Product::Factor factor(const Kernel& kernel, int value, AxisSet own, const Fused
   Product::Factor result{value, FusedAxes(kernel, own), false, false};
   const std::vector<const Kernel::Access*> reads = reads_among(kernel, kernel.needed_for({value}, false));
   if (reads.empty()) return result;
-  const Kernel::Access& largest = *std::ranges::max(reads | std::views::reverse, {}, [&](const Kernel::Access* read) {
-    return kernel.points(kernel.axes_of(*read));
-  });
+  const Kernel::Access& largest =
+      **std::ranges::max_element(reads.rbegin(), reads.rend(), {},
+                                 [&](const Kernel::Access* read) { return kernel.points(kernel.axes_of(*read)); });
   const std::vector<std::int64_t> steps = step_lengths(kernel, largest);
   const auto step = [&](const FusedAxes& b) { return steps[b.innermost()] > 0 ? steps[b.innermost()] : INT64_MAX; };
   result.along_reduction = step(reduced) < step(result.own);

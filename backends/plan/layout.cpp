@@ -140,7 +140,8 @@ Indices Layouts::contraction_order(const Group& group, const Expr& a, const Expr
     if ((!weights->tensor->variable && weights->tensor->label != loop_weights_label) ||
         weights->tensor->shape.size() < 2 || own.empty())
       continue;
-    std::ranges::stable_partition(own, [&, &other = other](const Expr& axis) { return ir::uses(other, axis); });
+    std::stable_partition(own.begin(), own.end(),
+                          [&, &other = other](const Expr& axis) { return ir::uses(other, axis); });
     if (may_decide_weights && !fixed_.contains(key(*weights->tensor)))
       decide_weights(group, weights, other, own.back());
     // A flattened image has several axes in the weights; its first is the channel. A loop's gates are no image.
@@ -187,8 +188,8 @@ void Layouts::choose(const Group& group, bool may_decide_weights) {
     Layout& layout = following_[key(*store.node)] = layout_for(store.at, joined(group.times, loops));
     // With time outermost, a step is one piece of memory.
     if (const auto times = time_axes_.find(key(*store.node)); times != time_axes_.end())
-      std::ranges::stable_partition(layout.order,
-                                    [&](int axis) { return std::ranges::count(times->second, axis) > 0; });
+      std::stable_partition(layout.order.begin(), layout.order.end(),
+                            [&](int axis) { return std::ranges::count(times->second, axis) > 0; });
   }
 }
 
