@@ -32,6 +32,12 @@ inline std::string layer_of(std::string_view matrix) {
   return {};
 }
 
+/// LAYER.weight for LAYER.weight_t, and empty for any other name.
+inline std::string untransposed(std::string_view name) {
+  const std::string plain = layer_of(name) + ".weight";
+  return name == plain + transposed ? plain : std::string();
+}
+
 inline bool is_factor(std::string_view name) { return name.ends_with(down) || name.ends_with(up); }
 
 } // namespace halograd::adapter

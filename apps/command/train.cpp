@@ -152,8 +152,7 @@ void export_models(const TrainOptions& options, const Session& session, const ru
     for (const auto& variable : session.program.variables) { // so that a run is not refused only at its end
       if (variable->name.ends_with(adapter::layout) &&
           Array::from_bytes(f32, variable->data.all()).values().at(0) >= adapter::tied)
-        runtime::require_untied({.layer = variable->name.substr(0, variable->name.rfind('.')), .is_tied = true},
-                                options.save_adapter);
+        runtime::refuse_tied(variable->name.substr(0, variable->name.rfind('.')), options.save_adapter);
     }
     instance == nullptr ? make_folder(options.save_adapter) : save_adapter(*instance, options.save_adapter);
     if (instance != nullptr) result.line("saved {}", options.save_adapter);

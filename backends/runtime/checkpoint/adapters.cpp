@@ -84,9 +84,8 @@ void Adapter::merge_into(std::int64_t first, std::span<float> values) const {
   }
 }
 
-void require_untied(const Adapter& one, const std::string& place) {
-  if (!one.is_tied) return;
-  throw RuntimeError(HALOGRAD_BAD_FILE, place + ": '" + one.layer +
+void refuse_tied(const std::string& layer, const std::string& place) {
+  throw RuntimeError(HALOGRAD_BAD_FILE, place + ": '" + layer +
                                             "' is both an embedding table and an output matrix. halograd adapts both "
                                             "uses and PEFT only one, so they cannot exchange this adapter");
 }
@@ -103,7 +102,7 @@ void save_adapter(const Instance& instance, const std::string& folder) try {
     throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, "the step has no adapters; give it some with add_lora or --lora");
   std::set<std::string> adapted_layers;
   for (const Adapter& one : adapters) {
-    require_untied(one, folder);
+    if (one.is_tied) refuse_tied(one.layer, folder);
     adapted_layers.insert(one.layer);
     if (one.layout == adapter::table) tables.insert({one.layer + adapter::down, one.layer + adapter::up});
   }

@@ -31,8 +31,8 @@ struct Adapter {
 /// Whether the variable is part of an adapter.
 bool belongs_to_adapter(std::string_view name);
 
-/// Fails for an adapter that PEFT would apply differently. `place` is the folder that it is to come from or go to.
-void require_untied(const Adapter& one, const std::string& place);
+/// PEFT would apply a tied layer's adapter differently. `place` is the folder that it is to come from or go to.
+[[noreturn]] void refuse_tied(const std::string& layer, const std::string& place);
 
 void save_adapter(const Instance& instance, const std::string& folder);
 

@@ -145,7 +145,8 @@ public:
   void require_same_meaning(const halograd_tensor_info& matrix) const {
     const auto factor = sources_.find(adapter::layer_of(matrix.name) + adapter::down);
     if (factor == sources_.end() || !factor->second.file->peft) return;
-    if (const auto own = Adapter::of(instance_, matrix)) require_untied(*own, factor->second.file->given_as);
+    if (const auto own = Adapter::of(instance_, matrix); own && own->is_tied)
+      refuse_tied(own->layer, factor->second.file->given_as);
   }
 
   /// A merged matrix has its adapter in it, so the instance's own must stop adding to it.

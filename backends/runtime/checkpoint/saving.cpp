@@ -52,8 +52,8 @@ Contents contents_of(const Instance& instance, const std::string& path, int savi
 
 void restore_transposed(std::vector<TensorToWrite>& tensors) {
   for (TensorToWrite& tensor : tensors) {
-    const std::string name = adapter::layer_of(tensor.name) + ".weight";
-    if (tensor.name != name + adapter::transposed || tensor.shape.size() != 2 || tensor.type != HALOGRAD_F32 ||
+    const std::string name = adapter::untransposed(tensor.name);
+    if (name.empty() || tensor.shape.size() != 2 || tensor.type != HALOGRAD_F32 ||
         std::ranges::count(tensors, name, &TensorToWrite::name) > 0)
       continue;
     const auto produce = transposing(std::move(tensor.produce), tensor.shape[0], tensor.shape[1]);

@@ -51,10 +51,10 @@ void Sources::open(const std::string& shard, const std::string& given_as, const 
 
 void Sources::match_transposed(const Instance& instance) {
   for (const halograd_stored_tensor& tensor : instance.tensors()) {
-    const std::string name = adapter::layer_of(tensor.info.name) + ".weight";
+    const std::string name = adapter::untransposed(tensor.info.name);
     const auto source = tensors.find(name);
-    if (tensor.info.name != name + adapter::transposed || tensor.info.rank != 2 || tensor.info.type != HALOGRAD_F32 ||
-        source == tensors.end() || instance.find(name) != nullptr)
+    if (name.empty() || tensor.info.rank != 2 || tensor.info.type != HALOGRAD_F32 || source == tensors.end() ||
+        instance.find(name) != nullptr)
       continue;
     const auto other = tensors.find(tensor.info.name);
     if (other == tensors.end() || other->second.file->number < source->second.file->number)

@@ -128,6 +128,10 @@ private:
     std::unordered_map<std::string_view, int> names;
   };
 
+  void take_room(std::int64_t bytes) {
+    if ((room_ -= bytes) < 0) fail("its functions come to more than 16 times its size when they are written out");
+  }
+
   int define(Scope& scope, std::string_view name) {
     if (name.empty()) return -1;
     const int number = static_cast<int>(model_.values.size());
@@ -226,8 +230,7 @@ private:
       fail(fmt::format("it has more than the limit of {} nodes", most_nodes));
     std::vector<std::vector<int>> outputs;
     for (const std::string_view bytes : messages) {
-      if (scope.attributes != nullptr && (room_ -= std::ssize(bytes)) < 0)
-        fail("its functions come to more than 16 times its size when they are written out");
+      if (scope.attributes != nullptr) take_room(std::ssize(bytes));
       outputs.emplace_back();
       for (const std::string_view name : Message(bytes).texts(node_field::outputs))
         outputs.back().push_back(define(scope, name));
@@ -309,8 +312,7 @@ private:
 
   void inline_function(const Message& function, const Node& call, Bindings attributes, const Scope& outer,
                        Graph& graph) {
-    if ((room_ -= std::ssize(function.fields())) < 0)
-      fail("its functions come to more than 16 times its size when they are written out");
+    take_room(std::ssize(function.fields()));
     for (const std::string_view bytes : function.texts(function_field::defaults))
       attributes.emplace(Message(bytes).text(attribute_field::name), bytes);
     Scope scope{nullptr, opset_in(function.texts(function_field::opsets), outer.opset), outer.depth + 1, &attributes,

@@ -176,12 +176,6 @@ const Rule* find_rule(std::string_view name) {
   return found != all_rules().end() ? &found->second : nullptr;
 }
 
-std::vector<std::string_view> operator_names() {
-  std::vector<std::string_view> names;
-  for (const auto& [name, rule] : all_rules()) names.push_back(name);
-  return names;
-}
-
 std::vector<Value> apply_operator(std::string_view name, const Call& call) {
   std::vector<Value> results = all_rules().at(name).apply(call).values;
   const auto narrow = std::ranges::find_if(call.inputs, [](const Value& x) { return x.type.is_narrow(); });

@@ -120,7 +120,7 @@ using Rules = std::vector<Rule>;
 
 /// Null for an operator that is not supported.
 const Rule* find_rule(std::string_view name);
-std::vector<std::string_view> operator_names();
+
 std::vector<Value> apply_operator(std::string_view name, const Call& call);
 
 Rules attention_rules();
