@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "backends/cpu/blocking.h"
+
 namespace halograd::backend::cpu {
 namespace {
 
@@ -174,7 +176,10 @@ std::vector<std::vector<int>> CycleModel::ranked_tiles(const Tiling& tiling) con
     double spread = 1;
     for (int axis = 0; axis < kernel_.spatial; ++axis)
       spread += tile[axis] > 1 && axis != tiling.vector_axis ? 0.02 * (kernel_.spatial - axis) : 0;
-    spread += 0.03 * fresh_lines(kernel_, tiling, tile);
+    // A large product packs its rows, and a narrow panel leaves room for a longer chunk.
+    spread += is_large_product(kernel_, target_, tiling)
+                  ? 0.005 * distinct_in_tile(tile, kernel_.values[tiling.panel].axes)
+                  : 0.03 * fresh_lines(kernel_, tiling, tile);
     ranked.emplace_back(sweep_cycles(tiling, {tile.begin(), tile.end()}, 0) * spread, tile);
   }
   std::ranges::sort(ranked);

@@ -42,6 +42,24 @@ Stmt with_arguments(const Kernel& kernel, std::size_t further, Stmt body) {
   return hl::LetStmt::make(opaque_zero, Halide::reinterpret<std::uint32_t>(int32_variable("begin") >> 31), body);
 }
 
+/// Names the parts of the scratch memory.
+Stmt with_scratch(const Kernel& kernel, const Tiling& tiling, Stmt body) {
+  const Scratch scratch(kernel, tiling);
+  const auto name = [&](const std::string& part, std::int64_t offset) {
+    const HExpr start = Halide::reinterpret<std::int64_t>(hl::Variable::make(Halide::Handle(), scratch_name));
+    body = hl::LetStmt::make(part, Halide::reinterpret(Halide::Handle(), start + int64(offset)), body);
+  };
+  if (tiling.pack_rows) name(rows_name, scratch.rows_offset);
+  for (std::size_t r = 0; r < scratch.result_offsets.size(); ++r)
+    name(buffer_name(static_cast<int>(kernel.buffers.size() + r)), scratch.result_offsets[r]);
+  return body;
+}
+
+/// The buffers of running results that the arena must provide.
+std::size_t results_in_arena(const Kernel& kernel, const Tiling& tiling) {
+  return tiling.has_partials() && Scratch(kernel, tiling).result_offsets.empty() ? kernel.reductions.size() : 0;
+}
+
 class StageBuilder {
 public:
   StageBuilder(const Kernel& kernel, const Tiling& tiling)
@@ -51,32 +69,36 @@ public:
   Stmt stage(bool second) {
     const Stmt body = loops_.over({int32_variable("begin"), int32_variable("end")}, [&](const HExpr& task) {
       Place place{Position(kernel_.rank()), std::vector<std::int64_t>(kernel_.spatial),
-                  std::vector<Interval>(kernel_.rank())};
+                  std::vector<Interval>(kernel_.rank()), Position(kernel_.spatial)};
       place.split = tiling_.split > 1 ? task / int32(part_count(tiling_)) : 0;
       return with_part(task, [&] {
         const Stmt reduce = second ? nothing() : chunk_loops(place, kernel_.spatial);
-        const bool finishes = tiling_.split > 1 ? second : tiling_.has_partials();
-        return sequence({reduce, finishes ? tile_loops(place, spatial_order(false), 0, true) : nothing()});
+        const bool finishes =
+            tiling_.split > 1 ? second : tiling_.has_partials() && !tiling_.ends_in_last_chunk(kernel_);
+        const auto finish = [&](const Place& at) { return tile_.finish(at); };
+        return sequence({reduce, finishes ? tile_loops(place, tiling_.loop_order(kernel_, false), finish) : nothing()});
       });
     });
-    return with_arguments(kernel_, tiling_.has_partials() ? kernel_.reductions.size() : 0, tile_.watch.around(body));
+    return with_arguments(kernel_, results_in_arena(kernel_, tiling_),
+                          with_scratch(kernel_, tiling_, tile_.watch.around(body)));
   }
 
 private:
-  std::vector<int> spatial_order(bool panel_first) const {
-    std::vector<int> order = iota_vector(0, kernel_.spatial);
-    if (panel_first) std::stable_partition(order.begin(), order.end(), [&](int axis) { return in_panel(axis); });
+  using TileBody = std::function<Stmt(const Place&)>;
+
+  /// The spatial axes in `set`, in the order of their loops.
+  std::vector<int> loops_over(AxisSet set) const {
+    std::vector<int> order = tiling_.loop_order(kernel_, tiling_.panel_major);
+    std::erase_if(order, [&](int axis) { return !has_axis(set, axis); });
     return order;
   }
-
-  bool in_panel(int axis) const { return has_axis(kernel_.values[tiling_.panel].axes, axis); }
 
   /// Works out this task's range of tiles on each spatial axis. A counted axis stops at its last live tile.
   Stmt with_part(const HExpr& task, const std::function<Stmt()>& body) {
     tiles_.assign(kernel_.spatial, {});
     Emitter emitter(kernel_, {}, names_);
     HExpr rest = task;
-    const std::vector<int> order = spatial_order(tiling_.tasks_panel_major);
+    const std::vector<int> order = tiling_.loop_order(kernel_, tiling_.tasks_panel_major);
     for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
       const std::int64_t parts = tiling_.parts[*axis];
       const HExpr size = int32(tiling_.tile_extent(*axis));
@@ -92,7 +114,7 @@ private:
 
   /// Fixes the range of each reduced axis from `axis` on, with a loop for those that are cut into chunks.
   Stmt chunk_loops(Place place, int axis) {
-    if (axis == kernel_.rank()) return tile_loops(place, spatial_order(tiling_.panel_major), 0, false);
+    if (axis == kernel_.rank()) return chunk(place);
     const auto next = [&](const Interval& range) {
       return loops_.with(range.begin, [&](const HExpr& begin) {
         return loops_.with(range.end - range.begin, [&](const HExpr& length) {
@@ -111,19 +133,33 @@ private:
     const HExpr length = hl::simplify(whole.end - whole.begin);
     const bool even = hl::can_prove(length > 0 && length % int32(size) == 0);
     // An empty range still has one chunk, which writes the partial results.
-    return loops_.over({0, Halide::max((length - 1) / int32(size), 0) + 1}, [&](const HExpr& chunk) {
-      place.is_first_chunk = place.is_first_chunk && chunk == 0;
-      const HExpr begin = whole.begin + chunk * int32(size);
+    const HExpr last = Halide::max((length - 1) / int32(size), 0);
+    return loops_.over({0, last + 1}, [&](const HExpr& number) {
+      place.is_first_chunk = place.is_first_chunk && number == 0;
+      place.is_last_chunk = place.is_last_chunk && number == last;
+      const HExpr begin = whole.begin + number * int32(size);
       return next({begin, begin + (even ? int32(size) : Halide::min(int32(size), whole.end - begin))});
     });
   }
 
+  /// Takes one chunk of the reduction through the task's tiles.
+  Stmt chunk(const Place& place) {
+    const AxisSet rows = tiling_.pack_rows ? kernel_.values[broadcast_factor(kernel_, tiling_)].axes : 0;
+    const auto each_row_tile = [&](const Place& at, const TileBody& body) {
+      return tile_loops(at, loops_over(rows), body);
+    };
+    const AxisSet panel = tiling_.pack ? kernel_.values[tiling_.panel].axes : 0;
+    const auto compute = [&](const Place& at) { return tile_.compute(at); };
+    return sequence(
+        {tiling_.pack_rows ? tile_.pack_rows(place, each_row_tile) : nothing(),
+         tile_loops(place, loops_over(panel), [&](const Place& at) {
+           return sequence({tiling_.pack ? tile_.pack(at) : nothing(), tile_loops(at, loops_over(~panel), compute)});
+         })});
+  }
+
   /// Loops over full tiles, then has separate code for the ragged one, so that nothing is written twice.
-  Stmt tile_loops(const Place& place, const std::vector<int>& order, std::size_t depth, bool finishing) {
-    const bool packs = tiling_.pack && !finishing && depth > 0 && in_panel(order[depth - 1]) &&
-                       (depth == order.size() || !in_panel(order[depth]));
-    const Stmt packing = packs ? tile_.pack(place) : nothing();
-    if (depth == order.size()) return sequence({packing, finishing ? tile_.finish(place) : tile_.compute(place)});
+  Stmt tile_loops(const Place& place, const std::vector<int>& order, const TileBody& body, std::size_t depth = 0) {
+    if (depth == order.size()) return body(place);
     const int axis = order[depth];
     const std::int64_t size = tiling_.tile_extent(axis);
     const std::int64_t ragged = kernel_.axes[axis].extent % size;
@@ -133,7 +169,8 @@ private:
         Place inner = place;
         inner.position[axis] = at;
         inner.tile_size[axis] = elements;
-        return tile_loops(inner, order, depth + 1, finishing);
+        inner.tile_in_task[axis] = tile - tiles_[axis].begin;
+        return tile_loops(inner, order, body, depth + 1);
       });
     };
     const Interval& own = tiles_[axis];
@@ -141,9 +178,8 @@ private:
                            ? nothing()
                            : loops_.over({own.begin, ragged == 0 ? own.end : Halide::min(own.end, full)},
                                          [&](const HExpr& tile) { return one_tile(tile, size); });
-    if (ragged == 0) return sequence({packing, whole});
-    return sequence(
-        {packing, whole, Loops::when(own.begin <= full && full < own.end, [&] { return one_tile(full, ragged); })});
+    if (ragged == 0) return whole;
+    return sequence({whole, Loops::when(own.begin <= full && full < own.end, [&] { return one_tile(full, ragged); })});
   }
 
   const Kernel& kernel_;
@@ -162,7 +198,7 @@ std::vector<Stmt> stages_of(const Kernel& kernel, const Tiling& tiling, Code& co
     code.partial_bytes = unique.work_bytes;
     return {with_arguments(kernel, unique.work_bytes.size(), unique.body)};
   }
-  for (std::size_t r = 0; tiling.has_partials() && r < kernel.reductions.size(); ++r) {
+  for (std::size_t r = 0; r < results_in_arena(kernel, tiling); ++r) {
     code.partial_bytes.push_back(static_cast<std::int64_t>(kernel.points(kernel.spatial_axes())) * tiling.split *
                                  size_of(kernel.values[kernel.reductions[r].value].type));
   }
@@ -208,10 +244,7 @@ public:
                                      Halide::LinkageType::External, Halide::NameMangling::C));
     }
     if (stages.size() == 1 && !code_.stages[0].parallel && target.threads > 1) code_.serial_cycles = cycles;
-    if (tiling.pack) {
-      code_.scratch_bytes = static_cast<std::int64_t>(tiling.chunk_points(kernel)) * tiling.panel_width(kernel) *
-                            size_of(kernel.values[tiling.panel].type);
-    }
+    code_.scratch_bytes = Scratch(kernel, tiling).bytes;
   }
 
   void write_object(const std::filesystem::path& path) const override { write(Halide::OutputFileType::object, path); }

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <set>
 
+#include "backends/codegen/loops.h"
+
 namespace halograd::backend::cpu {
 namespace {
 
@@ -18,7 +20,72 @@ Stmt ask_for_line(const HExpr& buffer, const HExpr& offset_bytes) {
                                            {address, for_reading, into_every_cache, as_data}, hl::Call::Extern));
 }
 
+/// The axis along which a task goes from one panel to the next, or -1.
+int next_panel_axis(const Kernel& kernel, const Tiling& tiling) {
+  int found = -1;
+  for (int axis = 0; axis < kernel.spatial; ++axis)
+    found =
+        has_axis(kernel.values[tiling.panel].axes, axis) && tiling.tiles_in_task(kernel, only(axis)) > 1 ? axis : found;
+  return found;
+}
+
+/// Loops that reach each cache line of a panel, as their extents and their strides in elements, innermost first.
+std::vector<std::pair<std::int64_t, std::int64_t>> lines_of_panel(const Kernel& kernel, const Tiling& tiling) {
+  const Kernel::Access& access = kernel.accesses[kernel.values[tiling.panel].access];
+  const std::int64_t line = 64 / size_of(kernel.buffers[access.buffer].type);
+  std::vector<int> order = iota_vector(0, kernel.rank());
+  std::ranges::sort(order, {}, [&](int axis) { return std::abs(access.strides[axis]); });
+  std::int64_t run = 1;
+  std::vector<std::pair<std::int64_t, std::int64_t>> loops(1);
+  for (const int axis : order) {
+    const std::int64_t extent = axis < kernel.spatial ? tiling.tile_extent(axis) : tiling.chunk_extent(kernel, axis);
+    const std::int64_t stride = access.strides[axis];
+    if (stride == 0 || extent == 1) continue;
+    if (stride > 0 && stride <= std::max(run, line))
+      run += (extent - 1) * stride;
+    else
+      loops.emplace_back(extent, stride);
+  }
+  loops[0] = {ir::ceil_div(run, line), line};
+  return loops;
+}
+
 } // namespace
+
+bool can_fetch_panel(const Kernel& kernel, const Tiling& tiling) {
+  const int access = kernel.values[tiling.panel].access;
+  return access >= 0 && tiling.panel_major && kernel.indirect_axes(kernel.accesses[access]) == 0 &&
+         next_panel_axis(kernel, tiling) >= 0;
+}
+
+Stmt fetch_next_panel(const Kernel& kernel, const Tiling& tiling, const Position& position, const HExpr& turn,
+                      Names& names) {
+  const Kernel::Value& panel = kernel.values[tiling.panel];
+  const Kernel::Access& access = kernel.accesses[panel.access];
+  const auto loops = lines_of_panel(kernel, tiling);
+  std::int64_t lines = 1;
+  for (const auto& [extent, stride] : loops) lines *= extent;
+  const std::int64_t share = ir::ceil_div(lines, static_cast<std::int64_t>(tiling.tiles_in_task(kernel, ~panel.axes)));
+
+  Emitter emitter(kernel, position, names);
+  Point next{std::vector<std::int64_t>(kernel.rank())};
+  const int axis = next_panel_axis(kernel, tiling);
+  next.offsets[axis] = tiling.tile_extent(axis);
+  const HExpr start = emitter.bind(emitter.index(access, next));
+  const HExpr first = emitter.bind(turn * int32(share));
+  emitter.add(Loops(names).over({first, Halide::min(first + int32(share), int32(lines))}, [&](const HExpr& line) {
+    HExpr rest = Halide::cast<std::uint32_t>(line);
+    HExpr offset = start;
+    for (std::size_t i = 0; i < loops.size(); ++i) {
+      const HExpr extent = hl::make_const(Halide::UInt(32), loops[i].first);
+      offset = offset + wide(i + 1 < loops.size() ? rest % extent : rest) * int64(loops[i].second);
+      rest = rest / extent;
+    }
+    return ask_for_line(hl::Variable::make(Halide::Handle(), buffer_name(access.buffer)),
+                        offset * int64(size_of(kernel.buffers[access.buffer].type)));
+  }));
+  return emitter.finish();
+}
 
 void ask_for_lines(const Kernel& kernel, const Kernel::Access& access, const std::vector<Point>& points,
                    Emitter& emitter, std::int64_t ahead) {

@@ -6,7 +6,9 @@
 
 #include <fmt/core.h>
 
+#include "backends/cpu/blocking.h"
 #include "backends/cpu/prefetch.h"
+#include "backends/cpu/scratch.h"
 #include "backends/cpu/unique.h"
 
 namespace halograd::backend::cpu {
@@ -31,57 +33,6 @@ Values ladder(std::int64_t limit) {
   return values;
 }
 
-/// The distinct elements that a value takes.
-double elements_of(const Kernel& kernel, int id) {
-  const Kernel::Value& value = kernel.values[id];
-  const double points = kernel.points(value.axes);
-  if (value.access < 0) return points;
-  return std::min(points, static_cast<double>(kernel.buffers[kernel.accesses[value.access].buffer].elements));
-}
-
-/// `Tiling::parts` that give at least `tasks` tasks whose operands fit the cache, for the least extra traffic.
-Values cache_parts(const Kernel& kernel, const Target& target, const Tiling& tiling, std::int64_t tasks) {
-  struct Operand {
-    double bytes;
-    AxisSet axes;
-  };
-  std::vector<Operand> operands;
-  const double chunk_fraction = tiling.chunk_points(kernel) / kernel.points(kernel.reduced_axes());
-  for (const int id : kernel.inner_values()) {
-    if (kernel.values[id].access >= 0)
-      operands.push_back({4 * elements_of(kernel, id) * chunk_fraction, kernel.values[id].axes});
-  }
-  Values parts(kernel.spatial, 1);
-  const auto product = [&](AxisSet set) { return distinct_in_tile(parts, set); };
-  // What a task reads more than once, and what all tasks read together.
-  const auto reused = [&] {
-    double bytes = 0;
-    for (const Operand& o : operands) bytes += (~o.axes & kernel.spatial_axes()) != 0 ? o.bytes / product(o.axes) : 0;
-    return bytes;
-  };
-  const auto traffic = [&] {
-    double bytes = 4 * kernel.points(kernel.spatial_axes()) * static_cast<double>(kernel.stores.size());
-    for (const Operand& o : operands)
-      bytes += o.bytes * product(~o.axes) * (tiling.pack && o.axes == kernel.values[tiling.panel].axes ? 4 : 1);
-    return bytes;
-  };
-  while (product(kernel.spatial_axes()) < static_cast<double>(tasks) ||
-         reused() > 0.6 * static_cast<double>(target.l2_bytes)) {
-    Values best;
-    double least = INFINITY;
-    for (int axis = 0; axis < kernel.spatial; ++axis) {
-      const std::int64_t before = parts[axis];
-      parts[axis] = std::min(2 * before, tiling.tile_count(kernel, axis));
-      // Cutting an outer axis keeps each thread's memory in one piece, so an inner one must be clearly better.
-      if (parts[axis] > before && traffic() < least / 1.25) std::tie(best, least) = std::pair(parts, traffic());
-      parts[axis] = before;
-    }
-    if (best.empty()) break;
-    parts = best;
-  }
-  return parts;
-}
-
 } // namespace
 
 class Space::Decider {
@@ -100,6 +51,7 @@ public:
     if (t_.panel >= 0) choose_panel();
     choose_tasks();
     choose_prefetch();
+    if (t_.panel >= 0) choose_row_packing();
     if (t_.panel >= 0) choose_fetches();
     return t_;
   }
@@ -133,6 +85,7 @@ private:
   void choose_vector() {
     t_.vector_axis = static_cast<int>(choose_(space_.vector_));
     t_.panel = panel_factor(kernel_, t_.vector_axis);
+    is_large_ = is_large_product(kernel_, target_, t_);
     if (t_.vector_axis < 0) return;
     const std::int64_t extent = kernel_.axes[t_.vector_axis].extent;
     const std::int64_t widest = std::min<std::int64_t>(target_.lanes, extent);
@@ -164,19 +117,20 @@ private:
     const auto points = static_cast<std::int64_t>(distinct_in_tile(t_.tile, kernel_.spatial_axes()));
     const std::int64_t accumulators = points * std::ssize(kernel_.reductions);
     Values values{1};
-    for (const std::int64_t factor : {2, 3, 4}) {
+    for (const std::int64_t factor : {2, 3, 4, 8}) {
       const bool fits = along_vector ? accumulators * factor < target_.registers
                                      : points * factor * std::ssize(kernel_.inner_values()) <= 400;
       if (factor <= steps && fits && (factor != 3 || steps % 3 == 0)) values.push_back(factor);
     }
     // Along the vector, copies have accumulators of their own and hide latency. Otherwise they only shorten the loop.
     std::int64_t preferred =
-        along_vector     ? (accumulators < 4 && steps >= 8 && kernel_.inner_values().size() <= 6 ? values.back() : 1)
-        : steps % 2 == 0 ? 2
-        : steps == 3     ? 3
-                         : 1;
+        along_vector ? (accumulators < 4 && steps >= 8 && kernel_.inner_values().size() <= 6 ? values.back() : 1)
+        : t_.panel >= 0 && (steps >= 48 || steps % 4 == 0) && std::ranges::count(values, 4) > 0 ? 4
+        : steps % 2 == 0                                                                        ? 2
+        : steps == 3                                                                            ? 3
+                                                                                                : 1;
     if (std::ranges::count(values, preferred) == 0) preferred = 1;
-    t_.unroll = static_cast<int>(ask("unroll", values, preferred, {1}, std::min<std::int64_t>(steps, 4)));
+    t_.unroll = static_cast<int>(ask("unroll", values, preferred, {1}, std::min<std::int64_t>(steps, 8)));
   }
 
   void choose_chunk() {
@@ -184,9 +138,12 @@ private:
     Values legal{-1};
     int preferred = -1;
     const double reduced = kernel_.points(kernel_.reduced_axes());
-    const bool is_long = strides_through_rows() ? reduced > 2 * chunk_target() : reduced >= long_reduction;
+    const bool is_long = is_large_                ? reduced > 2.5 * chunk_target()
+                         : strides_through_rows() ? reduced > 2 * chunk_target()
+                                                  : reduced >= long_reduction;
     const auto inside = [&](int axis) { return kernel_.points(kernel_.reduced_axes() & ~(only(axis + 1) - 1)); };
-    for (int axis = kernel_.spatial; axis < kernel_.rank() && partial_bytes() <= largest_scratch; ++axis) {
+    for (int axis = kernel_.spatial; axis < kernel_.rank() && (t_.panel >= 0 || partial_bytes() <= largest_scratch);
+         ++axis) {
       if (kernel_.axes[axis].extent == 1) continue;
       legal.push_back(axis);
       if (inside(axis - 1) >= 16) axes.push_back(axis);
@@ -198,8 +155,13 @@ private:
     const std::int64_t extent = kernel_.axes[t_.chunk_axis].extent;
     Values sizes = ladder(extent - 1);
     std::erase_if(sizes, [&](std::int64_t size) { return static_cast<double>(size) * inside(t_.chunk_axis) < 8; });
-    const auto wanted = static_cast<std::int64_t>(chunk_target() / inside(t_.chunk_axis));
-    t_.chunk = ask("chunk", sizes, std::clamp<std::int64_t>(wanted, 1, extent), {}, extent);
+    auto wanted =
+        std::clamp<std::int64_t>(static_cast<std::int64_t>(chunk_target() / inside(t_.chunk_axis)), 1, extent);
+    if (is_large_) { // equal chunks, in whole vectors if they are packed by transposing
+      const std::int64_t unit = t_.chunk_axis == kernel_.rank() - 1 ? t_.lanes : 1;
+      wanted = std::min(ir::ceil_div(ir::ceil_div(extent, ir::ceil_div(extent, wanted)), unit) * unit, extent);
+    }
+    t_.chunk = ask("chunk", sizes, wanted, {}, extent);
   }
 
   /// Whether each step of a contraction takes its broadcast factor from another cache line, as a weight gradient
@@ -210,6 +172,9 @@ private:
 
   double chunk_target() const {
     if (t_.vector_axis >= kernel_.spatial) return 4 * machine::preferred_chunk;
+    if (is_large_)
+      return 0.75 * static_cast<double>(target_.l1_bytes) / 4 /
+             static_cast<double>(std::min(t_.panel_width(kernel_), std::int64_t{3} * t_.lanes));
     if (!strides_through_rows()) return machine::preferred_chunk;
     // Rows a large power of two apart fall into the same few sets of the cache.
     const int access = kernel_.values[broadcast_factor(kernel_, t_)].access;
@@ -224,8 +189,11 @@ private:
     std::erase_if(values,
                   [&](std::int64_t n) { return n > 1 && static_cast<double>(n) * partial_bytes() > largest_scratch; });
     const double reduced = kernel_.points(kernel_.reduced_axes());
-    const bool few_outputs = tiles(kernel_.spatial_axes()) < 8 ||
-                             (reduced >= long_reduction && kernel_.points(kernel_.spatial_axes()) <= 16 * reduced);
+    constexpr double enough_outputs = 1 << 16; // for a large product's tasks to reuse both factors
+    const double outputs = kernel_.points(kernel_.spatial_axes());
+    const bool few_outputs =
+        tiles(kernel_.spatial_axes()) < 8 ||
+        (reduced >= long_reduction && outputs <= 16 * reduced && (!is_large_ || outputs < enough_outputs));
     const std::int64_t wanted = is_worth_threads() && few_outputs && reduced >= 256 ? 8 : 1;
     t_.split = static_cast<int>(
         ask("split", values, *std::prev(std::upper_bound(values.begin(), values.end(), wanted)), values));
@@ -237,7 +205,7 @@ private:
     t_.pack = ask_flag("pack", bytes <= largest_scratch, is_worth_packing(bytes));
     const bool stays_near = bytes <= 0.75 * static_cast<double>(target_.l1_bytes);
     const bool too_many = 4 * kernel_.points(panel.axes) > 0.25 * static_cast<double>(target_.l2_bytes);
-    t_.panel_major = t_.pack || ask_flag("panel_major", true, stays_near || too_many);
+    t_.panel_major = t_.pack || ask_flag("panel_major", true, is_large_ || stays_near || too_many);
   }
 
   /// The harder a panel of this size is to read where it lies, the fewer uses pay for a copy.
@@ -264,9 +232,9 @@ private:
     const bool collides = kernel_.scatters && 4 * kernel_.points(kernel_.spatial_axes()) < shortest_shared_row;
     t_.parallel =
         ask_flag("parallel", divisible && !kernel_.serial, is_worth_threads() && !collides, target_.threads > 1);
-    const std::int64_t per_thread = t_.pack ? 2 : 8;
-    const Values preferred =
-        cache_parts(kernel_, target_, t_, t_.parallel ? ir::ceil_div(per_thread * target_.threads, t_.split) : 1);
+    const std::int64_t per_thread = is_large_ ? 4 : t_.pack ? 2 : 8;
+    const Values preferred = (is_large_ ? product_parts : cache_parts)(
+        kernel_, target_, t_, t_.parallel ? ir::ceil_div(per_thread * target_.threads, t_.split) : 1);
     std::int64_t room = most_tasks;
     for (int axis = 0; axis < kernel_.spatial; ++axis) {
       const std::int64_t limit = std::min(t_.tile_count(kernel_, axis), room);
@@ -286,14 +254,29 @@ private:
     return elements_of(kernel_, t_.panel) > elements_of(kernel_, broadcast_factor(kernel_, t_));
   }
 
+  void choose_row_packing() {
+    const Kernel::Value& rows = kernel_.values[broadcast_factor(kernel_, t_)];
+    const double uses = t_.tiles_in_task(kernel_, ~rows.axes);
+    // Rows a large power of two apart fall into the same few sets of the cache.
+    bool crowds = false;
+    for (int axis = 0; axis < kernel_.spatial && rows.access >= 0; ++axis) {
+      const std::int64_t stride = kernel_.accesses[rows.access].strides[axis];
+      crowds |= t_.tile[axis] > 1 && stride != 0 && 4 * stride % 4096 == 0;
+    }
+    t_.pack_rows = ask_flag("pack_rows", 4 * packed_row_elements(kernel_, t_) <= largest_scratch,
+                            is_large_ && (strides_through_rows() ? uses >= 4 : crowds && uses >= 8), uses >= 2);
+  }
+
   /// The processor's own prefetcher follows neither a tile's scattered rows nor steps from page to page.
   void choose_fetches() {
     const auto is_far = [&](double elements) { return 4 * elements > 0.25 * static_cast<double>(target_.l2_bytes); };
     const int other = broadcast_factor(kernel_, t_);
-    t_.fetch_results = ask_flag("fetch_results", !t_.has_partials(),
+    t_.fetch_results = ask_flag("fetch_results", !t_.has_partials() || t_.ends_in_last_chunk(kernel_),
                                 (kernel_.serial || is_far(kernel_.points(kernel_.spatial_axes()))));
     t_.fetch_rows = ask_flag("fetch_rows", strides_through_rows() && kernel_.values[other].access >= 0,
-                             is_far(elements_of(kernel_, other)));
+                             !t_.pack_rows && is_far(elements_of(kernel_, other)));
+    t_.fetch_panel =
+        ask_flag("fetch_panel", can_fetch_panel(kernel_, t_), is_large_ && is_far(elements_of(kernel_, t_.panel)));
   }
 
   /// Large inputs count too: the previous kernel left them spread over all cores' caches.
@@ -316,6 +299,7 @@ private:
   const Target& target_;
   const Chooser& choose_;
   Tiling t_;
+  bool is_large_ = false;
 };
 
 Space::Space(const Kernel& kernel, const Target& target) : kernel_(kernel), target_(target), model_(kernel, target) {

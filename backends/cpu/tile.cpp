@@ -1,12 +1,21 @@
 #include "backends/cpu/tile.h"
 
-#include <bit>
 #include <set>
 #include <utility>
 
 #include "backends/codegen/arithmetic.h"
 
 namespace halograd::backend::cpu {
+namespace {
+
+Position first_step(const Place& place) {
+  Position position = place.position;
+  for (std::size_t axis = place.tile_size.size(); axis < position.size(); ++axis)
+    position[axis] = place.ranges[axis].begin;
+  return position;
+}
+
+} // namespace
 
 std::vector<Point> TileCode::points(const Place& place, AxisSet axes) const {
   std::vector<Point> result{{std::vector<std::int64_t>(kernel_.rank())}};
@@ -37,6 +46,15 @@ std::vector<Point> TileCode::points(const Place& place, AxisSet axes) const {
     result = std::move(longer);
   }
   return result;
+}
+
+HExpr TileCode::tile_number(const Place& place, AxisSet axes) const {
+  HExpr number = 0;
+  for (const int axis : tiling_.loop_order(kernel_, tiling_.panel_major)) {
+    const auto count = static_cast<std::int64_t>(tiling_.tiles_in_task(kernel_, only(axis)));
+    if (has_axis(axes, axis) && count > 1) number = number * int32(count) + place.tile_in_task[axis];
+  }
+  return number;
 }
 
 int TileCode::uniform_guard() const {
@@ -112,8 +130,10 @@ HExpr TileCode::folded(Emitter& emitter, int reduction, const Point& point, cons
 Stmt TileCode::accumulate(const Place& place, const Position& position, int step, const Accumulators& accumulators,
                           bool if_finite) {
   Emitter emitter(kernel_, position, names_, [&](int value, const Point& point) {
-    const bool packed = tiling_.pack && value == tiling_.panel;
-    return packed ? load(kernel_.values[value].type, scratch_name, panel_index(place, position, point)) : HExpr();
+    const DType type = kernel_.values[value].type;
+    if (tiling_.pack && value == tiling_.panel) return load(type, scratch_name, panel_index(place, position, point));
+    const bool is_packed_row = tiling_.pack_rows && value == broadcast_factor(kernel_, tiling_);
+    return is_packed_row ? load(type, rows_name, rows_index(place, position, point)) : HExpr();
   });
   const std::vector<Point> tile = points(place, kernel_.spatial_axes());
   const int innermost = kernel_.rank() - 1;
@@ -225,8 +245,14 @@ Stmt TileCode::compute(const Place& place) {
                                              return accumulate(place, position, step, sums, assumes_finite);
                                            });
         const Results results = [&](Emitter& emitter, int r, std::size_t p) { return total(emitter, r, sums[r][p]); };
-        return sequence({fetch_results(place), loops, assumes_finite ? resum_if_not_finite(place, sums) : nothing(),
-                         tiling_.has_partials() ? update_partials(place, results) : make_stores(place, results)});
+        const Stmt ending = tiling_.ends_in_last_chunk(kernel_) ? end_chunk(place, sums)
+                            : tiling_.has_partials()            ? update_partials(place, results)
+                                                                : make_stores(place, results);
+        const HExpr turn = tiling_.fetch_panel ? tile_number(place, ~kernel_.values[tiling_.panel].axes) : HExpr();
+        return sequence(
+            {Loops::when(place.is_last_chunk, [&] { return fetch_results(place); }),
+             tiling_.fetch_panel ? fetch_next_panel(kernel_, tiling_, first_step(place), turn, names_) : nothing(),
+             loops, assumes_finite ? resum_if_not_finite(place, sums) : nothing(), ending});
       });
 }
 
@@ -275,54 +301,6 @@ Stmt TileCode::make_stores(const Place& place, const Results& results) {
   return sequence({look_ahead(false, place.position, tile), emitter.finish()});
 }
 
-HExpr TileCode::partial_index(const Place& place, const HExpr& split, const Point& point) const {
-  std::vector<int> order = iota_vector(0, kernel_.spatial);
-  std::stable_partition(order.begin(), order.end(), [&](int axis) { return axis != tiling_.vector_axis; });
-  HExpr start = wide(split);
-  std::int64_t offset = 0;
-  for (const int axis : order) {
-    start = start * int64(kernel_.axes[axis].extent) + wide(place.position[axis]);
-    offset = offset * kernel_.axes[axis].extent + point.offsets[axis];
-  }
-  return ramp(start + int64(offset), point.lanes);
-}
-
-Stmt TileCode::update_partials(const Place& place, const Results& results) {
-  const std::vector<Point> tile = points(place, kernel_.spatial_axes());
-  const auto write = [&](bool first) {
-    Emitter emitter(kernel_, place.position, names_);
-    for (std::size_t p = 0; p < tile.size(); ++p) {
-      const HExpr index = partial_index(place, place.split, tile[p]);
-      for (int r = 0; r < std::ssize(kernel_.reductions); ++r) {
-        const HExpr value = results(emitter, r, p);
-        emitter.add(store(partials_name(r), index,
-                          first ? value : emitter.combined(r, value, load(type_of(r), partials_name(r), index))));
-      }
-    }
-    return emitter.finish();
-  };
-  const Stmt first = Loops::when(place.is_first_chunk, [&] { return write(true); });
-  return sequence({first, Loops::when(!place.is_first_chunk, [&] { return write(false); })});
-}
-
-Stmt TileCode::finish(const Place& place) {
-  const std::vector<Point> tile = points(place, kernel_.spatial_axes());
-  return with_accumulators(tile, 0, [&](const Accumulators& sums) {
-    const Stmt add_partials = loops_.over({0, tiling_.split}, [&](const HExpr& split) {
-      Emitter emitter(kernel_, place.position, names_);
-      for (int r = 0; r < std::ssize(sums); ++r) {
-        for (std::size_t p = 0; p < tile.size(); ++p) {
-          const HExpr partial = load(type_of(r), partials_name(r), partial_index(place, split, tile[p]));
-          emitter.add(sums[r][p][0].set(emitter.combined(r, partial, sums[r][p][0].get())));
-        }
-      }
-      return emitter.finish();
-    });
-    return sequence(
-        {add_partials, make_stores(place, [&](Emitter&, int r, std::size_t p) { return sums[r][p][0].get(); })});
-  });
-}
-
 Stmt TileCode::scatter(const Place& place) {
   const Kernel::Store& target = kernel_.stores[0];
   const Kernel::Access& access = kernel_.accesses[target.access];
@@ -339,55 +317,6 @@ Stmt TileCode::scatter(const Place& place) {
     }
     return emitter.finish();
   });
-}
-
-HExpr TileCode::panel_index(const Place& place, const Position& position, const Point& point) const {
-  const AxisSet axes = kernel_.values[tiling_.panel].axes;
-  HExpr step = int64(0);
-  std::int64_t offset = 0;
-  for (const int axis : reduced_axes()) {
-    if (!has_axis(axes, axis)) continue;
-    step = step * int64(tiling_.chunk_extent(kernel_, axis)) + wide(position[axis]) - wide(place.ranges[axis].begin);
-    offset = offset * tiling_.chunk_extent(kernel_, axis) + point.offsets[axis];
-  }
-  for (int axis = 0; axis < kernel_.spatial; ++axis) {
-    if (has_axis(axes, axis) && axis != tiling_.vector_axis) offset = offset * tiling_.tile[axis] + point.offsets[axis];
-  }
-  offset = offset * tiling_.tile_extent(tiling_.vector_axis) + point.offsets[tiling_.vector_axis];
-  return ramp(step * int64(tiling_.panel_width(kernel_)) + int64(offset), point.lanes);
-}
-
-Stmt TileCode::pack(const Place& place) {
-  const Kernel::Value& panel = kernel_.values[tiling_.panel];
-  std::vector<int> order = reduced_axes();
-  std::erase_if(order, [&](int axis) { return !has_axis(panel.axes, axis); });
-  const int across = transposable_axis(kernel_, tiling_.panel);
-  const bool transposes = across >= 0 && std::has_single_bit(static_cast<unsigned>(tiling_.lanes));
-  if (transposes) std::stable_partition(order.begin(), order.end(), [&](int axis) { return axis != across; });
-
-  const StepBody copy = [&](const Position& position, int step) {
-    Emitter emitter(kernel_, position, names_);
-    for (Point point : points(place, panel.axes)) {
-      std::vector<HExpr> vectors;
-      for (int i = 0; i < step; ++i) {
-        Point source = point;
-        if (step > 1 && point.lanes == step) {
-          source = {point.offsets, across, step};
-          source.offsets[tiling_.vector_axis] += i;
-        } else {
-          source.offsets[order.back()] = i;
-        }
-        vectors.push_back(emitter.vector(tiling_.panel, source));
-      }
-      if (step > 1 && point.lanes == step) transpose(vectors, emitter);
-      for (const HExpr& vector : vectors) {
-        emitter.add(store(scratch_name, panel_index(place, position, point), vector));
-        ++point.offsets[order.back()];
-      }
-    }
-    return emitter.finish();
-  };
-  return reduction_loops(place, order, {transposes ? tiling_.lanes : 1, 1}, -1, copy);
 }
 
 } // namespace halograd::backend::cpu

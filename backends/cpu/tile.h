@@ -2,6 +2,7 @@
 
 #include "backends/codegen/loops.h"
 #include "backends/cpu/prefetch.h"
+#include "backends/cpu/scratch.h"
 #include "backends/cpu/watch.h"
 
 namespace halograd::backend::cpu {
@@ -11,17 +12,23 @@ struct Place {
   Position position;
   std::vector<std::int64_t> tile_size; ///< in elements; smaller than a full tile at a ragged edge
   std::vector<Interval> ranges;        ///< of each reduced axis in this chunk, by axis number
+  Position tile_in_task;               ///< on each spatial axis, how many of the task's tiles come before
   HExpr split = 0;
   HExpr is_first_chunk = hl::const_true();
+  HExpr is_last_chunk = hl::const_true();
 };
 
 inline constexpr const char* scratch_name = "scratch";
+inline constexpr const char* rows_name = "packed_rows";
 
 /// The code for one register tile. The partial results of reduction r are buffer `kernel.buffers.size() + r`.
 class TileCode {
 public:
+  /// Runs a body for each of the task's tiles of the broadcast factor.
+  using EachTile = std::function<Stmt(const Place&, const std::function<Stmt(const Place&)>& body)>;
+
   TileCode(const Kernel& kernel, const Tiling& tiling, Names& names)
-      : kernel_(kernel), tiling_(tiling), names_(names), loops_(names) {}
+      : kernel_(kernel), tiling_(tiling), scratch_(kernel, tiling), names_(names), loops_(names) {}
 
   /// Reduces over the place's ranges, then makes the stores or updates the partial results.
   Stmt compute(const Place& place);
@@ -29,6 +36,8 @@ public:
   Stmt finish(const Place& place);
   /// Copies the panel of the tiles at this place to scratch memory.
   Stmt pack(const Place& place);
+  /// Copies the task's part of the broadcast factor, for this place's chunk.
+  Stmt pack_rows(const Place& place, const EachTile& each_tile);
 
   Watch watch;
 
@@ -62,6 +71,8 @@ private:
   Stmt fetch_results(const Place& place);
   Stmt make_stores(const Place& place, const Results& results);
   Stmt update_partials(const Place& place, const Results& results);
+  /// Adds the earlier chunks' results, and then keeps the sums for the next chunk or makes the stores.
+  Stmt end_chunk(const Place& place, const Accumulators& sums);
   /// Whether the point is within the counts, for a kernel that must store nothing beyond them.
   HExpr may_store(const Place& place, const Point& point) const;
   /// For the lookups in the reduction, or for those after it.
@@ -69,6 +80,11 @@ private:
   Stmt scatter(const Place& place);
   HExpr partial_index(const Place& place, const HExpr& split, const Point& point) const;
   HExpr panel_index(const Place& place, const Position& position, const Point& point) const;
+  HExpr rows_index(const Place& place, const Position& position, const Point& point) const;
+  /// Whether each packed row is in one piece. Otherwise each step of the reduction is.
+  bool packs_rows_lengthwise() const;
+  /// The number of this place's tile among the task's tiles along `axes`, in the order of the loops.
+  HExpr tile_number(const Place& place, AxisSet axes) const;
   /// The guard of the kernel's one reduction, if it is the same over a tile and so can be a branch.
   int uniform_guard() const;
   std::vector<int> reduced_axes() const { return iota_vector(kernel_.spatial, kernel_.rank()); }
@@ -79,6 +95,7 @@ private:
 
   const Kernel& kernel_;
   const Tiling& tiling_;
+  Scratch scratch_;
   Names& names_;
   Loops loops_;
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "backends/kernel/traits.h"
 
 namespace halograd::backend::cpu {
@@ -30,7 +32,10 @@ struct Tiling {
   bool tasks_panel_major = false;  ///< threads divide the panels among them, and not the outermost axis
   std::int64_t prefetch = 0;       ///< how many steps ahead the rows of large tables are prefetched
   bool fetch_results = false;      ///< a tile prefetches the lines of its epilogue before its reduction
-  bool fetch_rows = false;         ///< each step prefetches the broadcast factor's line that a later tile takes
+  bool pack_rows = false;          ///< a task first copies its part of the broadcast factor's chunk to scratch memory
+  bool fetch_panel = false;        ///< the tiles that share a panel each prefetch a part of the next one
+  bool fetch_rows = false; ///< each step prefetches the broadcast factor's line that a later tile takes         ///<
+                           ///< each step prefetches the broadcast factor's line that a later tile takes
   // A unique kernel has no tiles, and only these two decisions.
   bool bitmap = false; ///< it marks each key's bit and counts bits, and does not sort
   int digit_bits = 0;  ///< of each pass of its radix sort
@@ -43,6 +48,20 @@ struct Tiling {
   }
   std::int64_t tile_count(const Kernel& kernel, int axis) const {
     return ir::ceil_div(kernel.axes[axis].extent, tile_extent(axis));
+  }
+  /// The most tiles that one task has along these axes.
+  double tiles_in_task(const Kernel& kernel, AxisSet axes) const {
+    double count = 1;
+    for (int axis = 0; axis < kernel.spatial; ++axis)
+      count *= has_axis(axes, axis) ? static_cast<double>(ir::ceil_div(tile_count(kernel, axis), parts[axis])) : 1;
+    return count;
+  }
+  /// The spatial axes, the outermost loop's first.
+  std::vector<int> loop_order(const Kernel& kernel, bool panel_first) const {
+    std::vector<int> order = iota_vector(0, kernel.spatial);
+    const auto in_panel = [&](int axis) { return has_axis(kernel.values[panel].axes, axis); };
+    if (panel_first) std::stable_partition(order.begin(), order.end(), in_panel);
+    return order;
   }
   /// The steps of a reduced axis in one chunk.
   std::int64_t chunk_extent(const Kernel& kernel, int axis) const {
@@ -63,6 +82,10 @@ struct Tiling {
   }
   /// Whether running results go through memory.
   bool has_partials() const { return split > 1 || chunk_axis >= 0; }
+  /// Whether the tiles of the last chunk make the stores, so that no pass over the running results follows.
+  bool ends_in_last_chunk(const Kernel& kernel) const {
+    return chunk_axis >= 0 && split == 1 && vector_axis < kernel.spatial;
+  }
 };
 
 /// The most vectors in a legal tile. A reduction's accumulators must fit the registers. A map's limit is a 6 x 6
