@@ -170,7 +170,7 @@ void explain(const ExplainOptions& options, Result& result) {
   const std::vector<backend::Action>& actions = plan.entries[plan.entry_number(entry)].actions;
   for (std::size_t i = 0; i < actions.size(); ++i) {
     const int number = actions[i].kernel;
-    if (const backend::Action::Loop& loop = actions[i].loop; loop.body > 0 && !loop.is_over_slices) {
+    if (const backend::Action::Loop& loop = actions[i].loop; loop.body > 0 && !loop.is_shared) {
       const auto is_kernel = [](const backend::Action& action) { return action.kernel >= 0; };
       result.line("{:8}a loop of {}{} steps{} over the next {} kernels", "",
                   actions[i].storage.size() > 1 ? "up to " : "", loop.turns, loop.is_reversed ? ", last first," : "",

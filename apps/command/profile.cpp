@@ -13,6 +13,7 @@ using backend::Kernel;
 /// The kernel with each axis that the data counts, such as a batch's distinct ids, cut to that count.
 Kernel as_run(Kernel kernel, const backend::EntryPlan& plan, const Action& action,
               const std::function<std::string()>& capture) {
+  if (!action.subject.empty()) return kernel; // each block has its own counts
   std::string operands;
   for (Kernel::Axis& axis : kernel.axes) {
     if (axis.count < 0 || plan.storage[action.storage[axis.count]].node == plan.entry.batch_count) continue;
@@ -57,10 +58,13 @@ void find_limits(Profile& profile, const Session& session, const halograd_progra
   const auto used =
       static_cast<double>(program.weights_bytes + program.frozen_bytes + program.progress_bytes + program.arena_bytes);
   profile.peak_bytes = tuning::probe_bandwidth(session.machine.target, std::clamp(used, 0x1p19, 0x1p27));
-  // A kernel that did better has shown that the machine can. Small ones, and those with a guard, may not do all the
-  // operations that they count.
+  // A kernel that did better has shown that the machine can. Small ones, those with a guard and those that skip masked
+  // columns may not do all the operations that they count.
   for (const Profile::Row& row : profile.rows) {
-    if (row.type == "contraction" && row.flops > 1e7 && session.plan.kernels[row.kernel].reductions[0].guard < 0)
+    if (row.type != "contraction" || row.flops <= 1e7) continue;
+    const Kernel& kernel = session.plan.kernels[row.kernel];
+    const auto may_stop_early = [&](const Kernel::Axis& axis) { return axis.count >= 0 && row.is_in_blocks; };
+    if (kernel.reductions[0].guard < 0 && std::ranges::none_of(kernel.axes, may_stop_early))
       profile.peak_flops = std::max(profile.peak_flops, row.flops / row.seconds);
   }
 }
@@ -84,7 +88,7 @@ Profile take_profile(const Session& session, const std::vector<backend::Schedule
   std::vector<double> steps(plan.actions.size(), 1); // at the data's lengths
   for (std::size_t i = 0; i < plan.actions.size(); ++i) {
     const Action& action = plan.actions[i];
-    if (action.loop.is_over_slices || action.kind != Action::Kind::Loop) continue;
+    if (action.loop.is_shared || action.kind != Action::Kind::Loop) continue;
     const auto named = std::ranges::find(plan.entry.lengths, plan.storage[action.storage.back()].node);
     const std::int64_t turns = named != plan.entry.lengths.end()
                                    ? data.lengths()[named - plan.entry.lengths.begin()] * action.loop.scale
@@ -106,6 +110,7 @@ Profile take_profile(const Session& session, const std::vector<backend::Schedule
     const Kernel& kernel = session.plan.kernels[action.kernel];
     const Kernel live = as_run(kernel, plan, action, [&] { return timer.operands(executable, action.kernel); });
     row.type = kernel.type();
+    row.is_in_blocks = !action.subject.empty();
     row.shape = shape_text(kernel, action);
     row.flops = live.flops() * static_cast<double>(action.slices) * steps[profile.rows.size() - 1];
     row.bytes = bytes_of(live, plan, action) * steps[profile.rows.size() - 1];

@@ -16,7 +16,8 @@ struct Profile {
     std::string shape;
     std::string tensors;
     double seconds;
-    double flops; ///< these two for the counts that the data gives
+    bool is_in_blocks = false; ///< of a fusion group
+    double flops;              ///< these two for the counts that the data gives
     double bytes;
   };
 

@@ -79,8 +79,11 @@ TileWork CycleModel::tile_work(const Tiling& tiling, const std::vector<double>& 
           times * ir::info(value.op).cost;
   };
   const AxisSet reduced = kernel_.reduced_axes();
-  for (const int id : inner_)
-    count(reduced != 0 && (kernel_.values[id].axes & reduced) == 0 ? work.invariant : work.step, id, true);
+  for (const int id : inner_) {
+    const AxisSet axes = kernel_.values[id].axes;
+    if (axes == 0 && kernel_.values[id].type != f32) continue; // such as where a loop is, which a whole kernel shares
+    count(reduced != 0 && (axes & reduced) == 0 ? work.invariant : work.step, id, true);
+  }
   for (const int id : outer_) count(work.epilogue, id, false);
   for (const Kernel::Store& store : kernel_.stores) // a store costs two loads
     (is_gather(store.access, kernel_.scatters) ? work.stores.gathers : work.stores.loads) += 2 * work.points;

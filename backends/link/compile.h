@@ -34,10 +34,11 @@ void link_shared(const std::vector<Code>& code, const Target& target, const std:
 
 // Keeping a step within a number of bytes: its weights, optimizer state, constants, arena and threads' scratch.
 
-/// The fastest plan found that fits under default schedules. In turn it gives up Winograd's method, derived tensors and
-/// fusion groups, recomputes ever more tensors, and assumes that no panel is packed. The plans that are tried do not
-/// depend on the limit, so the smallest size, which the Error names, is one that succeeds.
-Plan plan_within(const ir::Program& program, Target target, std::int64_t limit);
+/// The plan with the least estimated work that fits under default schedules. It recomputes ever more tensors in the
+/// usual plan, and in those with smaller blocks, with fewer derived tensors, without Winograd's method and with loops
+/// in segments. The plans that are tried do not depend on the limit, so the smallest size, which the Error names, is
+/// one that succeeds. If none fits under the decisions of `choose`, it tries the preferred ones.
+Plan plan_within(const ir::Program& program, const Target& target, std::int64_t limit, const PlanChooser& choose = {});
 
 /// Until the plan fits, resets kernels to their default schedules, those with the most extra memory first, and then
 /// turns packing off. Returns how many kernels lost a schedule that was not their default.

@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <deque>
 #include <numeric>
 
 #include <fmt/core.h>
@@ -6,7 +9,7 @@
 #include "backends/link/compile.h"
 #include "backends/link/program_table.h"
 #include "backends/plan/derived.h"
-#include "backends/plan/passes.h"
+#include "backends/plan/recompute.h"
 #include "halograd/error.h"
 
 namespace halograd::backend {
@@ -23,11 +26,15 @@ std::int64_t own_bytes(const Code& code, const Target& target) {
   return std::reduce(code.partial_bytes.begin(), code.partial_bytes.end(), target.threads * code.scratch_bytes);
 }
 
-/// The defaults, but with no copies of panels in scratch.
+/// The default, but with no copies of factors or running results in scratch.
+Schedule unpacked_schedule(const Kernel& kernel, const Target& target) {
+  return ScheduleSpace(kernel, target).closest({{"pack", 0}, {"pack_rows", 0}, {"chunk_axis", -1}});
+}
+
 std::vector<Schedule> unpacked_schedules(const Plan& plan, const Target& target) {
   std::vector<Schedule> schedules;
   schedules.reserve(plan.kernels.size());
-  for (const Kernel& kernel : plan.kernels) schedules.push_back(ScheduleSpace(kernel, target).closest({{"pack", 0}}));
+  for (const Kernel& kernel : plan.kernels) schedules.push_back(unpacked_schedule(kernel, target));
   return schedules;
 }
 
@@ -49,50 +56,182 @@ bool give_way(const Plan& plan, std::vector<Schedule>& schedules, const std::vec
   return false;
 }
 
+double work_of(const Plan& plan) {
+  double work = 0;
+  for (const EntryPlan& entry : std::span(plan.entries).subspan(1)) {
+    for (const Action& action : entry.actions)
+      work += entry.entry.name != derive_entry ? work_of(action, plan.kernels) : 0;
+  }
+  return work;
+}
+
+std::int64_t fixed_bytes(const Plan& plan) {
+  std::int64_t bytes = 0;
+  for (const ir::VariablePtr& variable : plan.variables)
+    bytes +=
+        variable->role != ir::Variable::Role::Literal ? element_count(variable->shape) * size_of(variable->type) : 0;
+  return bytes;
+}
+
+std::int64_t peak_bytes(const Plan& plan) {
+  std::int64_t bytes = 0;
+  for (const EntryPlan& entry : plan.entries) bytes = std::max(bytes, Recomputation(entry, plan.kernels).peak_bytes());
+  return bytes;
+}
+
+/// Whether a loop with carries keeps enough for segments to matter.
+bool has_long_loop(const EntryPlan& plan) {
+  std::int64_t carried = 0;
+  std::int64_t largest = 0;
+  for (const ir::Link& link : plan.entry.links) carried += element_count(link.carry->shape) * size_of(link.carry->type);
+  for (const Storage& storage : plan.storage) largest = std::max(largest, storage.variable ? 0 : storage.bytes);
+  return 100 * carried > largest;
+}
+
+/// Tries plans, and keeps the quickest that fits.
+class Fitter {
+public:
+  Fitter(const ir::Program& program, std::int64_t limit) : program_(program), limit_(limit) {}
+
+  void try_all(const Target& target, const PlanChooser& choose) {
+    const Plan usual = draft_plan(program_, target, {}, choose);
+    if (fits(usual, target, choose)) return;
+    try_recomputing(usual, target, choose);
+    for (const Target& other : leaner_targets(usual, target))
+      try_recomputing(draft_plan(program_, other, {}, choose), other, choose);
+  }
+
+  bool has_plan() const { return best_.has_value(); }
+
+  Plan result() {
+    if (best_) return std::move(*best_);
+    throw Error(fmt::format("'{}' does not fit in {} bytes. The smallest size reached is {} bytes, of which {} are "
+                            "weights and optimizer state",
+                            program_.name, limit_, smallest_, smallest_weights_));
+  }
+
+private:
+  /// Each way of planning that may need less memory for this step.
+  std::vector<Target> leaner_targets(const Plan& usual, const Target& target) const {
+    std::vector<Target> found = {target};
+    const auto add = [&](const std::function<void(Target&)>& change, std::size_t first = 0) {
+      for (std::size_t i = first, end = found.size(); i < end; ++i) change(found.emplace_back(Target(found[i])));
+    };
+    const auto has_value = [&](std::string_view name, bool is_on) {
+      return std::ranges::any_of(
+          usual.decisions, [&](const PlanDecision& d) { return d.choice.name == name && (d.value != 0) == is_on; });
+    };
+    if (has_value("rows", true) || has_value("rows", false) || has_value("recompute", false))
+      add([](Target& t) { t.thrift = Thrift::Cheaply; });
+    if (has_value("rows", false)) add([](Target& t) { t.thrift = Thrift::Fully; }, found.size() - 1);
+    // These give up much, so they come on top of the cheap savings.
+    const std::vector<Target> cheap = std::exchange(found, {found[std::min<std::size_t>(1, found.size() - 1)]});
+    std::set<std::int64_t> sizes = {0};
+    std::int64_t derived = 0;
+    for (const ir::VariablePtr& variable : usual.variables) {
+      if (variable->role != ir::Variable::Role::Derived) continue;
+      sizes.insert(std::int64_t{1} << (std::bit_width(static_cast<std::uint64_t>(element_count(variable->shape))) - 1) /
+                                          2 * 2);
+      derived += element_count(variable->shape) * size_of(variable->type);
+    }
+    for (int i = 0; i < 3 && 100 * derived > smallest_ && !sizes.empty(); ++i, sizes.erase(std::prev(sizes.end())))
+      found.emplace_back(Target(found[0])).largest_derived = i < 2 ? std::max<std::int64_t>(*sizes.rbegin() - 1, 0) : 0;
+    if (has_value("winograd", true)) add([](Target& t) { t.winograd = Winograd::Never; });
+    if (std::ranges::any_of(usual.entries, has_long_loop)) add([](Target& t) { t.segments_loops = true; });
+    found.erase(found.begin());
+    found.insert(found.begin(), cheap.begin() + 1, cheap.end());
+    return found;
+  }
+
+  /// Frees ever more tensors of the fullest entry point. Which plans it goes through does not depend on the limit.
+  void try_recomputing(Plan draft, const Target& target, const PlanChooser& choose) {
+    constexpr int most_rounds = 4;       // each may compute a tensor once more
+    constexpr double least_step = 0.985; // between the plans whose true size is worked out
+    constexpr std::size_t last_plans = 6;
+    if (work_of(draft) >= best_work_ || fits(draft, target, choose)) return;
+    std::vector<Recomputation> entries;
+    for (const EntryPlan& entry : draft.entries) entries.emplace_back(entry, draft.kernels);
+    std::vector<int> rounds(entries.size());
+    const auto fullest = [&] { return std::ranges::max_element(entries, {}, &Recomputation::peak_bytes); };
+    const std::int64_t fixed = fixed_bytes(draft);
+    std::deque<std::vector<EntryPlan>> untried;
+    for (bool goes_on = true; goes_on;) {
+      const std::int64_t before = fullest()->peak_bytes();
+      while (goes_on && static_cast<double>(fullest()->peak_bytes()) > least_step * static_cast<double>(before) - 1) {
+        const auto own = fullest();
+        if (own->free_one()) continue;
+        goes_on = ++rounds[own - entries.begin()] < most_rounds;
+        if (goes_on) *own = Recomputation(own->plan(), draft.kernels);
+      }
+      std::ranges::transform(entries, draft.entries.begin(), &Recomputation::plan);
+      if (work_of(draft) >= best_work_) return;
+      if (fixed + fullest()->peak_bytes() <= limit_) {
+        if (fits(draft, target, choose)) return;
+      } else {
+        untried.push_back(draft.entries);
+        if (untried.size() > last_plans) untried.pop_front();
+      }
+    }
+    for (; !best_ && !untried.empty(); untried.pop_back()) { // for the message
+      draft.entries = std::move(untried.back());
+      if (fixed + peak_bytes(draft) < smallest_) fits(draft, target, choose);
+    }
+  }
+
+  /// With slices of the batch in fusion groups or without, and then with no copies in scratch.
+  bool fits(const Plan& draft, Target target, const PlanChooser& choose) {
+    constexpr double without_groups = 1.03;
+    constexpr double without_packing = 1.5;
+    Plan plan = finish_plan(draft, target, choose);
+    const auto has_groups = [](const EntryPlan& entry) {
+      return std::ranges::any_of(entry.actions, [](const Action& action) { return action.fusion_group >= 0; });
+    };
+    if (keep_if_best(plan, target, true, work_of(draft))) return true;
+    target.fusion_groups = false;
+    if (std::ranges::any_of(plan.entries, has_groups)) {
+      plan = finish_plan(draft, target, choose);
+      if (keep_if_best(plan, target, true, without_groups * work_of(draft))) return true;
+    }
+    keep_if_best(plan, target, false, without_packing * work_of(draft));
+    return false;
+  }
+
+  /// Returns whether the plan fits.
+  bool keep_if_best(Plan& plan, const Target& target, bool packs, double work) {
+    plan.is_bounded = true;
+    std::vector<Code> code;
+    for (const Kernel& kernel : plan.kernels) {
+      const auto [known, is_new] = code_.try_emplace({kernel.identity(), packs});
+      if (is_new)
+        known->second =
+            lower(kernel, packs ? default_schedule(kernel, target) : unpacked_schedule(kernel, target), target)->code();
+      code.push_back(known->second);
+    }
+    const ProgramTable table(plan, code, target);
+    if (table.memory_bytes() < smallest_) {
+      smallest_ = table.memory_bytes();
+      smallest_weights_ = table.program().weights_bytes + table.program().frozen_bytes + table.program().progress_bytes;
+    }
+    if (table.memory_bytes() <= limit_ && work < best_work_) std::tie(best_, best_work_) = std::pair(plan, work);
+    return table.memory_bytes() <= limit_;
+  }
+
+  const ir::Program& program_;
+  std::int64_t limit_;
+  std::map<std::pair<std::string, bool>, Code> code_;
+  std::optional<Plan> best_;
+  double best_work_ = INFINITY;
+  std::int64_t smallest_ = INT64_MAX;
+  std::int64_t smallest_weights_ = 0;
+};
+
 } // namespace
 
-Plan plan_within(const ir::Program& program, Target target, std::int64_t limit) {
-  Plan plan;
-  std::vector<Code> code;
-  std::int64_t smallest = INT64_MAX;
-  const auto fits = [&] {
-    smallest = std::min(smallest, ProgramTable(plan, code, target).memory_bytes());
-    return smallest <= limit;
-  };
-  const auto fits_anew = [&] {
-    plan = make_plan(program, target);
-    plan.is_bounded = true;
-    code = code_of(plan, default_schedules(plan, target), target);
-    return fits();
-  };
-  if (fits_anew()) return plan;
-  if (target.winograd == Winograd::WhereFaster) target.winograd = Winograd::Never;
-  if (fits_anew()) return plan;
-  target.keeps_derived = false;
-  if (plan.entries.back().entry.name == derive_entry && fits_anew()) return plan;
-  target.fusion_groups = false;
-  if (fits_anew()) return plan;
-
-  if (std::ranges::any_of(program.entries, [](const ir::EntryPoint& entry) { return !entry.links.empty(); })) {
-    const std::int64_t before = ProgramTable(plan, code, target).memory_bytes();
-    target.segments_loops = true;
-    if (fits_anew()) return plan;
-    target.segments_loops = ProgramTable(plan, code, target).memory_bytes() < before;
-    if (!target.segments_loops) fits_anew();
-  }
-
-  std::size_t turns = 0; // so that the step grows to no more than a few times its length
-  for (const EntryPlan& entry : plan.entries) turns += entry.actions.size();
-  while (turns-- > 0 && recompute_one(*std::ranges::max_element(plan.entries, {}, peak_bytes), plan.kernels)) {
-    if (fits()) return plan;
-  }
-  code = code_of(plan, unpacked_schedules(plan, target), target);
-  if (fits()) return plan;
-  const halograd_program sizes = ProgramTable(plan, code, target).program();
-  throw Error(
-      fmt::format("'{}' does not fit in {} bytes. The smallest size reached is {} bytes, of which {} are weights "
-                  "and optimizer state",
-                  plan.name, limit, smallest, sizes.weights_bytes + sizes.frozen_bytes + sizes.progress_bytes));
+Plan plan_within(const ir::Program& program, const Target& target, std::int64_t limit, const PlanChooser& choose) {
+  Fitter fitter(program, limit);
+  fitter.try_all(target, choose);
+  if (!fitter.has_plan() && choose) fitter.try_all(target, {});
+  return fitter.result();
 }
 
 int keep_within(const Plan& plan, std::vector<Schedule>& schedules, const Target& target, std::int64_t limit) {

@@ -102,7 +102,7 @@ void describe_loops(std::vector<halograd_action>& actions, const std::vector<int
     const auto end = std::upper_bound(origins.begin(), origins.end(), origins[i] + loop.body) - origins.begin();
     actions[i].loop = {static_cast<int>(end) - i - 1, static_cast<std::int32_t>(loop.scale), loop.is_reversed ? 1 : 0};
     actions[i].tasks = static_cast<std::int32_t>(loop.turns);
-    actions[i].parallel = loop.is_over_slices ? 1 : 0;
+    actions[i].parallel = loop.is_shared ? 1 : 0;
     if (loop.is_over_slices) actions[i].slice = static_cast<std::int32_t>(plan.entry.batch / loop.turns);
   }
 }

@@ -39,8 +39,11 @@ std::vector<Lifetime> storage_lifetimes(const EntryPlan& plan, const std::vector
   for (int time = 0; time < std::ssize(plan.actions); time += plan.actions[time].extent()) {
     const int last = time + plan.actions[time].loop.body;
     for (int inner = time; inner <= last; ++inner) {
-      for (const int used : plan.actions[inner].storage)
-        all[used] = {all[used].bytes, std::min(all[used].first, starts[time]), last};
+      for (const int used : plan.actions[inner].storage) {
+        const bool is_brief = plan.storage[used].lasts_one_turn;
+        all[used] = {all[used].bytes, std::min(all[used].first, is_brief ? inner : starts[time]),
+                     is_brief ? inner : last};
+      }
     }
   }
   // The runtime knows a length by its place, so nothing else may get that place.

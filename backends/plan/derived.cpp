@@ -26,7 +26,7 @@ bool DerivedTensors::is_worth_keeping(const ir::NodePtr& node) const {
     sources += element_count(source->shape);
   }
   const std::int64_t elements = element_count(node->shape);
-  return has_frozen && element_count(node->domain) > 1 &&
+  return has_frozen && elements <= largest_ && element_count(node->domain) > 1 &&
          (elements <= small || (!widens && elements <= most_growth * sources));
 }
 

@@ -13,7 +13,9 @@ inline constexpr std::string_view derive_entry = "\tderive";
 /// program's calls. Its results become variables, which the runtime computes again only when a frozen weight changes.
 class DerivedTensors {
 public:
-  explicit DerivedTensors(const ir::Program& program) : frozen_(program.frozen_variables()) {}
+  /// Tensors of more than `largest` elements are not kept.
+  DerivedTensors(const ir::Program& program, std::int64_t largest)
+      : frozen_(program.frozen_variables()), largest_(largest) {}
 
   /// Only tensors that the entry point would store anyway are kept, so its maps must have been inlined.
   ir::EntryPoint hoist(const ir::EntryPoint& entry);
@@ -27,6 +29,7 @@ private:
   ir::NodePtr read_of(const ir::NodePtr& node);
 
   std::set<const ir::Variable*> frozen_;
+  std::int64_t largest_;
   std::map<const ir::Variable*, ir::NodePtr> leaves_;
   ir::ExprMap<std::vector<ir::NodePtr>> by_body_;
   ir::NodeMap<ir::VariablePtr> variables_;

@@ -1,6 +1,9 @@
 #include "backends/plan/fuse.h"
 
+#include "backends/kernel/contraction.h"
+#include "backends/plan/node_order.h"
 #include "backends/plan/passes.h"
+#include "backends/plan/units.h"
 #include "dsl/ir/support.h"
 
 namespace halograd::backend {
@@ -20,8 +23,6 @@ Shape without_units(Shape shape) {
 
 /// What the loops around a node's stores run over.
 const Shape& loops_of(const Node& node) { return node.is_assigning_scatter() ? node.domain : node.shape; }
-
-bool is_elementwise(const Node& node) { return node.is_map() || node.is_assigning_scatter(); }
 
 bool stands_alone(const Node& node) { return node.kind != Node::Kind::Compute && !node.is_assigning_scatter(); }
 
@@ -47,45 +48,18 @@ std::vector<Expr> reads_in(const std::vector<Expr>& expressions) {
 
 Shape reduced_shape(const Node& node) { return {node.domain.begin() + std::ssize(loops_of(node)), node.domain.end()}; }
 
-/// The operands. A carry that needs no loop is its `next` moved by a step, so that counts as one.
-std::vector<NodePtr> sources_of(const Node& node, const ir::LoopNest& nest) {
-  if (node.kind != Node::Kind::Carry || nest.is_circular(node)) return ir::operands(node);
-  return joined(ir::operands(node), {nest.next_of(node)});
-}
-
-/// Orders nodes by distance from the leaves. A gradient's consumers then come soon after it, which keeps lifetimes
-/// short, and whatever an epilogue needs besides its reduction comes before that reduction.
-/// Each stretch of nodes in one loop, or between two, is ordered by itself.
-std::vector<std::vector<NodePtr>> by_depth(const ir::LoopNest& nest) {
-  std::vector<std::vector<NodePtr>> stretches;
-  ir::NodeMap<int> depth;
-  for (const NodePtr& node : nest.order) {
-    if (node->is_leaf()) continue;
-    if (stretches.empty() || nest.loop_of(*node) != nest.loop_of(*stretches.back().back())) stretches.emplace_back();
-    int deepest = 0;
-    for (const NodePtr& operand : sources_of(*node, nest)) deepest = std::max(deepest, depth[operand.get()]);
-    depth[node.get()] = deepest + (is_elementwise(*node) ? 1 : 16);
-    stretches.back().push_back(node);
-  }
-  for (std::vector<NodePtr>& nodes : stretches)
-    std::ranges::stable_sort(nodes, {}, [&](const NodePtr& node) { return depth.at(node.get()); });
-  return stretches;
-}
-
 class Fuser {
 public:
-  Fuser(const ir::EntryPoint& entry, const PlannedLoops& loops, std::size_t most_tensors, AssigningScatters assigning)
-      : loops_(loops), most_tensors_(most_tensors), assigning_(assigning) {
+  Fuser(const ir::EntryPoint& entry, const PlannedLoops& loops, std::size_t most_tensors, PlanDecider& decider,
+        AssigningScatters assigning)
+      : loops_(loops), most_tensors_(most_tensors), decider_(decider), assigning_(assigning) {
     for (const NodePtr& root : entry.roots()) stored_.insert(root.get());
     for (const NodePtr& node : loops.order) {
       for (const NodePtr& operand : ir::operands(*node)) {
         if (operand->shape.empty() && !without_units(node->domain).empty()) stored_.insert(operand.get());
       }
     }
-    for (const std::vector<NodePtr>& stretch : by_depth(loops)) {
-      for (const NodePtr& node : stretch) place(node);
-      first_open_ = members_.size();
-    }
+    for (const auto& [node, context] : placing_order(loops)) place(node, context);
     for (const auto& [node, group] : group_of_) {
       for (const NodePtr& operand : ir::operands(*node)) {
         if (!operand->is_leaf() && group_of_.at(operand.get()) != group) stored_.insert(operand.get());
@@ -111,11 +85,12 @@ public:
 private:
   struct Members {
     std::vector<NodePtr> nodes;
+    int context = 0;
     std::int64_t cost = 0;
     std::unordered_set<const Node*> tensors; ///< those that it reads, and those that it is known to store
   };
 
-  void place(const NodePtr& node) {
+  void place(const NodePtr& node, int context) {
     // A node that joins the latest group that it depends on, or a later one, can never make a cycle.
     std::size_t latest = 0;
     for (const NodePtr& operand : ir::operands(*node))
@@ -126,11 +101,13 @@ private:
     if (may_join && latest == 0 && node->shape.empty()) {
       if (members_[scalars_].tensors.size() >= most_tensors_) scalars_ = members_.size();
       chosen = scalars_;
-    } else if (may_join && latest >= first_open_ && has_room(latest, cost) && extends(*node, latest)) {
+    } else if (may_join && latest > 0 && members_[latest].context == context && has_room(latest, cost) &&
+               extends(*node, latest) && wants_epilogue(node, latest, cost)) {
       chosen = latest;
     }
-    if (node->kind == Node::Kind::Compute && !node->is_map()) chosen = sibling_group(*node, latest, cost);
-    if (chosen == members_.size()) members_.emplace_back();
+    if (node->kind == Node::Kind::Compute && !node->is_map() && !loops_.blocks_of.contains(node.get()))
+      chosen = sibling_group(*node, context, latest, cost);
+    if (chosen == members_.size()) members_.push_back({.context = context});
     members_[chosen].nodes.push_back(node);
     members_[chosen].cost += cost;
     group_of_[node.get()] = chosen;
@@ -145,6 +122,15 @@ private:
     const bool has_vectors = !std::ranges::all_of(without_units(scatter.domain), &Dim::is_counted);
     const std::vector<NodePtr>& others = members_[group].nodes;
     return assigning_ == AssigningScatters::Fused && (has_vectors || others.empty() || is_elementwise(*others.front()));
+  }
+
+  /// A long formula runs on a product's narrow tiles, and may be quicker as a map over whole rows.
+  bool wants_epilogue(const NodePtr& node, std::size_t group, std::int64_t cost) {
+    constexpr std::int64_t long_formula = 24;
+    const NodePtr& first = members_[group].nodes.front();
+    if (cost < long_formula || ReducedTerm(first->reducer, first->body).factors.empty() || node->is_assigning_scatter())
+      return true;
+    return decider_.ask_flag(subject_of("epilogue of", {first, node}), "fuse", true);
   }
 
   bool has_room(std::size_t group, std::int64_t cost) const {
@@ -165,13 +151,13 @@ private:
   }
 
   /// A group that already streams one of this reduction's operands in the same way, else a new one.
-  std::size_t sibling_group(const Node& node, std::size_t latest, std::int64_t cost) {
+  std::size_t sibling_group(const Node& node, int context, std::size_t latest, std::int64_t cost) {
     std::vector<Expr> streamed = reads_in({node.body});
     std::erase_if(streamed,
                   [&](const Expr& read) { return element_count(read->tensor->shape) < element_count(node.domain); });
     for (const Expr& read : streamed) {
       const auto found = streamed_by_.find(read.get());
-      if (found == streamed_by_.end() || found->second <= std::max(latest, first_open_ - 1) ||
+      if (found == streamed_by_.end() || found->second <= latest || members_[found->second].context != context ||
           !has_room(found->second, cost))
         continue;
       const Node& other = *members_[found->second].nodes.front();
@@ -209,11 +195,20 @@ private:
       }
       if (stored_.contains(node.get())) result.stores.push_back({node, at, value});
     }
-    return in_its_loops(result, *nodes[0], position_in(loops_of(*nodes[0]), result.axes));
+    return in_its_loops(result, *nodes[0], joined(position_in(loops_of(*nodes[0]), result.axes), result.reduced));
   }
 
-  /// Takes the time axes out of a group, whose first node is computed at `domain`.
+  /// Notes the axes that loops run over, and takes out the time axes. The first node is computed at `domain`.
   Group in_its_loops(Group group, const Node& first, const Indices& domain) const {
+    if (const auto blocks = loops_.blocks_of.find(&first); blocks != loops_.blocks_of.end()) {
+      const Blocks::Member& member = loops_.blocks[group.blocks = blocks->second].members.at(&first);
+      const auto index_at = [&](int axis) {
+        return axis >= 0 && domain[axis]->op == Op::Index ? domain[axis] : Expr();
+      };
+      std::ranges::transform(member.cuts, std::back_inserter(group.cut_axes), index_at);
+      group.column = index_at(member.column);
+      group.accumulates = member.accumulates;
+    }
     group.loops = loops_.loops_of(first);
     for (const int loop : group.loops) group.times.push_back(domain[loops_.times[loop].at(&first).in_domain]);
     std::erase_if(group.axes, [&](const Expr& axis) { return ir::contains(group.times, axis); });
@@ -245,10 +240,11 @@ private:
 
   const PlannedLoops& loops_;
   std::size_t most_tensors_;
+  PlanDecider& decider_;
   AssigningScatters assigning_;
   std::vector<Members> members_{1};
-  std::size_t scalars_ = 0;    ///< the group for what depends only on stored scalars
-  std::size_t first_open_ = 1; ///< the first group of this stretch; earlier ones take only scalars
+  std::size_t scalars_ = 0; ///< the group for what depends only on stored scalars
+
   ir::NodeMap<std::size_t> group_of_;
   ir::ExprMap<std::size_t> streamed_by_;
   std::unordered_set<const Node*> stored_;
@@ -295,8 +291,8 @@ std::vector<NodePtr> Group::operands() const {
 bool Group::is_aligned(const Expr& read) const { return !stores_in_loop() && reads_at(read, axes); }
 
 std::vector<Group> fuse(const ir::EntryPoint& entry, const PlannedLoops& loops, std::size_t most_tensors,
-                        AssigningScatters assigning) {
-  return Fuser(entry, loops, most_tensors, assigning).groups();
+                        PlanDecider& decider, AssigningScatters assigning) {
+  return Fuser(entry, loops, most_tensors, decider, assigning).groups();
 }
 
 } // namespace halograd::backend

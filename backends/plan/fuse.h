@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/plan/blocks/blocks.h"
 #include "dsl/ir/loops.h"
 
 namespace halograd::backend {
@@ -27,7 +28,11 @@ struct Group {
   /// The loops that it is in, outermost first, and its time axis in each. Those are not among `axes`.
   std::vector<int> loops;
   Indices times;
-  Expr examples; ///< which of `axes` is the batch, if its loop takes a slice of that at a time
+  Expr examples;   ///< which of `axes` is the batch, if its loop takes a slice of that at a time
+  int blocks = -1; ///< the fusion group over blocks that it is in. Then the next three are as in `Blocks::Member`
+  Indices cut_axes;
+  Expr column;
+  bool accumulates = false;
 
   bool stores_in_loop() const { return scatters || takes_part.defined(); }
 
@@ -49,20 +54,23 @@ struct SlicedLoop {
 /// An entry point's loops, as the planner needs them.
 struct PlannedLoops : ir::LoopNest {
   /// With 0 `threads`, no loop is sliced.
-  PlannedLoops(const ir::EntryPoint& entry, int threads);
+  PlannedLoops(const ir::EntryPoint& entry, int threads, std::vector<Blocks> fusion_groups = {});
 
   /// For each loop.
   std::vector<ir::NodeMap<ir::NodeAxis>> times;
   std::vector<SlicedLoop> sliced;
+
+  std::vector<Blocks> blocks;
+  ir::NodeMap<int> blocks_of; ///< for each of their members
 };
 
 /// Whether an assigning scatter may be in one loop nest with the values that it stores.
 enum class AssigningScatters : std::uint8_t { Fused, Apart };
 
 /// Groups an entry point's nodes. A group depends only on groups before it, and the first holds all that depends only
-/// on stored scalars. The groups of a loop are next to each other. A group that uses `most_tensors` tensors takes no
-/// more nodes.
+/// on stored scalars. The groups of a loop or of blocks are next to each other. A group that uses `most_tensors`
+/// tensors takes no more nodes.
 std::vector<Group> fuse(const ir::EntryPoint& entry, const PlannedLoops& loops, std::size_t most_tensors,
-                        AssigningScatters assigning = AssigningScatters::Fused);
+                        PlanDecider& decider, AssigningScatters assigning = AssigningScatters::Fused);
 
 } // namespace halograd::backend

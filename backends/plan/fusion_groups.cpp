@@ -4,12 +4,15 @@
 #include <set>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include "backends/kernel/traits.h"
 #include "backends/plan/arena.h"
 #include "backends/plan/make_kernel.h"
 #include "backends/plan/passes.h"
 #include "backends/plan/uses.h"
 #include "halograd/program_table.h"
+#include "support/digest.h"
 
 namespace halograd::backend {
 namespace {
@@ -65,8 +68,11 @@ std::optional<std::vector<bool>> sliced_buffers(const Kernel& kernel, int axis) 
 class FusionGrouper {
 public:
   /// A group ends once its operands and those of the actions that wait for it are more than `most_held` bytes.
-  FusionGrouper(EntryPlan& plan, std::vector<Kernel>& kernels, const Target& target, double most_held)
-      : plan_(plan), kernels_(kernels), target_(target), batch_(plan.entry.batch), most_held_(most_held) {
+  /// Without a decider, slices have their preferred sizes.
+  FusionGrouper(EntryPlan& plan, std::vector<Kernel>& kernels, const Target& target, double most_held,
+                PlanDecider* decider)
+      : plan_(plan), kernels_(kernels), target_(target), decider_(decider), batch_(plan.entry.batch),
+        most_held_(most_held) {
     // One thread and two have the same plan, and so the same results.
     const std::int64_t fewest_slices = slices_per_thread * std::max(target.threads, 2);
     for (std::int64_t size = 1; size * fewest_slices <= batch_ && size * size <= batch_; ++size) {
@@ -175,8 +181,25 @@ private:
     return std::max(*sizes_.lower_bound(fewest), *std::prev(sizes_.upper_bound(std::max<std::int64_t>(most, 1))));
   }
 
+  /// The examples in a slice, or 0 for no group.
+  std::int64_t decide_slice() const {
+    const std::int64_t preferred = is_worth_it() ? slice_size() : 0;
+    if (decider_ == nullptr || open_.members.size() < 2) return preferred;
+    Choice choice{"examples", {0}, preferred, {0}};
+    for (const std::int64_t size : sizes_) {
+      choice.legal.push_back(size);
+      if (preferred > 0 && 2 * size >= preferred && size <= 2 * preferred) choice.values.push_back(size);
+    }
+    std::string text;
+    for (const Member& member : open_.members) text += kernels_[member.action.kernel].text();
+    const std::string first = kernels_[open_.members[0].action.kernel].shape_text();
+    return decider_->ask({digest(text), fmt::format("slices of {} kernels from {}", open_.members.size(), first)},
+                         choice);
+  }
+
   void close() {
-    const std::int64_t slices = is_worth_it() ? batch_ / slice_size() : 0;
+    const std::int64_t size = decide_slice();
+    const std::int64_t slices = size > 0 ? batch_ / size : 0;
     for (Member& member : open_.members) {
       if (slices > 0) {
         Kernel& kernel = kernels_[member.action.kernel];
@@ -211,6 +234,7 @@ private:
   EntryPlan& plan_;
   std::vector<Kernel>& kernels_;
   const Target& target_;
+  PlanDecider* decider_;
   std::int64_t batch_;
   double most_held_;
   std::set<std::int64_t> sizes_; ///< the possible numbers of examples in a slice
@@ -230,17 +254,15 @@ double bytes_in_arena(const EntryPlan& plan) {
 
 } // namespace
 
-void form_fusion_groups(EntryPlan& plan, std::vector<Kernel>& kernels, const Target& target) {
+void form_fusion_groups(EntryPlan& plan, std::vector<Kernel>& kernels, const Target& target, PlanDecider& decider) {
   // A weight's gradient that waits for a group keeps its operands alive, so shorter groups take less memory.
   const double ungrouped = bytes_in_arena(plan);
   for (const double held : {HUGE_VAL, 1.0, 0.75, 0.5, 0.35, 0.25, 0.12, 0.06}) {
     EntryPlan grouped = plan;
     std::vector<Kernel> sliced = kernels;
-    FusionGrouper(grouped, sliced, target, held * (ungrouped + 1)).run();
+    FusionGrouper(grouped, sliced, target, held * (ungrouped + 1), nullptr).run();
     if (bytes_in_arena(grouped) > most_growth * ungrouped) continue;
-    plan = std::move(grouped);
-    kernels = std::move(sliced);
-    return;
+    return FusionGrouper(plan, kernels, target, held * (ungrouped + 1), &decider).run();
   }
 }
 

@@ -72,11 +72,6 @@ private:
     return !source.is_leaf() && !movable_.contains(&source) && source.shape == node.shape;
   }
 
-  /// A border or a crop changes the count a little; a broadcast or a contraction multiplies it.
-  static bool is_repeated(const Node& operand, const Node& reader) {
-    return static_cast<double>(element_count(reader.domain)) > 1.5 * static_cast<double>(element_count(operand.shape));
-  }
-
   /// Replaces `read` in `node` with the same reduction, taken over the node's own axes.
   void adopt_reduction(Node& node, const Expr& read) {
     const Node& operand = *read->tensor;
@@ -116,6 +111,10 @@ private:
 };
 
 } // namespace
+
+bool is_repeated(const Node& operand, const Node& reader) {
+  return static_cast<double>(element_count(reader.domain)) > 1.5 * static_cast<double>(element_count(operand.shape));
+}
 
 ir::EntryPoint inline_maps(const ir::EntryPoint& entry) {
   ir::EntryPoint result = entry;

@@ -58,7 +58,8 @@ Indices Layout::storage_position(const Indices& at) const {
   return result;
 }
 
-Layouts::Layouts(const std::vector<const FusedEntry*>& entries, std::int64_t panel_width) : panel_width_(panel_width) {
+Layouts::Layouts(const std::vector<const FusedEntry*>& entries, std::int64_t lanes, PlanDecider& decider)
+    : lanes_(lanes), decider_(decider) {
   for (const FusedEntry* fused : entries) {
     for (const auto& update : fused->entry.updates) updated_[update.value.get()] = update.variable.get();
     for (const auto& [carry, next] : fused->entry.links) carries_[next.get()] = carry.get();
@@ -128,9 +129,16 @@ void Layouts::decide_weights(const Group& group, const Expr& weights, const Expr
   Layout layout = layout_for(weights->args, ending_with(loops, {vector_axis}));
   const std::int64_t columns = weights->tensor->shape[layout.order.back()].capacity();
   const bool has_rows = element_count(weights->tensor->shape) > columns;
-  if (has_rows && panel_width_ > 0 && columns > panel_width_ && columns % panel_width_ == 0 &&
-      !ir::uses(other, vector_axis))
-    layout.block = panel_width_;
+  Choice panel{"panel", {}, 0, {0}};
+  for (const std::int64_t width : {2 * lanes_, 3 * lanes_, 4 * lanes_}) {
+    if (has_rows && width > 0 && columns > width && columns % width == 0 && !ir::uses(other, vector_axis))
+      panel.legal.push_back(width);
+  }
+  if (panel.legal.size() > 1 && !decided_.contains(key(*weights->tensor))) {
+    panel.values = panel.legal;
+    panel.preferred = panel.is_legal(2 * lanes_) ? 2 * lanes_ : 0;
+    layout.block = decider_.ask(subject_of("weights", {weights->tensor, group.reductions[0].node}), panel);
+  }
   decided_.emplace(key(*weights->tensor), layout);
 }
 

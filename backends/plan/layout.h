@@ -35,8 +35,8 @@ struct FusedEntry {
 /// with the axis that it vectorises innermost, and optimizer state and activations follow.
 class Layouts {
 public:
-  /// Earlier entries take precedence. `panel_width` is the number of columns in a register tile, or 0 for no panels.
-  Layouts(const std::vector<const FusedEntry*>& entries, std::int64_t panel_width);
+  /// Earlier entries take precedence. Panels are made of vectors of `lanes`, and with 0 there are none.
+  Layouts(const std::vector<const FusedEntry*>& entries, std::int64_t lanes, PlanDecider& decider);
 
   Layout of(const ir::Node& node) const;
   Layout of(const ir::Variable& variable) const;
@@ -50,7 +50,8 @@ private:
   Indices contraction_order(const Group& group, const Expr& a, const Expr& b, bool may_decide_weights);
   void decide_weights(const Group& group, const Expr& weights, const Expr& other, const Expr& vector_axis);
 
-  std::int64_t panel_width_;
+  std::int64_t lanes_;
+  PlanDecider& decider_;
   ir::NodeMap<const ir::Variable*> updated_;          ///< a variable's new value has the variable's layout
   ir::NodeMap<const ir::Node*> carries_;              ///< and a link's `next` has its carry's
   std::map<const void*, std::vector<int>> time_axes_; ///< along which a loop reads a tensor a step at a time

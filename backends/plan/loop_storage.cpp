@@ -8,6 +8,12 @@ using ir::Node;
 using ir::NodePtr;
 
 LoopStorage::LoopStorage(const ir::EntryPoint& entry, const PlannedLoops& loops) {
+  for (const Blocks& blocks : loops.blocks) {
+    for (const auto& [node, member] : blocks.members) {
+      for (std::size_t i = 0; member.is_local && !node->shape.empty() && i < member.cuts.size(); ++i)
+        kept_[node].block[member.cuts[i]] = blocks.cuts[i].size;
+    }
+  }
   if (entry.links.empty()) return;
   for (const auto& [carry, next] : entry.links) carries_[next.get()] = carry.get();
   struct Use {
@@ -56,6 +62,11 @@ Shape LoopStorage::shape(const Node& node) const {
   const Kept kept = kept_.contains(&own) ? kept_.at(&own) : Kept();
   Shape result = own.shape;
   for (const int axis : kept.single_steps) result[axis] = 1;
+  for (const auto& [axis, size] : kept.block) result[axis] = size;
+  // Rows a large power of two apart would fall into the same few sets of the cache.
+  if (!kept.block.empty() && !kept.block.contains(static_cast<int>(result.size()) - 1) &&
+      result.back().capacity() % 256 == 0)
+    result.back() = result.back().capacity() + 16;
   if (own.kind == Node::Kind::Carry)
     result[own.time_axis] = kept.has_two_steps ? 2 : result[own.time_axis].capacity() + 1;
   return result;
@@ -65,6 +76,7 @@ Indices LoopStorage::position(const Node& node, Indices at) const {
   const Node& own = owner(node);
   const Kept kept = kept_.contains(&own) ? kept_.at(&own) : Kept();
   for (const int axis : kept.single_steps) at[axis] = ir::make_number(i32, 0);
+  for (const auto& [axis, size] : kept.block) at[axis] = at[axis] % size;
   if (own.kind != Node::Kind::Carry) return at;
   Expr& step = at[own.time_axis];
   if ((&own == &node) == own.is_reversed) step = step + 1;

@@ -6,6 +6,7 @@ namespace halograd::backend {
 
 /// Which steps of a loop's tensors are kept. A tensor that is read only within its own step keeps just that step. A
 /// carry and its `next` are one array with one step more, or with two steps if only the last is read after the loop.
+/// A tensor that is local to a block keeps one block.
 class LoopStorage {
 public:
   LoopStorage(const ir::EntryPoint& entry, const PlannedLoops& loops);
@@ -18,8 +19,9 @@ public:
 
 private:
   struct Kept {
-    std::vector<int> single_steps; ///< the time axes of which one step is kept
-    bool has_two_steps = false;    ///< on a carry's own time axis
+    std::vector<int> single_steps;     ///< the time axes of which one step is kept
+    std::map<int, std::int64_t> block; ///< the length that is kept of each axis that is cut into blocks
+    bool has_two_steps = false;        ///< on a carry's own time axis
   };
 
   ir::NodeMap<const ir::Node*> carries_; ///< by their `next`

@@ -10,29 +10,23 @@ namespace {
 using ir::NodePtr;
 using ir::Op;
 
-/// Guards and checks decide whether a value is used; clamping its index makes sure that fetching it is always safe.
-Expr clamped(const Expr& index, const Dim& dim) {
-  return cast(ir::normalize(maximum(minimum(index, dim.capacity() - 1), 0)), i32);
-}
-
-/// A number below `limit` that the runtime provides. The clamp tells the simplifier so.
-Expr counter(const NodePtr& node, std::int64_t limit) { return clamped(ir::make_read(node, {}), limit); }
-
 class Builder {
 public:
   Builder(const Group& group, const Surroundings& around)
-      : group_(group), around_(around), axes_(group.axes), reduced_(group.reduced), replaced_(group.times) {
-    for (std::size_t i = 0; i < group.times.size(); ++i)
-      replacements_.push_back(counter(around.steps[i], group.times[i]->dim.capacity()));
-    if (!group.examples.defined()) return;
-    // A slice is computed whole, whatever the batch's count.
-    const std::int64_t size = group.examples->dim.capacity() / around.slices;
-    const int axis = ir::position_of(axes_, group.examples);
-    axes_[axis] = ir::open_index(size);
-    replaced_.push_back(group.examples);
-    replacements_.push_back(counter(around.slice, around.slices) * size + axes_[axis]);
-    if (size == 1) axes_ = without(axes_, axis);
-    kernel().serial = true;
+      : group_(group), around_(around), axes_(group.axes), reduced_(group.reduced) {
+    kernel().serial = around.is_serial;
+    for (const Cut& cut : around.cuts) {
+      const Expr part = cut.dim == Dim(1) ? ir::make_number(i32, 0) : ir::open_index(cut.dim);
+      replaced_.push_back(cut.axis);
+      replacements_.push_back(cut.start + part);
+      for (Indices* list : {&axes_, &reduced_}) {
+        const int position = ir::position_of(*list, cut.axis);
+        if (position < std::ssize(*list))
+          *list = cut.dim == Dim(1) ? without(*list, position) : with(*list, position, part);
+      }
+      if (ir::same(cut.axis, group.column) && ir::contains(group.axes, cut.axis))
+        is_live_ = group.column < Expr(cut.dim);
+    }
   }
 
   BoundKernel build() {
@@ -85,8 +79,13 @@ private:
     const auto heads = std::ssize(expressions);
     for (const Group::Store& store : group_.stores) expressions.push_back(store.value);
     const ir::Rewrite to_storage = [&](const Expr& e, std::vector<Expr> args) {
-      return e->op == Op::Read && reduction_number(e) < 0 ? storage_read(e->tensor, args)
-                                                          : ir::with_args(e, std::move(args));
+      if (e->op != Op::Read) return ir::with_args(e, std::move(args));
+      if (reduction_number(e) < 0) return storage_read(e->tensor, args);
+      if (!group_.accumulates) return e;
+      // The last tile may reach past the live columns, whose sums it must leave as they are.
+      const Expr before = storage_read(e->tensor, args);
+      const Expr after = ir::make_op(combiner(e->tensor->reducer), e->type, {before, e});
+      return is_live_.defined() ? select(is_live_, after, before) : after;
     };
     const std::vector<Expr> values = ir::rewrite(expressions, to_storage);
     expressions.assign(values.begin(), values.begin() + heads);
@@ -94,7 +93,8 @@ private:
       expressions.push_back(values[heads + i]);
       expressions.push_back(storage_read(group_.stores[i].node, ir::rewrite(group_.stores[i].at, to_storage)));
     }
-    for (const Expr& e : ir::postorder(replacements_)) origin_[e->tensor.get()] = e->tensor;
+    for (const Expr& e : ir::postorder(is_live_.defined() ? joined(replacements_, {is_live_}) : replacements_))
+      origin_[e->tensor.get()] = e->tensor;
     if (!replaced_.empty()) expressions = ir::substitute(expressions, replaced_, replacements_);
     if (group_.takes_part.defined()) return ir::normalize(expressions); // its one axis numbers the positions
     ir::split_axes({&axes_, &reduced_}, expressions);
@@ -155,6 +155,7 @@ private:
   Indices reduced_;
   Indices replaced_; ///< the axes that loops run over, and their positions in this turn
   std::vector<Expr> replacements_;
+  Expr is_live_; ///< defined if the kernel has fewer columns than its result
   ir::NodeMap<NodePtr> arrays_;
   ir::NodeMap<NodePtr> origin_;
   std::map<int, int> slots_;
@@ -221,6 +222,10 @@ void merge_axes(Kernel& kernel) {
 }
 
 } // namespace
+
+Expr clamped(const Expr& index, const Dim& dim) {
+  return cast(ir::normalize(maximum(minimum(index, dim.capacity() - 1), 0)), i32);
+}
 
 BoundKernel make_kernel(const Group& group, const Surroundings& surroundings) {
   BoundKernel bound = Builder(group, surroundings).build();

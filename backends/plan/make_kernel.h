@@ -10,16 +10,25 @@ struct BoundKernel {
   std::vector<int> storage; ///< for each of the kernel's buffers
 };
 
+/// The part of an axis that a kernel covers in one turn of the loops around it.
+struct Cut {
+  Expr axis;
+  Expr start;
+  Dim dim;
+};
+
 /// Where a group's tensors are, and how far its loops have come.
 struct Surroundings {
   const Layouts& layouts;
   const LoopStorage& loop_storage;
   /// Numbers the memory of a node. An update in place has the number of its variable.
   std::function<int(const ir::NodePtr&)> storage_of;
-  std::vector<ir::NodePtr> steps; ///< for each of the group's loops, an i32 scalar that the runtime sets
-  ir::NodePtr slice;              ///< the same for the slice of the batch, or null
-  std::int64_t slices = 1;
+  std::vector<Cut> cuts;
+  bool is_serial = false; ///< the other threads are busy with other turns
 };
+
+/// Guards and checks decide whether a value is used; clamping its index makes sure that fetching it is always safe.
+Expr clamped(const Expr& index, const Dim& dim);
 
 /// Flattens a group: applies layouts, clamps the indices that might leave their tensors, splits axes to
 /// remove divisions, and sorts and merges axes into a canonical form.

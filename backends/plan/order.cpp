@@ -19,6 +19,10 @@ bool can_overwrite(const Group& group, const ir::EntryPoint::Update& update) {
                              [&](const Expr& read) { return !reads_it(read) || is_at_store(read); });
 }
 
+bool run_together(const Group& a, const Group& b) {
+  return a.blocks >= 0 ? a.blocks == b.blocks : !a.loops.empty() && !b.loops.empty() && a.loops[0] == b.loops[0];
+}
+
 class Sorter {
 public:
   explicit Sorter(const FusedEntry& fused)
@@ -28,14 +32,11 @@ public:
     for (std::size_t i = 0; i < groups_; ++i) {
       for (const Group::Store& store : fused.groups[i].stores) producer[store.node.get()] = i;
     }
-    // The first group of a loop stands for all of them.
+    // The first group of a loop, or of a fusion group over blocks, stands for all of them.
     std::vector<std::size_t> unit_of(groups_);
     std::vector<std::vector<ir::NodePtr>> operands(items_.size());
     for (std::size_t i = 0; i < groups_; ++i) {
-      const std::vector<int>& own = fused.groups[i].loops;
-      const bool goes_on =
-          i > 0 && !own.empty() && !fused.groups[i - 1].loops.empty() && fused.groups[i - 1].loops[0] == own[0];
-      unit_of[i] = goes_on ? unit_of[i - 1] : i;
+      unit_of[i] = i > 0 && run_together(fused.groups[i - 1], fused.groups[i]) ? unit_of[i - 1] : i;
       items_[unit_of[i]].extent = i + 1 - unit_of[i];
       std::ranges::copy(fused.groups[i].operands(), std::back_inserter(operands[unit_of[i]]));
     }

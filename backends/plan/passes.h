@@ -21,7 +21,7 @@ ir::EntryPoint split_scatters(const ir::EntryPoint& entry);
 /// Rewrites sums of products in which a window of 3 x 3 slides over one factor, by Winograd's F(4, 3). It
 /// takes a quarter of the multiplications, and covers a convolution and both its gradients.
 /// The entry point must be simplified, and is so afterwards.
-ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice);
+ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice, PlanDecider& decider);
 
 /// Whether rounding error in place of an exact zero in `source` could change a result visibly: such an element reaches
 /// an output, a ReLU, a comparison or another operation with a kink or a jump. `order` has the entry point's nodes,
@@ -33,6 +33,14 @@ bool zeros_matter(const ir::NodePtr& source, const std::vector<ir::NodePtr>& ord
 /// reduction with one reader takes on that reader's axes, so that a crop, permutation or reshape between the two does
 /// not keep them from fusing. Afterwards every output and update is a computed node of its own.
 ir::EntryPoint inline_maps(const ir::EntryPoint& entry);
+
+/// Whether `reader` takes each element of `operand` many times. A border or a crop changes the count a little, and a
+/// broadcast or a contraction multiplies it.
+bool is_repeated(const ir::Node& operand, const ir::Node& reader);
+
+/// Computes cheap maps again for the readers that come long after them, from tensors that are kept that long anyway.
+/// The entry point's maps must have been inlined, and are so afterwards.
+ir::EntryPoint recompute_cheap_maps(const ir::EntryPoint& entry, Thrift thrift, PlanDecider& decider);
 
 /// Gives each contraction in a loop its own copy of a factor that does not change, unless it is the first to read that
 /// weight. The copy is made before the loop, and has the layout that suits the contraction.
@@ -56,7 +64,7 @@ Ordering order(const FusedEntry& fused);
 /// to a slice of the batch. One thread then takes a slice through the whole fusion group in its own cache,
 /// with no barrier between kernels. Tensors that never leave a group become thread-local.
 /// Each action must have a kernel of its own in `kernels`.
-void form_fusion_groups(EntryPlan& plan, std::vector<Kernel>& kernels, const Target& target);
+void form_fusion_groups(EntryPlan& plan, std::vector<Kernel>& kernels, const Target& target, PlanDecider& decider);
 
 /// Makes one kernel of many that differ only in their offsets, as those of an unrolled loop do. It reads the offsets
 /// from a literal, which is added to `literals`. Each action must have a kernel of its own in `kernels`.
@@ -66,12 +74,5 @@ void share_offset_kernels(EntryPlan& plan, std::vector<Kernel>& kernels,
 /// Replaces the sums over ranks with buckets of them. A bucket starts as soon as it is full, and whatever needs its
 /// results moves behind all the work that does not, so that sums travel while the backward pass goes on.
 void form_buckets(EntryPlan& plan, const std::vector<Kernel>& kernels);
-
-/// The most bytes of tensors that the entry point's arena holds at one time.
-std::int64_t peak_bytes(const EntryPlan& plan);
-
-/// Frees one tensor that is idle at the peak of memory, and recomputes it when it is next needed. Returns false if that
-/// helps for no tensor. The plan must have no fusion groups.
-bool recompute_one(EntryPlan& plan, const std::vector<Kernel>& kernels);
 
 } // namespace halograd::backend

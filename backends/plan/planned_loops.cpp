@@ -36,7 +36,11 @@ std::int64_t slices_for(std::int64_t batch, double weight_bytes, int threads) {
 
 } // namespace
 
-PlannedLoops::PlannedLoops(const ir::EntryPoint& entry, int threads) : LoopNest(entry), sliced(loops.size()) {
+PlannedLoops::PlannedLoops(const ir::EntryPoint& entry, int threads, std::vector<Blocks> fusion_groups)
+    : LoopNest(entry), sliced(loops.size()), blocks(std::move(fusion_groups)) {
+  for (int number = 0; number < std::ssize(blocks); ++number) {
+    for (const auto& [node, member] : blocks[number].members) blocks_of[node] = number;
+  }
   for (int number = 0; number < std::ssize(loops); ++number) {
     times.push_back(time_axes(number));
     const Loop& loop = loops[number];

@@ -183,13 +183,13 @@ std::optional<Correlation> as_correlation(const Node& node) {
   return {};
 }
 
-bool pays(const Node& node, const Correlation& c) {
+/// The method's estimated time, as a share of the direct sum's.
+double time_share(const Node& node, const Correlation& c) {
   const auto size = [](const Indices& indices) { return static_cast<double>(element_count(ir::domain_of(indices))); };
   const double tiles = size(c.images) * static_cast<double>(c.windows[0].tiles() * c.windows[1].tiles());
   const double pairs = size({c.channel, c.other_channel});
   const double moved = tiles * (size({c.channel}) + size({c.other_channel})) + pairs;
-  return points * points * (tiles * pairs + transform_cost * moved) <
-         0.8 * static_cast<double>(element_count(node.domain));
+  return points * points * (tiles * pairs + transform_cost * moved) / static_cast<double>(element_count(node.domain));
 }
 
 /// Whether a value moves smoothly with some parameter. Others, such as masks and signs, may be meant exactly.
@@ -301,7 +301,7 @@ private:
 
 } // namespace
 
-ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice) {
+ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice, PlanDecider& decider) {
   if (choice == Winograd::Never) return entry;
   const std::vector<NodePtr> order = ir::topological_order(entry.roots());
   std::unordered_set<const Node*> learned;
@@ -316,9 +316,12 @@ ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice) {
     NodePtr node = changed ? ir::make_node(ir::with_operands(*old, current)) : old;
     const std::optional<Correlation> found = as_correlation(*node);
     // In a loop, every tensor must keep its time axis.
-    if (!found || nest.loop_of(*old) >= 0 ||
-        (choice != Winograd::Always && !(learned.contains(old.get()) && pays(*node, *found))))
-      return node;
+    if (!found || nest.loop_of(*old) >= 0) return node;
+    const auto is_chosen = [&] {
+      const double share = time_share(*node, *found);
+      return decider.ask_flag(subject_of("convolution", {node}), "winograd", share < 0.8, share < 1.5);
+    };
+    if (choice != Winograd::Always && !(learned.contains(old.get()) && is_chosen())) return node;
     changed = true;
     return Rewriter(*found, found->sums_taps && zeros_matter(old, order, entry)).rewrite(*node);
   });

@@ -13,6 +13,9 @@ namespace halograd::backend {
 /// Which of the convolutions that it fits are computed by Winograd's method.
 enum class Winograd : std::uint8_t { Never, WhereFaster, Always };
 
+/// How readily a plan takes more time to save memory.
+enum class Thrift : std::uint8_t { None, Cheaply, Fully };
+
 /// What code is generated and scheduled for.
 struct Target {
   std::string halide;                ///< Halide's target string
@@ -27,8 +30,9 @@ struct Target {
   std::int64_t l2_bytes = 512 << 10;
   Winograd winograd = Winograd::WhereFaster; ///< on a CPU
   bool fusion_groups = true;                 ///< on a CPU
-  bool keeps_derived = true;                 ///< work on frozen weights alone is done once, and its results take memory
-  bool segments_loops = false;               ///< saves memory, and computes most steps of a loop twice
+  std::int64_t largest_derived = INT64_MAX;  ///< the most elements of a tensor that is made of frozen weights and kept
+  Thrift thrift = Thrift::None;
+  bool segments_loops = false; ///< saves memory, and computes most steps of a loop twice
   /// If set, the code is for this GPU, which is then the processor too. Without one here, it describes a usual one.
   std::optional<runtime::DeviceInfo> gpu;
   std::string obstacle; ///< why it does not run here

@@ -30,8 +30,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Attent
   if (options.mask.defined()) {
     const Tensor mask = broadcast_to(options.mask, scores.shape());
     scores = mask.type() == f32 ? scores + mask : select(mask, scores, -INFINITY);
-    const Tensor blind = max(stop_gradient(scores), -1, keep_dims) == -INFINITY;
-    weights = select(blind, 0.0, softmax(select(blind, 0.0, scores)));
+    weights = softmax_or_zeros(scores);
   } else {
     weights = softmax(scores);
   }

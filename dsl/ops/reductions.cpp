@@ -54,6 +54,11 @@ Tensor root(const Tensor& x, double power) { return select(x == 0, 0.0, pow(x, p
 /// What a softmax subtracts so that nothing overflows. It cancels, so it has no gradient.
 Tensor largest(const Tensor& x, int axis) { return max(stop_gradient(x), axis, keep_dims); }
 
+/// In terms of the result `y` alone, which is all that the backward pass then has to keep.
+Tensor with_softmax_gradient(const Tensor& y, const Tensor& x, int axis) {
+  return custom_gradient(y, {x}, [&](const Tensor& g) { return std::vector{y * (g - sum(g * y, axis, keep_dims))}; });
+}
+
 } // namespace
 
 Tensor sum(const Tensor& x, const Axes& axes, bool keep, Location where) {
@@ -139,9 +144,14 @@ Tensor logsumexp(const Tensor& x, int axis, bool keep, Location where) {
 Tensor softmax(const Tensor& x, int axis, Location where) {
   const OperatorScope scope("softmax", where);
   const Tensor weights = exp(x - largest(x, axis));
-  const Tensor y = weights * (1.0 / sum(weights, axis, keep_dims));
-  // In terms of the result alone, which is all that the backward pass then has to keep.
-  return custom_gradient(y, {x}, [&](const Tensor& g) { return std::vector{y * (g - sum(g * y, axis, keep_dims))}; });
+  return with_softmax_gradient(weights * (1.0 / sum(weights, axis, keep_dims)), x, axis);
+}
+
+Tensor softmax_or_zeros(const Tensor& x) {
+  const Tensor top = largest(x, -1);
+  const Tensor is_blind = top == -INFINITY;
+  const Tensor weights = exp(x - select(is_blind, 0.0, top));
+  return with_softmax_gradient(weights * (1.0 / select(is_blind, 1.0, sum(weights, -1, keep_dims))), x, -1);
 }
 
 Tensor log_softmax(const Tensor& x, int axis, Location where) {

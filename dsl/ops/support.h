@@ -41,6 +41,9 @@ Tensor with_check(const Tensor& x, ir::Check check);
 /// The step numbers of the loops whose bodies this thread is recording, outermost first.
 const std::vector<Tensor>& open_loop_steps();
 
+/// A softmax over the last axis that gives zeros for a row of nothing but minus infinity.
+Tensor softmax_or_zeros(const Tensor& x);
+
 struct Moments {
   Tensor mean;
   Tensor variance; ///< biased

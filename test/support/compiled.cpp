@@ -18,8 +18,8 @@ std::vector<backend::Schedule> schedules_for(const backend::Plan& plan, const ba
 }
 
 backend::Plan plan_for(const ir::Program& program, const backend::Target& target, const Compiled::Options& options) {
-  return options.max_memory > 0 ? backend::plan_within(program, target, options.max_memory)
-                                : backend::make_plan(program, target, options.entries);
+  return options.max_memory > 0 ? backend::plan_within(program, target, options.max_memory, options.plan)
+                                : backend::make_plan(program, target, options.entries, options.plan);
 }
 
 bool is_poison(const std::byte* first) {
@@ -48,8 +48,18 @@ Compiled::Scheduler drawing(std::uint64_t seed) {
   };
 }
 
+backend::PlanChooser drawing_plan(std::uint64_t seed) {
+  if (seed == 0) return {};
+  return [random = std::mt19937_64(seed)](const backend::Subject&, const backend::Choice& choice) mutable {
+    // Most lengths that are legal are long, and short ones have the most edges.
+    const auto most = static_cast<std::uint64_t>(std::min<std::int64_t>(choice.legal_up_to, 2 << random() % 8));
+    if (most > 0 && random() % 4 != 0) return static_cast<std::int64_t>(1 + random() % most);
+    return choice.legal[random() % choice.legal.size()];
+  };
+}
+
 Compiled::Compiled(const Step& step, std::uint64_t schedule_seed, const backend::Target& target, std::uint64_t seed)
-    : Compiled(step, target, drawing(schedule_seed), {seed}) {}
+    : Compiled(step, target, drawing(schedule_seed), {.seed = seed, .plan = drawing_plan(schedule_seed)}) {}
 
 Compiled::Compiled(const Step& step, const backend::Target& target, const Scheduler& scheduler, const Options& options)
     : plan_(plan_for(deserialize(serialize(step)).program(), target, options)),

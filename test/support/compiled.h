@@ -22,10 +22,11 @@ public:
     std::shared_ptr<runtime::Device> device;
     std::vector<std::string> entries; ///< all, if it is empty
     std::int64_t max_memory;          ///< 0 for no limit
+    backend::PlanChooser plan;
   };
 
   Compiled(const Step& step, const backend::Target& target, const Scheduler& scheduler, const Options& options = {});
-  /// The schedules are those of `drawing`.
+  /// The schedules are those of `drawing`, and the plan is that of `drawing_plan`.
   explicit Compiled(const Step& step, std::uint64_t schedule_seed = 0, const backend::Target& target = usual_target(),
                     std::uint64_t seed = 0);
 
@@ -44,6 +45,9 @@ private:
 
 /// With a `seed` of 0 the default schedules, and otherwise random ones.
 Compiled::Scheduler drawing(std::uint64_t seed);
+
+/// With a `seed` of 0 a plan's preferred decisions, and otherwise random legal ones.
+backend::PlanChooser drawing_plan(std::uint64_t seed);
 
 /// Values for every input of an entry point: floats within [low, high], and integers from 0 below `ids`. With an odd
 /// `seed`, named axes are shorter than their capacities.

@@ -12,6 +12,12 @@ using Verdict = Observer::Verdict;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
+std::int32_t turns_at(const halograd_action& loop, void* const* places) {
+  std::int32_t count = 0;
+  if (loop.place_count > 1) std::memcpy(&count, places[1], sizeof count);
+  return turns_of(loop, count);
+}
+
 } // namespace
 
 HostLoop::HostLoop(const halograd_entry& entry, int first, int threads, std::byte* scratch, std::int64_t scratch_bytes)
@@ -20,7 +26,7 @@ HostLoop::HostLoop(const halograd_entry& entry, int first, int threads, std::byt
   std::size_t buffers = 0;
   for (const halograd_action& action : actions_)
     first_buffers_.push_back(std::exchange(buffers, buffers + action.place_count));
-  runners_.resize(actions_[0].slice > 0 ? threads : 1,
+  runners_.resize(actions_[0].parallel != 0 ? threads : 1,
                   {std::vector<void*>(buffers), std::vector<double>(actions_.size())});
 }
 
@@ -34,9 +40,12 @@ void HostLoop::run(Team& team, void* const* buffers, std::int64_t examples, Obse
   if (verdicts_[0] == Verdict::Skip) return;
   const Clock::time_point start = observer != nullptr ? Clock::now() : Clock::time_point();
   const std::int64_t slice = actions_[0].slice;
-  const auto slices = static_cast<std::int32_t>(slice > 0 ? (examples + slice - 1) / slice : 0);
+  const bool is_shared = actions_[0].parallel != 0;
+  const auto slices = static_cast<std::int32_t>(slice > 0   ? (examples + slice - 1) / slice
+                                                : is_shared ? turns_at(actions_[0], buffers)
+                                                            : 0);
   void* const self = this;
-  if (slice > 0)
+  if (is_shared)
     team.run(run_slices, &self, slices, inspector_ == nullptr && slices > 1);
   else
     run_steps(0, runner_at(scratch_), nullptr, true);
@@ -81,9 +90,7 @@ int HostLoop::run_slices(void* const* loop, void* scratch, std::int32_t begin, s
 void HostLoop::run_steps(std::size_t loop, Runner& runner, std::byte* scratch, bool is_last) {
   const halograd_action& action = actions_[loop];
   void* const* const places = &runner.buffers[first_buffers_[loop]];
-  std::int32_t count = 0;
-  if (action.place_count > 1) std::memcpy(&count, places[1], sizeof count);
-  const std::int32_t turns = turns_of(action, count);
+  const std::int32_t turns = turns_at(action, places);
   for (std::int32_t turn = 0; turn < turns; ++turn) {
     const std::int32_t step = action.loop.reversed != 0 ? turns - 1 - turn : turn;
     std::memcpy(places[0], &step, sizeof step);

@@ -65,12 +65,8 @@ Results attending(const Call& call) {
                     call.real("scale", 1 / std::sqrt(static_cast<double>(q.dim(3).capacity())))};
   stages.push_back(cap > 0 ? cap * tanh(stages[0] / cap) : stages[0]);
   stages.push_back(masked_scores(call, stages[1]));
-  if (call.has(3) || call.has(6) || call.integer("left_window_size", -1) >= 0) {
-    const Tensor is_blind = max(stop_gradient(stages[2]), -1, keep_dims) == -INFINITY;
-    stages.push_back(select(is_blind, 0.0, softmax(select(is_blind, 0.0, stages[2]))));
-  } else {
-    stages.push_back(softmax(stages[2]));
-  }
+  const bool may_mask_rows = call.has(3) || call.has(6) || call.integer("left_window_size", -1) >= 0;
+  stages.push_back(may_mask_rows ? softmax_or_zeros(stages[2]) : softmax(stages[2]));
   const Tensor y = matmul(stages[3], with_heads(v, 1, q.dim(1)));
   return Tensors{is_packed ? heads_joined(call, transpose(y, 1, 2)) : y, k, v,
                  stages[axis_among(call.integer("qk_matmul_output_mode", 0), 4)]};

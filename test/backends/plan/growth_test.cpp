@@ -3,7 +3,7 @@
 #include <catch2/catch.hpp>
 
 #include "apps/workloads/sequences.h"
-#include "backends/plan/passes.h"
+#include "backends/plan/recompute.h"
 #include "test/support/compiled.h"
 
 using namespace halograd;
@@ -21,7 +21,7 @@ struct Size {
 Size size_of(const std::string& name, std::int64_t length) {
   const Plan plan = make_plan(workloads::over_sequence(name, length, 4).program(), make_target(), {"train"});
   const EntryPlan& entry = plan.entries[plan.entry_number("train")];
-  Size size{peak_bytes(entry), plan.kernels.size(), entry.actions.size()};
+  Size size{Recomputation(entry, plan.kernels).peak_bytes(), plan.kernels.size(), entry.actions.size()};
   for (const Action& action : entry.actions) {
     if (action.kernel >= 0)
       size.flops += plan.kernels[action.kernel].flops() * static_cast<double>(action.slices * action.steps);

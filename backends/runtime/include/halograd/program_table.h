@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* Changes with the layout or meaning of anything below. */
-enum { HALOGRAD_TABLE_VERSION = 7 };
+enum { HALOGRAD_TABLE_VERSION = 8 };
 enum { HALOGRAD_MOST_PLACES_IN_FUSION_GROUP = 64 }; /* of one action */
 
 /* Does tasks `begin` up to `end` on the calling thread. `scratch` is that thread's own. Returns 1 if it stored NaN
@@ -84,8 +84,8 @@ typedef enum halograd_action_kind {
 } halograd_action_kind;
 
 /* A loop repeats the `body` actions after it, which are stages and loops. It has `tasks` turns, or with a count,
- * `scale` times that count. If its action has a `slice`, it has a turn for each so many examples, and threads share the
- * turns. */
+ * `scale` times that count. If its action has a `slice`, it has a turn for each so many examples. If its action is
+ * `parallel`, threads share the turns. */
 typedef struct halograd_loop {
   int body;
   int32_t scale;

@@ -1,0 +1,91 @@
+// The loops of a fusion group over blocks. From the outside in: one loop whose turns the threads share, a loop for each
+// further cut, and after the last of them a block for the rows that are left over.
+
+#include "backends/plan/entry_planner.h"
+#include "dsl/ir/support.h"
+
+namespace halograd::backend {
+
+void EntryPlanner::add_blocks(const Blocks& blocks, std::span<const Group> groups) {
+  const std::size_t first = result_.actions.size();
+  std::vector<Range> ranges = start_shared_loop(blocks);
+  for (const Group& group : groups) {
+    if (group.accumulates) clear_sums(group, ranges);
+  }
+  while (ranges.size() + 1 < blocks.cuts.size()) {
+    const Dim& dim = blocks.cuts[ranges.size()].dim;
+    ranges.push_back({start_loop(-1, {.turns = dim.capacity(), .scale = dim.scale()}, dim.count()), 1});
+  }
+  ranges.size() < blocks.cuts.size() ? add_last_cut(blocks, groups, ranges) : add_block(blocks, groups, ranges);
+  while (!open_.empty()) end_loop();
+  for (Action& action : std::span(result_.actions).subspan(first)) action.subject = blocks.subject;
+}
+
+std::vector<EntryPlanner::Range> EntryPlanner::start_shared_loop(const Blocks& blocks) {
+  if (blocks.shared == 0) return {};
+  Shape turns;
+  for (const Blocks::Cut& cut : first(blocks.cuts, blocks.shared)) turns.emplace_back(cut.dim.capacity() / cut.size);
+  const Dim& outermost = blocks.cuts[0].dim;
+  const std::int64_t all = element_count(turns);
+  const std::int64_t scale = outermost.scale() * all / turns[0].capacity();
+  const Expr turn = start_loop(-1, {.turns = all, .scale = scale, .is_shared = true}, outermost.count());
+  std::vector<Range> ranges;
+  for (const Expr& index : ir::row_major_indices(turn, turns))
+    ranges.push_back({index * blocks.cuts[ranges.size()].size, blocks.cuts[ranges.size()].size});
+  return ranges;
+}
+
+void EntryPlanner::clear_sums(const Group& group, const std::vector<Range>& ranges) {
+  const auto& [node, at, sum] = group.stores.front();
+  std::vector<Cut> cuts;
+  for (std::size_t i = 0; i < ranges.size(); ++i) cuts.push_back({group.cut_axes[i], ranges[i].start, ranges[i].dim});
+  add_kernel(
+      {.axes = group.axes, .stores = {{node, at, ir::make_const(node->type, identity(node->reducer, node->type))}}},
+      cuts);
+}
+
+void EntryPlanner::add_last_cut(const Blocks& blocks, std::span<const Group> groups, const std::vector<Range>& ranges) {
+  const Dim& dim = blocks.cuts.back().dim;
+  // Blocks of `size` rows from `start` on, as far as the axis has live rows.
+  const auto add_loop = [&](std::int64_t start, std::int64_t size, std::int64_t turns) {
+    const Expr live = Expr(dim) - start;
+    const ir::NodePtr count = dim.is_counted() ? add_count(maximum(live + (size - 1), 0) / size) : nullptr;
+    const Expr offset = start_loop(-1, {.turns = turns}, count) * size;
+    const Dim rows =
+        dim.is_counted() && size > 1 ? Dim::with_count(add_count(minimum(live - offset, size)), size) : Dim(size);
+    add_block(blocks, groups, joined(ranges, {{offset + start, rows}}));
+    end_loop();
+  };
+  const std::int64_t size = blocks.cuts.back().size;
+  const std::int64_t left_over = dim.capacity() % size;
+  add_loop(0, size, dim.capacity() / size);
+  if (left_over > 0) add_loop(dim.capacity() - left_over, left_over, 1);
+}
+
+void EntryPlanner::add_block(const Blocks& blocks, std::span<const Group> groups, const std::vector<Range>& ranges) {
+  for (const Group& group : groups) {
+    for (const Group::Store& store : group.stores) {
+      if (!blocks.members.at(store.node.get()).is_local) continue;
+      numbers_.erase(store.node.get()); // of the loop before
+      Storage& storage = result_.storage[storage_of(store.node)];
+      storage.is_local = is_shared();
+      storage.lasts_one_turn = true;
+    }
+    std::vector<Cut> cuts;
+    for (std::size_t i = 0; i < ranges.size(); ++i) {
+      if (group.cut_axes[i].defined()) cuts.push_back({group.cut_axes[i], ranges[i].start, ranges[i].dim});
+    }
+    if (group.column.defined() && blocks.columns)
+      cuts.push_back({group.column, ir::make_number(i32, 0), *blocks.columns});
+    add_kernel(group, cuts);
+  }
+}
+
+ir::NodePtr EntryPlanner::add_count(const Expr& value) {
+  ir::NodePtr node = ir::make_scalar(value);
+  result_.storage[storage_of(node)].is_local = is_shared();
+  add_kernel({.stores = {{node, {}, value}}});
+  return node;
+}
+
+} // namespace halograd::backend
