@@ -101,10 +101,11 @@ private:
 };
 
 bool uses_winograd(const Session& session) {
-  backend::Target direct = session.machine.target;
-  direct.winograd = backend::Winograd::Never;
-  return !std::ranges::equal(session.plan.kernels, backend::make_plan(session.program, direct).kernels, {},
-                             &backend::Kernel::text, &backend::Kernel::text);
+  return std::ranges::any_of(session.plan.decisions,
+                             [](const backend::PlanDecision& decision) {
+                               return decision.choice.name == "winograd" && decision.value != 0;
+                             }) ||
+         session.machine.target.winograd == backend::Winograd::Always;
 }
 
 /// Whether the interpreter would take about a minute or a gigabyte.

@@ -128,6 +128,38 @@ void add_memory(const halograd_program& program, int threads, Result& result) {
               size_text(program.progress_bytes), size_text(program.arena_bytes), size_text(scratch));
 }
 
+void add_decisions(const backend::Plan& plan, Result& result) {
+  result.json["plan"] = nlohmann::json::array();
+  if (!plan.decisions.empty()) result.line("decisions of the plan, for all entry points:");
+  for (const auto& [subject, choice, value] : plan.decisions) {
+    result.json["plan"].push_back({{"subject", subject.digest},
+                                   {"description", subject.description},
+                                   {"decision", choice.name},
+                                   {"value", value},
+                                   {"default", choice.preferred}});
+    // Most subgraphs could be cut into blocks or computed again, and are not worth it.
+    if (choice.values.size() == 1 && value == 0) continue;
+    result.line("  {:.8}  {:<44}  {}={}{}", subject.digest, subject.description, choice.name, value,
+                value != choice.preferred ? fmt::format(", by default {}", choice.preferred) : "");
+  }
+}
+
+/// The line before a loop's kernels.
+void add_loop(std::span<const backend::Action> from, Result& result) {
+  const backend::Action& action = from.front();
+  const backend::Action::Loop& loop = action.loop;
+  const auto kernels =
+      std::ranges::count_if(from.subspan(1, loop.body), [](const backend::Action& one) { return one.kernel >= 0; });
+  const char* const most = action.storage.size() > 1 ? "up to " : "";
+  if (action.subject.empty()) {
+    result.line("{:8}a loop of {}{} steps{} over the next {} kernels", "", most, loop.turns,
+                loop.is_reversed ? ", last first," : "", kernels);
+  } else {
+    result.line("{:8}a loop of {}{} blocks{} over the next {} kernels [{:.8}]", "", most, loop.turns,
+                loop.is_shared ? ", which the threads divide," : "", kernels, action.subject);
+  }
+}
+
 void explain(const ExplainOptions& options, Result& result) {
   Session session(options);
   const std::string entry = session.pick_entry(ir::train_entry, ir::predict_entry);
@@ -170,12 +202,7 @@ void explain(const ExplainOptions& options, Result& result) {
   const std::vector<backend::Action>& actions = plan.entries[plan.entry_number(entry)].actions;
   for (std::size_t i = 0; i < actions.size(); ++i) {
     const int number = actions[i].kernel;
-    if (const backend::Action::Loop& loop = actions[i].loop; loop.body > 0 && !loop.is_shared) {
-      const auto is_kernel = [](const backend::Action& action) { return action.kernel >= 0; };
-      result.line("{:8}a loop of {}{} steps{} over the next {} kernels", "",
-                  actions[i].storage.size() > 1 ? "up to " : "", loop.turns, loop.is_reversed ? ", last first," : "",
-                  std::ranges::count_if(std::span(actions).subspan(i + 1, loop.body), is_kernel));
-    }
+    if (actions[i].loop.body > 0 && !actions[i].loop.is_over_slices) add_loop(std::span(actions).subspan(i), result);
     if (number < 0) continue;
     const backend::Kernel& kernel = plan.kernels[number];
     const auto if_used = [&](const std::optional<tuning::Measurement>& stored) {
@@ -217,6 +244,7 @@ void explain(const ExplainOptions& options, Result& result) {
     if (target.gpu) add_launches(code[number], resources[number], result);
   }
   if (shown < 0 && options.kernel) throw Error(fmt::format("entry point {} has no kernel {}", entry, *options.kernel));
+  add_decisions(plan, result);
   if (shown >= 0) add_sentence(shown, readings[shown], shown_seconds, result);
   if (profiles)
     add_totals(profile, result);

@@ -13,12 +13,13 @@ struct SchedulesOptions : SessionOptions {
 void schedules(const SchedulesOptions& options, Result& result) {
   check_writable(options.output);
   Session session(options);
-  session.make_plan();
+
   // A parallel build may add several machines to one file at once.
   const FileLock lock(backend::cache_folder() / "schedules.lock");
   tuning::ScheduleFile file;
   if (std::filesystem::is_regular_file(options.output) && !std::filesystem::is_empty(options.output))
     file = tuning::ScheduleFile(options.output);
+  session.make_plan({}, file);
   file.revive(session.plan, session.machine.target);
   if (!std::filesystem::exists(options.machine.database))
     warn("there is no {}; --db names the database that 'tune' wrote", options.machine.database);

@@ -60,11 +60,16 @@ std::string Session::pick_entry(std::string_view preferred, std::string_view fal
   }
 }
 
-void Session::make_plan(const std::vector<std::string>& entries) {
-  const std::optional<std::int64_t> limit = memory_limit();
-  plan =
-      limit ? backend::plan_within(program, machine.target, *limit)
-            : backend::make_plan(program, machine.target, machine.schedule_file ? std::vector<std::string>() : entries);
+void Session::make_plan(const std::vector<std::string>& entries, const tuning::ScheduleFile& earlier) {
+  backend::PlanSchedules stored = stored_plan(earlier);
+  plan = plan_with(entries, stored.empty() ? backend::PlanChooser() : backend::replay_plan(std::move(stored)));
+}
+
+backend::Plan Session::plan_with(const std::vector<std::string>& entries, const backend::PlanChooser& choose) const {
+  if (const std::optional<std::int64_t> limit = memory_limit())
+    return backend::plan_within(program, machine.target, *limit, choose);
+  return backend::make_plan(program, machine.target, machine.schedule_file ? std::vector<std::string>() : entries,
+                            choose);
 }
 
 std::optional<std::int64_t> Session::memory_limit() const {

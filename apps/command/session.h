@@ -33,7 +33,9 @@ public:
   /// The entry point that --entry names, or else `preferred`, or else `fallback` if there is one.
   std::string pick_entry(std::string_view preferred, std::string_view fallback = {}) const;
   /// Plans these entry points, or all. A limit on memory and a file of schedules concern all.
-  void make_plan(const std::vector<std::string>& entries = {});
+  /// The plan's decisions come from where `choose_schedules` takes schedules.
+  void make_plan(const std::vector<std::string>& entries = {}, const tuning::ScheduleFile& earlier = {});
+  backend::Plan plan_with(const std::vector<std::string>& entries, const backend::PlanChooser& choose) const;
 
   /// --max-memory, in bytes.
   std::optional<std::int64_t> memory_limit() const;
@@ -98,6 +100,7 @@ private:
   /// add.
   const std::shared_ptr<data::Preparation>& preparation() const;
   void note_once(const std::string& text) const;
+  backend::PlanSchedules stored_plan(const tuning::ScheduleFile& earlier) const;
 
   mutable std::set<std::string> said_;
   mutable std::shared_ptr<data::Preparation> preparation_;

@@ -57,8 +57,20 @@ void Session::complain_of_schedules(const std::string& problem) const {
   warn("{}", problem);
 }
 
+backend::PlanSchedules Session::stored_plan(const tuning::ScheduleFile& earlier) const {
+  if (machine.schedule_file) return machine.schedule_file->plan_schedules(machine.target);
+  backend::PlanSchedules stored = earlier.plan_schedules(machine.target);
+  const tuning::Database database(options.machine.database, machine.target, tuning::Database::Mode::Read);
+  for (const auto& [subject, schedule] : database.plan_schedules()) {
+    for (const backend::Decision& decision : schedule) set_decision(stored[subject], decision);
+  }
+  return stored;
+}
+
 void Session::report_unused_choices(const tuning::Database& database) const {
-  const auto whole_plan = [&] { return memory_limit() ? plan : backend::make_plan(program, machine.target); };
+  const auto whole_plan = [&] {
+    return memory_limit() ? plan : plan_with({}, backend::replay_plan(database.plan_schedules()));
+  };
   for (const auto& [reason, kernels] : tuning::unused_choices(database, plan, whole_plan)) {
     warn("{}: {} measured choices do not apply to '{}' here, because {}:\n  {}", options.machine.database,
          kernels.size(), plan.name, reason, fmt::join(kernels, "\n  "));

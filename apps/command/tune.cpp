@@ -1,7 +1,7 @@
 #include "apps/command/commands.h"
 #include "autotuner/measure/bench.h"
 #include "autotuner/search/guide.h"
-#include "autotuner/search/tuner.h"
+#include "autotuner/search/plan_search.h"
 #include "autotuner/store/description.h"
 #include "autotuner/trials/trial_folder.h"
 #include "support/statistics.h"
@@ -19,6 +19,7 @@ struct TuneOptions : SessionOptions {
 };
 
 constexpr double default_seconds = 60;
+constexpr double plan_share = 0.35; ///< of the time, at most
 
 /// For a machine that is not at hand: the sums of the kernels' predicted times.
 tuning::TuneReport predicted_report(const Session& session, int entry, tuning::Guide& guide) {
@@ -30,6 +31,7 @@ tuning::TuneReport predicted_report(const Session& session, int entry, tuning::G
     report.default_step_seconds += guide.predict(kernel, default_schedule(kernel, session.machine.target));
     report.step_seconds += guide.predict(kernel, schedules[action.kernel]);
   }
+  report.plan_step_seconds = report.default_step_seconds;
   return report;
 }
 
@@ -39,6 +41,33 @@ std::set<std::string> decisions_of(const Session& session) {
     for (const cost::Field& field : tuning::to_fields(schedule)) names.insert(field.name);
   }
   return names;
+}
+
+/// Searches the plan's decisions, and leaves the session with the best plan.
+tuning::PlanSearchReport tune_plan(const TuneOptions& options, Session& session, const std::string& entry,
+                                   tuning::StepTimer& timer, tuning::Database& database, double deadline) {
+  ProgressLine line;
+  const auto show = [&](int tried, int kept) {
+    line.show("{}: {} changes of the plan tried, {} kept", session.plan.name, tried, kept);
+  };
+  const tuning::MakePlan make = [&](const backend::PlanChooser& choose) { return session.plan_with({entry}, choose); };
+  tuning::PlanSearchOptions search{.deadline = now() + plan_share * (deadline - now()),
+                                   .trials = options.trials,
+                                   .interrupted = interrupted,
+                                   .progress = show};
+  if (session.memory_limit()) search.price_of_memory = 0;
+  return search_plan(session.plan, make, session.plan.entry_number(entry), session.machine.target, timer, database,
+                     search);
+}
+
+/// The time of the session's plan over that of the one with no tuned decisions, both under default schedules.
+double plan_ratio(const Session& session, const backend::Executable& defaults, const std::string& entry,
+                  tuning::StepTimer& timer) {
+  const auto is_preferred = [](const backend::PlanDecision& d) { return d.value == d.choice.preferred; };
+  if (std::ranges::all_of(session.plan.decisions, is_preferred) || interrupted()) return 1;
+  const backend::Plan usual = session.plan_with({entry}, {});
+  const backend::Executable other(usual, session.machine.target, default_schedules(usual, session.machine.target));
+  return timer.compare(other, defaults, -1, 1).step_ratio;
 }
 
 tuning::TuneReport tune_step(const TuneOptions& options, Session& session, cost::CostModel* cost_model,
@@ -71,11 +100,16 @@ tuning::TuneReport tune_step(const TuneOptions& options, Session& session, cost:
                                                         : tuning::TuneReport{0, 0, NAN, NAN};
   }
   session.report_unused_choices(database);
-  if (options.trials != 0) database.note_tuning(session.plan.name, number, tuning::kernels_of(session.plan, number));
+
   // For runners, the step runs here only to give its kernels' operands.
   const backend::Target here = runners != nullptr ? backend::make_target() : machine.target;
+  tuning::StepTimer timer = session.timer({session.plan, here, default_schedules(session.plan, here)}, entry, data);
+  const bool times_plans = runners == nullptr && !here.gpu;
+  const tuning::PlanSearchReport plans =
+      times_plans ? tune_plan(options, session, entry, timer, database, deadline) : tuning::PlanSearchReport();
+  if (options.trials != 0) database.note_tuning(session.plan.name, number, tuning::kernels_of(session.plan, number));
   const backend::Executable defaults(session.plan, here, default_schedules(session.plan, here));
-  tuning::StepTimer timer = session.timer(defaults, entry, data);
+  const double ratio = times_plans ? plan_ratio(session, defaults, entry, timer) : 1;
   const std::vector<backend::Schedule> incumbents = database.schedules(session.plan);
   const std::unique_ptr<tuning::Bench> bench =
       runners != nullptr ? tuning::remote_bench(defaults, number, machine.target, timer, incumbents, *runners)
@@ -89,13 +123,18 @@ tuning::TuneReport tune_step(const TuneOptions& options, Session& session, cost:
               std::max(std::min(deadline - now(), by_trials), 0.0), report.measured, duration_text(report.step_seconds),
               duration_text(report.default_step_seconds));
   };
-  return tuning::tune(session.plan, number, machine.target, *bench, database,
-                      {.deadline = deadline,
-                       .trials = options.trials,
-                       .seed = options.seed,
-                       .interrupted = interrupted,
-                       .progress = show,
-                       .guide = guide ? &*guide : nullptr});
+  tuning::TuneReport report = tuning::tune(session.plan, number, machine.target, *bench, database,
+                                           {.deadline = deadline,
+                                            .trials = options.trials,
+                                            .seed = options.seed,
+                                            .interrupted = interrupted,
+                                            .progress = show,
+                                            .guide = guide ? &*guide : nullptr});
+  report.plans_tried = plans.tried;
+  report.plans_kept = plans.kept;
+  report.plan_step_seconds = report.default_step_seconds;
+  report.default_step_seconds /= ratio;
+  return report;
 }
 
 void export_trials(const TuneOptions& options, std::vector<Session>& sessions, cost::CostModel* cost_model,
@@ -175,12 +214,23 @@ void tune(const TuneOptions& options, Result& result) {
   for (std::size_t i = 0; i < sessions.size() && !interrupted(); ++i) {
     const tuning::TuneReport report = tune_step(options, sessions[i], cost_model ? &*cost_model : nullptr,
                                                 now() + (deadline - now()) / static_cast<double>(sessions.size() - i));
-    total = {total.measured + report.measured, total.rejected + report.rejected,
-             total.default_step_seconds + report.default_step_seconds, total.step_seconds + report.step_seconds};
+    total = {total.measured + report.measured,
+             total.rejected + report.rejected,
+             total.default_step_seconds + report.default_step_seconds,
+             total.step_seconds + report.step_seconds,
+             0,
+             total.plans_tried + report.plans_tried,
+             total.plans_kept + report.plans_kept,
+             total.plan_step_seconds + report.plan_step_seconds};
     if (std::isnan(report.step_seconds)) continue;
     result.line("{}: {}{} a step, from {} by default; {} schedules measured, {} rejected", sessions[i].plan.name,
                 predicted ? "predicted " : "", duration_text(report.step_seconds),
                 duration_text(report.default_step_seconds), report.measured, report.rejected);
+    if (report.plans_tried > 0 || report.plan_step_seconds != report.default_step_seconds) {
+      result.line("{}: {} changes of the plan tried and {} kept; its tuned decisions alone give {}",
+                  sessions[i].plan.name, report.plans_tried, report.plans_kept,
+                  duration_text(report.plan_step_seconds));
+    }
   }
   result.line("{} are in {}", interrupted() ? "Interrupted; the results so far" : "The results",
               options.machine.database);
@@ -191,6 +241,9 @@ void tune(const TuneOptions& options, Result& result) {
                  {"rejected", total.rejected},
                  {"default_step_us", total.default_step_seconds * 1e6},
                  {"step_us", total.step_seconds * 1e6},
+                 {"plans_tried", total.plans_tried},
+                 {"plans_kept", total.plans_kept},
+                 {"plan_step_us", total.plan_step_seconds * 1e6},
                  {"predicted", predicted},
                  {"interrupted", interrupted()}};
 }

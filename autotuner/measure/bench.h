@@ -14,8 +14,14 @@ public:
     double seconds; ///< with the incumbents
   };
   struct Win {
-    double step_seconds;
-    double kernel_ratio; ///< the winner's time over the loser's
+    double seconds_saved; ///< in each step
+    double kernel_ratio;  ///< the winner's time over the loser's
+  };
+
+  struct Challenger {
+    int kernel;
+    backend::Schedule schedule;
+    backend::Code code;
   };
 
   virtual ~Bench() = default;
@@ -29,8 +35,10 @@ public:
   virtual Times times(double seconds) = 0;
   /// Each kernel's seconds in one step.
   virtual std::vector<double> weights() = 0;
-  /// If the schedule wins, it is the incumbent.
-  virtual std::optional<Win> challenge(int kernel, const backend::Schedule& schedule, const backend::Code& code) = 0;
+  /// Each is for another kernel. One that wins is the incumbent.
+  virtual std::vector<std::optional<Win>> challenge(const std::vector<Challenger>& challengers) = 0;
+  /// How long `challenge` takes if that hardly depends on how many there are, so that they should come together; or 0.
+  virtual double joint_challenge_seconds() const { return 0; }
   virtual void take_default(int kernel) = 0;
 };
 

@@ -57,7 +57,14 @@ public:
     return totals;
   }
 
-  std::optional<Win> challenge(int number, const Schedule& schedule, const Code& code) override {
+  std::vector<std::optional<Win>> challenge(const std::vector<Challenger>& challengers) override {
+    std::vector<std::optional<Win>> wins;
+    wins.reserve(challengers.size());
+    for (const auto& [number, schedule, code] : challengers) wins.push_back(challenge(number, schedule, code));
+    return wins;
+  }
+
+  std::optional<Win> challenge(int number, const Schedule& schedule, const Code& code) {
     Kernel& kernel = kernels_.at(number);
     const Entrant challenger{schedule, linked(code)};
     double ratio = INFINITY;
@@ -78,8 +85,9 @@ public:
     });
     if (std::isinf(ratio)) return {};
     kernel.best = challenger;
+    const double before = times(0).seconds;
     kernel.seconds *= ratio;
-    return Win{times(0).seconds, ratio};
+    return Win{before - times(0).seconds, ratio};
   }
 
   void take_default(int number) override {

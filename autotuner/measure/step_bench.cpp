@@ -35,8 +35,46 @@ public:
     return totals;
   }
 
-  std::optional<Win> challenge(int kernel, const backend::Schedule&, const backend::Code& code) override {
-    auto challenger = best_with(kernel, backend::load({code}, target_).front());
+  double joint_challenge_seconds() const override {
+    constexpr double quick_step = 0.02;
+    return timer_.step_seconds() > quick_step && !target_.gpu ? std::max(9 * timer_.step_seconds(), joint_seconds) : 0;
+  }
+
+  std::vector<std::optional<Win>> challenge(const std::vector<Challenger>& challengers) override {
+    if (joint_challenge_seconds() > 0) return challenge_jointly(challengers);
+    std::vector<std::optional<Win>> wins;
+    wins.reserve(challengers.size());
+    for (const Challenger& one : challengers) wins.push_back(challenge_alone(one.kernel, one.code));
+    return wins;
+  }
+
+  void take_default(int kernel) override { best_ = best_with({{kernel, defaults_.kernels()[kernel]}}); }
+
+private:
+  static constexpr double joint_seconds = 1;
+
+  /// All challengers run in one build, and each is judged by its own kernel's time there.
+  std::vector<std::optional<Win>> challenge_jointly(const std::vector<Challenger>& challengers) {
+    std::map<int, backend::LoadedCode> loaded;
+    std::vector<StepTimer::Part> parts;
+    for (const Challenger& one : challengers) {
+      loaded.emplace(one.kernel, backend::load({one.code}, target_).front());
+      parts.push_back({{one.kernel}, {one.kernel}});
+    }
+    const std::vector<StepTimer::Gain> gains = timer_.compare_parts(*best_, *best_with(loaded), parts, joint_seconds);
+    std::vector<std::optional<Win>> wins(gains.size());
+    for (std::size_t i = 0; i < gains.size(); ++i) {
+      if (gains[i].share > gains[i].noise && gains[i].seconds < 0.995 * gains[i].seconds_before)
+        wins[i] = Win{gains[i].seconds_before - gains[i].seconds, gains[i].seconds / gains[i].seconds_before};
+      else
+        loaded.erase(challengers[i].kernel);
+    }
+    best_ = best_with(loaded);
+    return wins;
+  }
+
+  std::optional<Win> challenge_alone(int kernel, const backend::Code& code) {
+    auto challenger = best_with({{kernel, backend::load({code}, target_).front()}});
     const auto wins = [](const StepTimer::Comparison& c) {
       const bool step_is_faster = c.step_ratio + c.step_noise < 0.998;
       const bool kernel_is_faster = c.kernel_ratio + c.kernel_noise < 0.995;
@@ -47,15 +85,12 @@ public:
     const StepTimer::Comparison result = timer_.compare(*best_, *challenger, kernel, 0.06);
     if (!wins(result)) return {};
     best_ = std::move(challenger);
-    return Win{result.second_seconds, result.kernel_ratio};
+    return Win{result.first_seconds * (1 - result.step_ratio), result.kernel_ratio};
   }
 
-  void take_default(int kernel) override { best_ = best_with(kernel, defaults_.kernels()[kernel]); }
-
-private:
-  std::unique_ptr<Executable> best_with(int kernel, backend::LoadedCode code) const {
+  std::unique_ptr<Executable> best_with(const std::map<int, backend::LoadedCode>& changed) const {
     std::vector<backend::LoadedCode> kernels = best_->kernels();
-    kernels[kernel] = std::move(code);
+    for (const auto& [kernel, code] : changed) kernels[kernel] = code;
     return std::make_unique<Executable>(plan_, target_, std::move(kernels));
   }
 

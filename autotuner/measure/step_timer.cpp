@@ -1,6 +1,7 @@
 #include "autotuner/measure/step_timer.h"
 
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "autotuner/measure/runner/operands.h"
@@ -12,6 +13,9 @@ namespace {
 
 using backend::Action;
 using backend::Executable;
+
+/// In seconds. A call this long is its own average, so fewer of them are taken.
+constexpr double slow_step = 0.25;
 
 /// Adds up the time of the watched actions, by the plan's numbering.
 class Stopwatch : public runtime::Observer {
@@ -59,8 +63,11 @@ StepTimer::StepTimer(runtime::Instance& start, int entry, int threads, std::vect
       frozen_(start.frozen_block()) {
   for (std::size_t i = 0; i < 3; ++i) {
     const runtime::Batch& batch = batches_[i % batches_.size()];
+    const double began = now();
     start.run(entry, batch.inputs.data(), batch.extents(), nullptr);
     start.wait(); // a failed check leaves the weights usable
+    step_seconds_ = std::min(step_seconds_, now() - began);
+    if (i > 0 && step_seconds_ > slow_step) break; // the first call also maps the memory
   }
   reserve(HALOGRAD_IN_WEIGHTS, start.program().weights_bytes);
   reserve(HALOGRAD_IN_PROGRESS, start.program().progress_bytes);
@@ -81,10 +88,10 @@ void StepTimer::reserve(halograd_block block, std::int64_t bytes) {
   own = device_ ? Block{{}, device_->allocate(bytes + 1), bytes} : Block{runtime::Pages(bytes), {}, bytes};
 }
 
-std::unique_ptr<runtime::Instance> StepTimer::instance(const halograd_program& program) {
+std::unique_ptr<runtime::Instance> StepTimer::instance(const halograd_program& program, std::byte* weights) {
   const auto address = [&](int i) { return device_ ? memory_.at(i).on_device.get() : memory_.at(i).pages.data(); };
   return std::make_unique<runtime::Instance>(
-      program, halograd_options{threads_, 0, address(0), address(1), address(2)},
+      program, halograd_options{threads_, 0, weights != nullptr ? weights : address(0), address(1), address(2)},
       runtime::Setup{.first_values = false, .checks = false, .device = device_, .stands_in = true, .frozen = frozen_});
 }
 
@@ -95,10 +102,20 @@ StepTimer::instances(const std::vector<const Executable*>& executables) {
   std::vector<std::unique_ptr<runtime::Instance>> made;
   made.reserve(executables.size());
   for (const Executable* executable : executables) {
-    made.push_back(instance(executable->program()));
+    const halograd_program& program = executable->program();
+    const Block& weights = memory_[HALOGRAD_IN_WEIGHTS];
+    std::byte* own = nullptr;
+    if (!device_ && (program.weights_bytes > weights.bytes ||
+                     (program.derive != 0 && &executable->plan() != &executables[0]->plan()))) {
+      own = (own_weights_.at(made.size()) = runtime::Pages(program.weights_bytes)).data();
+      std::memcpy(own, weights.pages.data(), std::min(weights.bytes, program.weights_bytes));
+    }
+    made.push_back(instance(program, own));
     if (device_) call(*made.back(), nullptr); // a driver may finish compiling at the first launch
   }
-  for (const auto& [place, bytes] : start_) made.front()->engine().write(place, bytes.data());
+  for (const auto& [place, bytes] : start_) {
+    for (const auto& one : made) one->engine().write(place, bytes.data());
+  }
   return made;
 }
 
@@ -109,7 +126,9 @@ double StepTimer::call(runtime::Instance& instance, runtime::Observer* observer)
       status < HALOGRAD_OK)
     throw RuntimeError(status, instance.error());
   instance.finish();
-  return now() - start;
+  const double seconds = now() - start;
+  step_seconds_ = std::min(step_seconds_, seconds);
+  return seconds;
 }
 
 std::vector<double> StepTimer::profile(const Executable& executable, double seconds) {
@@ -117,7 +136,8 @@ std::vector<double> StepTimer::profile(const Executable& executable, double seco
   Stopwatch watch(executable, entry_, [](const Action&) { return true; });
   std::vector<std::vector<double>> samples(watch.seconds.size());
   int calls = 0;
-  for (const double end = now() + seconds; calls < 3 || (now() < end && calls < 20'000); ++calls) {
+  for (const double end = now() + seconds;
+       calls < (step_seconds_ > slow_step ? 1 : 3) || (now() < end && calls < 20'000); ++calls) {
     call(*made[0], &watch);
     for (std::size_t i = 0; i < samples.size(); ++i) samples[i].push_back(std::exchange(watch.seconds[i], 0));
   }
@@ -134,7 +154,7 @@ StepTimer::Comparison StepTimer::compare(const Executable& first, const Executab
   std::array<std::vector<double>, 2> steps;
   std::vector<double> step_ratios;
   std::vector<double> kernel_ratios;
-  for (const double end = now() + seconds; step_ratios.size() < 4 || now() < end;) {
+  for (const double end = now() + seconds; step_ratios.size() < (step_seconds_ > slow_step ? 2 : 4) || now() < end;) {
     std::array<double, 2> shares{};
     for (std::size_t turn = 0; turn < 2; ++turn) {
       const std::size_t side = (turn + step_ratios.size()) % 2;
@@ -156,6 +176,44 @@ StepTimer::Comparison StepTimer::compare(const Executable& first, const Executab
   }
   return {median(steps[0]),         median(steps[1]),      median(step_ratios),
           uncertainty(step_ratios), median(kernel_ratios), uncertainty(kernel_ratios)};
+}
+
+std::vector<StepTimer::Gain> StepTimer::compare_parts(const Executable& first, const Executable& second,
+                                                      const std::vector<Part>& parts, double seconds) {
+  const std::array builds = {&first, &second};
+  const auto made = instances({&first, &second});
+  // For each side and each part, and last for the rest of the step, the seconds in each round.
+  std::array<std::vector<std::vector<double>>, 2> times;
+  times.fill(std::vector<std::vector<double>>(parts.size() + 1));
+  std::vector<double> steps;
+  for (const double end = now() + seconds; steps.size() < 4 || now() < end;) {
+    for (std::size_t turn = 0; turn < 2; ++turn) {
+      const std::size_t side = (turn + steps.size()) % 2;
+      Stopwatch watch(*builds.at(side), entry_, [](const Action&) { return true; });
+      call(*made[side], &watch);
+      for (std::vector<double>& part : times.at(side)) part.push_back(0);
+      for (std::size_t i = 0; i < watch.seconds.size(); ++i) {
+        const int kernel = builds.at(side)->plan().entries[entry_].actions[i].kernel;
+        const auto part = std::ranges::find_if(
+            parts, [&](const Part& one) { return std::ranges::count(side == 0 ? one.first : one.second, kernel) > 0; });
+        times.at(side)[part - parts.begin()].back() += watch.seconds[i];
+      }
+    }
+    steps.push_back(0);
+    for (const std::vector<double>& part : times[0]) steps.back() += part.back();
+  }
+  std::vector<Gain> gains;
+  for (std::size_t part = 0; part < parts.size(); ++part) {
+    std::vector<double> shares;
+    std::vector<double> after;
+    for (std::size_t round = 0; round < steps.size(); ++round) {
+      const double rest = times[0].back()[round];
+      after.push_back(times[1][part][round] * (rest > 0.25 * steps[round] ? rest / times[1].back()[round] : 1));
+      shares.push_back((times[0][part][round] - after.back()) / steps[round]);
+    }
+    gains.push_back({median(shares), uncertainty(shares), median(times[0][part]), median(after)});
+  }
+  return gains;
 }
 
 std::string StepTimer::operands(const Executable& executable, int kernel) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "backends/link/executable.h"
 
 namespace halograd::tuning {
@@ -26,6 +28,18 @@ public:
     double kernel_noise;
   };
 
+  /// Kernels of the first build, and those that stand for them in the second.
+  struct Part {
+    std::vector<int> first;
+    std::vector<int> second;
+  };
+  struct Gain {
+    double share; ///< of the step, that the second build saves
+    double noise;
+    double seconds_before; ///< of the part
+    double seconds;
+  };
+
   /// Takes its starting weights from `start`, after a few calls so that optimizer state is not all zeros.
   StepTimer(runtime::Instance& start, int entry, int threads, std::vector<runtime::Batch> batches);
 
@@ -35,6 +49,14 @@ public:
   /// Times two builds in turns and in the same memory, so that noise and caches treat them alike.
   /// `kernel` is the one that differs, or -1.
   Comparison compare(const backend::Executable& first, const backend::Executable& second, int kernel, double seconds);
+
+  /// Times two builds in turns, and judges each part by itself. The kernels in no part show how the machine's speed
+  /// drifted between the calls.
+  std::vector<Gain> compare_parts(const backend::Executable& first, const backend::Executable& second,
+                                  const std::vector<Part>& parts, double seconds);
+
+  /// Of the quickest call so far.
+  double step_seconds() const { return step_seconds_; }
 
   /// The buffers that the first run of `kernel` reads, one after the other.
   std::string operands(const backend::Executable& executable, int kernel);
@@ -49,7 +71,7 @@ private:
 
   void reserve(halograd_block block, std::int64_t bytes);
   /// An instance in the shared memory, which it leaves as it is.
-  std::unique_ptr<runtime::Instance> instance(const halograd_program& program);
+  std::unique_ptr<runtime::Instance> instance(const halograd_program& program, std::byte* weights = nullptr);
   /// Instances in the shared memory, at the starting weights.
   std::vector<std::unique_ptr<runtime::Instance>> instances(const std::vector<const backend::Executable*>& executables);
   /// Returns the seconds that it took.
@@ -64,6 +86,8 @@ private:
   std::shared_ptr<runtime::Device> device_;
   runtime::FrozenBlock frozen_;
   std::array<Block, 3> memory_;
+  std::array<runtime::Pages, 2> own_weights_; ///< for builds of different plans, whose derived tensors may differ
+  double step_seconds_ = INFINITY;
 };
 
 } // namespace halograd::tuning

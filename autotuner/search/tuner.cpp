@@ -1,6 +1,7 @@
 #include "autotuner/search/tuner.h"
 
 #include <mutex>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -53,7 +54,8 @@ public:
     compare_with_defaults(0.05);
     const std::vector<double> weights = bench_.weights();
     for (Search& search : searches_) search.weight = weights[search.number];
-    closing_seconds_ = now() - start + 0.3;
+    closing_seconds_ = now() - start + 0.3 + bench_.joint_challenge_seconds();
+    last_joint_challenge_ = now();
     // Imported and collected timings may have used up a kernel's trials without a choice.
     for (Search& search : searches_) {
       if (options_.trials != 0 && trials_left(search) <= 0 && !database_.choice(search.kernel))
@@ -65,8 +67,11 @@ public:
       explore(*search);
       judge_contenders(*search, now() - began);
       search->spent += now() - began;
+      // Judging takes at most a sixth of the time.
+      if (now() - last_joint_challenge_ > 5 * bench_.joint_challenge_seconds()) judge_waiting();
       report_progress();
     }
+    if (!options_.interrupted()) judge_waiting();
     compare_with_defaults(0.25);
     return report_;
   }
@@ -180,25 +185,41 @@ private:
       const auto incumbent = search.seconds.find(to_string(search.incumbent));
       const double bar =
           incumbent != search.seconds.end() ? with_dispatch_latency(search.incumbent, incumbent->second) : INFINITY;
-      const double seconds = contender.seconds.value_or(INFINITY);
+
       // When a step takes long, only a clear gain is worth a comparison.
-      const bool is_cheap = 8 * report_.step_seconds < budget;
-      if (counted(contender) > bar * (is_cheap ? contender_margin : 0.98) || now() > end || must_stop()) break;
-      if (search.judged.insert(to_string(contender.schedule)).second) judge(search, contender.schedule, seconds);
+      const bool waits = bench_.joint_challenge_seconds() > 0;
+      const bool is_cheap = waits || 8 * report_.step_seconds < budget;
+      if (counted(contender) > bar * (is_cheap ? contender_margin : 0.98) || (!waits && (now() > end || must_stop())))
+        break;
+      if (search.judged.contains(to_string(contender.schedule))) continue;
+      waiting_[&search] = contender;
+      if (waits) break;
+      judge_waiting();
     }
     const auto kept = search.seconds.find(to_string(search.incumbent));
     if (kept != search.seconds.end() && !database_.choice(search.kernel))
       database_.choose(search.kernel, search.incumbent, kept->second);
   }
 
-  void judge(Search& search, const Schedule& schedule, double seconds) {
-    const std::optional<Bench::Win> win =
-        bench_.challenge(search.number, schedule, options_.compile(search.kernel, schedule, target_, folder_.path()));
-    if (!win) return;
-    database_.choose(search.kernel, schedule, seconds);
-    search.incumbent = schedule;
-    search.weight *= win->kernel_ratio;
-    report_.step_seconds = win->step_seconds;
+  void judge_waiting() {
+    if (waiting_.empty()) return;
+    std::vector<Bench::Challenger> challengers;
+    for (const auto& [search, contender] : waiting_) {
+      search->judged.insert(to_string(contender.schedule));
+      challengers.push_back({search->number, contender.schedule,
+                             options_.compile(search->kernel, contender.schedule, target_, folder_.path())});
+    }
+    const std::vector<std::optional<Bench::Win>> wins = bench_.challenge(challengers);
+    auto next = wins.begin();
+    for (const auto& [search, contender] : std::exchange(waiting_, {})) {
+      const std::optional<Bench::Win>& win = *next++;
+      if (!win) continue;
+      database_.choose(search->kernel, contender.schedule, contender.seconds.value_or(INFINITY));
+      search->incumbent = contender.schedule;
+      search->weight *= win->kernel_ratio;
+      report_.step_seconds -= win->seconds_saved;
+    }
+    last_joint_challenge_ = now();
   }
 
   const backend::Target& target_;
@@ -207,6 +228,8 @@ private:
   const TuneOptions& options_;
   TemporaryFolder folder_;
   std::vector<Search> searches_;
+  std::map<Search*, Measurement> waiting_; ///< the contenders that the bench is yet to judge
+  double last_joint_challenge_ = 0;
   TuneReport report_;
   double closing_seconds_ = 0;
   int rounds_ = 0;

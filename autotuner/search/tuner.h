@@ -17,6 +17,9 @@ struct TuneReport {
   double default_step_seconds = 0;
   double step_seconds = 0;
   double fraction_done = 0; ///< of the trials, if they are limited
+  int plans_tried = 0;
+  int plans_kept = 0;
+  double plan_step_seconds = 0; ///< with the plan's tuned decisions, and default schedules
 };
 
 struct TuneOptions {

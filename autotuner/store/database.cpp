@@ -87,6 +87,37 @@ std::vector<backend::Schedule> Database::schedules(const backend::Plan& plan) co
   return all;
 }
 
+void Database::record(const PlanTrial& trial, bool is_kept) {
+  query(*file_, "INSERT INTO plan_trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CURRENT_TIMESTAMP)",
+        key(trial.subject.digest, trial.subject.description, trial.decision.name, trial.decision.value, trial.seconds,
+            trial.value_before, trial.seconds_before, is_kept ? 1 : 0));
+}
+
+std::vector<PlanTrial> Database::plan_trials() const {
+  constexpr const char* sql = R"(
+    SELECT subject, description, decision, value, value_before, seconds, seconds_before, is_kept FROM plan_trials
+    WHERE target = ? AND threads = ? AND processor = ? AND lowering = ? ORDER BY rowid)";
+  std::vector<PlanTrial> found;
+  query(*file_, sql, std::tie(target_.halide, target_.threads, target_.processor, backend::lowering_version),
+        [&](Statement& row) {
+          found.push_back({{row.getColumn(0), row.getColumn(1)},
+                           {row.getColumn(2), row.getColumn(3).getInt64()},
+                           row.getColumn(4).getInt64(),
+                           row.getColumn(5),
+                           row.getColumn(6),
+                           row.getColumn(7).getInt() != 0});
+        });
+  return found;
+}
+
+backend::PlanSchedules Database::plan_schedules() const {
+  backend::PlanSchedules schedules;
+  for (const PlanTrial& trial : plan_trials()) {
+    if (trial.is_kept) backend::set_decision(schedules[trial.subject.digest], trial.decision);
+  }
+  return schedules;
+}
+
 void Database::note_tuning(const std::string& step, int entry, const std::set<std::string>& kernels) {
   transaction(*file_, [&] {
     for (const std::string& kernel : kernels)

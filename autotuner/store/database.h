@@ -23,6 +23,16 @@ struct Measurement {
   std::optional<double> repeat; ///< a second, independent timing
 };
 
+/// One of a plan's decisions, timed against the value that it had before.
+struct PlanTrial {
+  backend::Subject subject;
+  backend::Decision decision;
+  std::int64_t value_before;
+  double seconds = 0; ///< of the kernels that differ, or of the whole step
+  double seconds_before = 0;
+  bool is_kept = false;
+};
+
 /// A measured choice as it is filed, whether or not it applies.
 struct StoredChoice {
   std::string kernel; ///< its digest
@@ -68,6 +78,12 @@ public:
   std::optional<Measurement> prediction(const backend::Kernel& kernel) const { return get("predictions", kernel); }
   /// For each kernel its choice, or else its prediction, or else its default.
   std::vector<backend::Schedule> schedules(const backend::Plan& plan) const;
+
+  void record(const PlanTrial& trial, bool is_kept);
+  /// All of this machine's, oldest first.
+  std::vector<PlanTrial> plan_trials() const;
+  /// The last value that was kept of each decision.
+  backend::PlanSchedules plan_schedules() const;
 
   /// Notes that a step's entry point is tuned with these kernels, so that its choices can be named once they change.
   void note_tuning(const std::string& step, int entry, const std::set<std::string>& kernels);

@@ -45,6 +45,13 @@ constexpr std::array upgrades = {
     kernel TEXT NOT NULL, target TEXT NOT NULL, threads INTEGER NOT NULL, processor TEXT NOT NULL, lowering INTEGER NOT NULL,
     step TEXT NOT NULL, entry INTEGER NOT NULL,
     PRIMARY KEY (kernel, target, threads, processor, lowering, step, entry)) WITHOUT ROWID;
+)",
+    R"(
+  CREATE TABLE plan_trials (
+    subject TEXT NOT NULL, target TEXT NOT NULL, threads INTEGER NOT NULL, processor TEXT NOT NULL, lowering INTEGER NOT NULL,
+    description TEXT NOT NULL, decision TEXT NOT NULL, value INTEGER NOT NULL, seconds REAL NOT NULL,
+    value_before INTEGER NOT NULL, seconds_before REAL NOT NULL, is_kept INTEGER NOT NULL,
+    taken TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP);
 )"};
 constexpr int format_version = upgrades.size();
 

@@ -41,6 +41,30 @@ std::size_t append_measurements(const SQLite::Database& file, std::string& text)
   return count;
 }
 
+/// Each trial is a pool of two records, since its times are of the kernels that it changed in one step.
+std::size_t append_plan_trials(const SQLite::Database& file, std::string& text) {
+  constexpr const char* sql = R"(
+    SELECT hardware, subject, description, decision, value_before, seconds_before, value, seconds
+    FROM plan_trials JOIN machines USING (target, threads, processor) ORDER BY plan_trials.rowid)";
+  std::size_t count = 0;
+  query(file, sql, std::tuple(), [&](SQLite::Statement& row) {
+    const auto word = [&](int column) { return row.getColumn(column).getString(); };
+    const cost::Context context{cost::parse_fields(word(0)),
+                                {{"type", "plan"},
+                                 {"subject", word(1)},
+                                 {"description", word(2)},
+                                 {"trial", fmt::format("{} from {} to {}", word(3), word(4), word(6))}}};
+    for (const int column : {4, 6}) {
+      if (row.getColumn(column + 1).getDouble() <= 0) continue; // the plan had no such kernels
+      text += cost::record_text(
+                  context, {{{word(3), row.getColumn(column).getDouble()}}, row.getColumn(column + 1).getDouble()}) +
+              "\n";
+      ++count;
+    }
+  });
+  return count;
+}
+
 class Importer {
 public:
   explicit Importer(const SQLite::Database& file) : file_(file) {}
@@ -110,6 +134,7 @@ std::size_t export_records(const std::filesystem::path& database, const std::fil
   std::string text;
   const auto tables = open_database(database, false);
   std::size_t count = append_measurements(*tables, text);
+  count += append_plan_trials(*tables, text);
   query(*tables, "SELECT line FROM records ORDER BY rowid", std::tuple(), [&](SQLite::Statement& row) {
     text += row.getColumn(0).getString() + "\n";
     ++count;

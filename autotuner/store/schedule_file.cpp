@@ -16,7 +16,8 @@ namespace halograd::tuning {
 namespace {
 
 constexpr std::string_view magic = "halograd-schedules";
-constexpr int schedules_version = 1;
+constexpr int schedules_version = 2;
+constexpr std::string_view plan_mark = "plan ";
 constexpr std::string_view unused_mark = "# unused: ";
 constexpr std::string_view blanks = " \t";
 
@@ -43,11 +44,11 @@ void check_heading(std::string_view line) {
 
 std::string name_of(const backend::Kernel& kernel) { return fmt::format("{} {}", kernel.type(), kernel.shape_text()); }
 
-/// The first decision that a line lacks, or nothing. A decision that is added to a space later must be excused here, so
-/// that earlier files still match.
+/// The first decision that a line lacks, or nothing. Those that came after the format did are off in earlier files.
 std::string first_missing(const backend::Schedule& written, const backend::Schedule& whole) {
   for (const backend::Decision& decision : whole) {
-    if (std::ranges::find(written, decision) == written.end()) return decision.name;
+    const bool is_later = decision.name == "pack_rows" || decision.name == "fetch_panel";
+    if (!is_later && std::ranges::find(written, decision) == written.end()) return decision.name;
   }
   return "";
 }
@@ -67,7 +68,7 @@ ScheduleFile::ScheduleFile(const std::filesystem::path& path) : path_(path) {
         comments += fmt::format("{}\n", line);
       } else if (!std::exchange(has_heading, true)) {
         check_heading(line);
-        head_ = fmt::format("{}{}\n", std::exchange(comments, {}), line);
+        head_ = std::exchange(comments, {});
       } else if (split(line).first == "machine") {
         section = &add_machine(std::string(split(line).second));
         section->above = std::exchange(comments, {});
@@ -97,13 +98,15 @@ ScheduleFile::Section& ScheduleFile::add_machine(const std::string& description)
 }
 
 ScheduleFile::Line ScheduleFile::parse_line(std::string_view text, std::size_t number) {
+  const bool is_plan = split(text).first == trimmed(plan_mark);
+  if (is_plan) text = split(text).second;
   const std::size_t hash = std::min(text.find('#'), text.size());
   const auto [word, decisions] = split(text.substr(0, hash));
   std::string kernel(word);
   std::ranges::transform(kernel, kernel.begin(), [](unsigned char c) { return std::tolower(c); });
   if (kernel.size() != 32 || kernel.find_first_not_of("0123456789abcdef") != std::string::npos)
-    throw Error(fmt::format("'{:.40}' is not a kernel's digest", word));
-  return {kernel, backend::parse_schedule(std::string(decisions)),
+    throw Error(fmt::format("'{:.40}' is not a {}'s digest", word, is_plan ? "subgraph" : "kernel"));
+  return {is_plan ? std::string(plan_mark) + kernel : kernel, backend::parse_schedule(std::string(decisions)),
           std::string(trimmed(text.substr(std::min(hash + 1, text.size())))), number};
 }
 
@@ -139,6 +142,25 @@ std::optional<Hardware> ScheduleFile::machine(const std::string& target, int thr
     if (is_wanted && has_threads && (!found || key.second == wanted.threads)) found = section.hardware;
   }
   return found;
+}
+
+backend::PlanSchedules ScheduleFile::plan_schedules(const backend::Target& target) const {
+  backend::PlanSchedules schedules;
+  const auto section = sections_.find({target.halide, target.threads});
+  if (section == sections_.end() || section->second.lowering != backend::lowering_version) return schedules;
+  for (const auto& [key, line] : section->second.lines) {
+    if (key.starts_with(plan_mark)) schedules[key.substr(plan_mark.size())] = line.schedule;
+  }
+  return schedules;
+}
+
+std::map<std::string, ScheduleFile::Line> ScheduleFile::lines_of(const std::vector<backend::PlanDecision>& decisions) {
+  std::map<std::string, Line> lines;
+  for (const auto& [subject, choice, value] : decisions) {
+    const std::string key = std::string(plan_mark) + subject.digest;
+    lines.try_emplace(key, Line{key, {}, subject.description}).first->second.schedule.push_back({choice.name, value});
+  }
+  return lines;
 }
 
 ScheduleFile::Found ScheduleFile::find(const backend::Plan& plan, const backend::Target& target) const {
@@ -178,8 +200,18 @@ ScheduleFile::Found ScheduleFile::find(const backend::Plan& plan, const backend:
       found.matched[i] = true;
     }
   }
+  for (const auto& [key, taken] : lines_of(plan.decisions)) {
+    const auto written = left.extract(key);
+    for (const backend::Decision& decision : written ? written.mapped().schedule : backend::Schedule()) {
+      if (std::ranges::count(taken.schedule, decision) == 0) {
+        found.mismatches.push_back(fmt::format("{}:{}: {} does not apply to the {}", path_, written.mapped().number,
+                                               backend::to_string({decision}), taken.comment));
+      }
+    }
+  }
   for (const auto& [kernel, line] : left)
-    found.mismatches.push_back(fmt::format("{}:{}: the step no longer has this kernel{}", path_, line.number,
+    found.mismatches.push_back(fmt::format("{}:{}: the step no longer has this {}{}", path_, line.number,
+                                           kernel.starts_with(plan_mark) ? "subgraph" : "kernel",
                                            line.comment.empty() ? "" : " (" + line.comment + ")"));
   return found;
 }
@@ -236,12 +268,28 @@ std::vector<std::string> ScheduleFile::set(const Hardware& hardware, const backe
     }
     section.lines.emplace(line.kernel, line);
   }
-  for (const auto& [kernel, line] : earlier) set_aside(line, "the step has no such kernel");
+  for (auto& [key, line] : lines_of(plan.decisions)) {
+    if (const auto entry = earlier.extract(key)) {
+      const Line& old = entry.mapped();
+      if (!old.comment.empty()) line.comment = old.comment;
+      line.above = old.above;
+      if (!std::ranges::is_permutation(old.schedule, line.schedule))
+        fates.push_back(
+            fmt::format("{}:{}: '{}' replaces: {}", path_, old.number, to_string(line.schedule), old.text()));
+    }
+    section.lines.emplace(key, line);
+  }
+  for (const auto& [kernel, line] : earlier)
+    set_aside(line, kernel.starts_with(plan_mark) ? "the step has no such subgraph" : "the step has no such kernel");
   return fates;
 }
 
 std::string ScheduleFile::text() const {
-  std::string all = head_.empty() ? fmt::format("{} {}\n", magic, schedules_version) : head_;
+  const auto has_plan = [](const auto& section) {
+    return !section.second.lines.empty() && section.second.lines.rbegin()->first.starts_with(plan_mark);
+  };
+  std::string all =
+      fmt::format("{}{} {}\n", head_, magic, std::ranges::any_of(sections_, has_plan) ? schedules_version : 1);
   for (const auto& [key, section] : sections_) {
     all += fmt::format("\n{}machine {}\n", section.above, section.description);
     for (const auto& [kernel, line] : section.lines) all += fmt::format("{}{}\n", line.above, line.text());

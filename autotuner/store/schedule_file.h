@@ -24,6 +24,8 @@ public:
 
   /// The machine with that target and, unless they are 0, those threads. For "host", a file's only machine will do.
   std::optional<Hardware> machine(const std::string& target, int threads) const;
+  /// The plan's decisions for that machine.
+  backend::PlanSchedules plan_schedules(const backend::Target& target) const;
   /// `plan` must have all entry points, or the others' schedules seem to be left over.
   Found find(const backend::Plan& plan, const backend::Target& target) const;
 
@@ -38,7 +40,7 @@ public:
 
 private:
   struct Line {
-    std::string kernel; ///< its digest
+    std::string kernel; ///< its digest, or "plan" and the digest of what the plan's decisions are about
     backend::Schedule schedule;
     std::string comment;
     std::size_t number = 0;
@@ -55,13 +57,15 @@ private:
     std::vector<Line> unused;          ///< those that have been set aside
   };
 
+  /// The lines that hold a plan's decisions.
+  static std::map<std::string, Line> lines_of(const std::vector<backend::PlanDecision>& decisions);
   Section& add_machine(const std::string& description);
   static Line parse_line(std::string_view text, std::size_t number);
   static void add_schedule(Section& section, Line line);
   /// False if the comment is not a line that was set aside.
   static bool add_unused(Section& section, std::string_view comment, std::size_t number, std::string& above);
 
-  std::string head_; ///< up to and with the heading, if the file was read
+  std::string head_; ///< the comments before the heading
   std::string tail_; ///< the comments after the last line
   std::string path_;
   std::map<std::pair<std::string, int>, Section> sections_; ///< by target and threads

@@ -99,7 +99,11 @@ double CycleModel::live_registers(const std::vector<double>& tile, int copies) c
 double CycleModel::cycles_with_vector_axis(int axis) const {
   const double extent = kernel_.points(only(axis));
   const double lanes = extent / std::ceil(extent / target_.lanes); // on average
-  const TileWork work = tile_work({.vector_axis = axis}, spanning_tile(kernel_, axis, lanes));
+  TileWork work = tile_work({.vector_axis = axis}, spanning_tile(kernel_, axis, lanes));
+  // A tile of several vectors shares its index arithmetic.
+  if (!kernel_.reductions.empty() && axis < kernel_.spatial) {
+    for (Work* part : {&work.step, &work.invariant}) part->integers /= std::min(extent / lanes, 8.0);
+  }
   const auto per_point = [&](const Work& part) { return part.serial_cycles(lanes) / work.points; };
   const double steps = kernel_.points(kernel_.all_axes()) / lanes;
   if (kernel_.scatters) return steps * per_point(work.step + work.invariant + work.stores + work.stores);
@@ -128,7 +132,13 @@ double CycleModel::step_cycles(const Tiling& tiling, const std::vector<double>& 
   // Without a reduction no value is used twice, and two vectors are enough to hide the loop.
   if (kernel_.reductions.empty()) return points * (kernel_.cost(outer_) + (points > 2 ? 0.6 : 0)) + 1;
   const TileWork work = tile_work(tiling, tile);
-  const Work step = work.step + work.invariant;
+  Work step = work.step + work.invariant;
+  // A long innermost loop leaves the index arithmetic of the other axes outside.
+  const auto is_hoisted = [&](int id) {
+    return kernel_.values[id].type == f32 || !has_axis(kernel_.values[id].axes, kernel_.rank() - 1);
+  };
+  if (kernel_.axes.back().extent >= 8 && std::ranges::all_of(inner_, is_hoisted))
+    step.integers /= static_cast<double>(kernel_.axes.back().extent);
   const double loads = step.loads + step.gathers; // whether the panel is packed is not decided yet
   // A guard that is the same over a tile becomes a branch; any other costs a blend for each point.
   const int guard = kernel_.reductions[0].guard;

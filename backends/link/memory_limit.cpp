@@ -65,20 +65,6 @@ double work_of(const Plan& plan) {
   return work;
 }
 
-std::int64_t fixed_bytes(const Plan& plan) {
-  std::int64_t bytes = 0;
-  for (const ir::VariablePtr& variable : plan.variables)
-    bytes +=
-        variable->role != ir::Variable::Role::Literal ? element_count(variable->shape) * size_of(variable->type) : 0;
-  return bytes;
-}
-
-std::int64_t peak_bytes(const Plan& plan) {
-  std::int64_t bytes = 0;
-  for (const EntryPlan& entry : plan.entries) bytes = std::max(bytes, Recomputation(entry, plan.kernels).peak_bytes());
-  return bytes;
-}
-
 /// Whether a loop with carries keeps enough for segments to matter.
 bool has_long_loop(const EntryPlan& plan) {
   std::int64_t carried = 0;
@@ -153,7 +139,7 @@ private:
     for (const EntryPlan& entry : draft.entries) entries.emplace_back(entry, draft.kernels);
     std::vector<int> rounds(entries.size());
     const auto fullest = [&] { return std::ranges::max_element(entries, {}, &Recomputation::peak_bytes); };
-    const std::int64_t fixed = fixed_bytes(draft);
+    const std::int64_t fixed = variable_bytes(draft);
     std::deque<std::vector<EntryPlan>> untried;
     for (bool goes_on = true; goes_on;) {
       const std::int64_t before = fullest()->peak_bytes();
@@ -174,7 +160,7 @@ private:
     }
     for (; !best_ && !untried.empty(); untried.pop_back()) { // for the message
       draft.entries = std::move(untried.back());
-      if (fixed + peak_bytes(draft) < smallest_) fits(draft, target, choose);
+      if (least_memory(draft) < smallest_) fits(draft, target, choose);
     }
   }
 

@@ -22,6 +22,10 @@ constexpr double smallest_tensor = 64e3;
 
 double bytes_of(const Node& node) { return static_cast<double>(element_count(node.shape) * size_of(node.type)); }
 
+bool is_much_smaller(const Node& node, const Node& other) {
+  return 4 * element_count(node.shape) < element_count(other.shape);
+}
+
 class CheapMaps {
 public:
   CheapMaps(const ir::EntryPoint& entry, Thrift thrift, PlanDecider& decider)
@@ -95,7 +99,7 @@ private:
   /// maps.
   Expr from_kept(const Expr& value, const Node& map, const Wait& wait, int& room) const {
     const Expr result = ir::rewrite_one(value, [&](const Expr& e, std::vector<Expr> args) {
-      if (!e->tensor || 4 * bytes_of(*e->tensor) <= bytes_of(map) - 1 || is_kept(*e->tensor, wait))
+      if (!e->tensor || is_much_smaller(*e->tensor, map) || is_kept(*e->tensor, wait))
         return ir::with_args(e, std::move(args));
       room -= e->tensor->is_map() && nest_.loop_of(*e->tensor) < 0 ? 1 : 1000;
       const Expr own = room >= 0 ? from_kept(ir::inline_at(*e->tensor, args), map, wait, room) : Expr();
@@ -120,7 +124,7 @@ private:
     formula.body = ir::normalize(formula.body);
     ir::NodeSet sources;
     for (const NodePtr& operand : ir::operands(formula)) {
-      if (4 * bytes_of(*operand) >= bytes_of(*node)) sources.insert(operand.get());
+      if (!is_much_smaller(*operand, *node)) sources.insert(operand.get());
     }
     if (cost_of({formula.body}) > costliest_formula || sources.size() > most_sources) return;
     const bool is_copied =

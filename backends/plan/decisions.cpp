@@ -14,8 +14,13 @@ Subject subject_of(std::string_view kind, const std::vector<ir::NodePtr>& nodes)
   ir::NodeMap<std::size_t> tensors;
   for (const ir::NodePtr& node : nodes) tensors.emplace(node.get(), tensors.size());
   std::string text(kind);
+  double work = 0;
   for (const ir::NodePtr& node : nodes) {
     text += fmt::format("\n{} {} {}:", shape_text(node->shape), shape_text(node->domain), to_string(node->reducer));
+    constexpr double products_in_a_cycle = 16;
+    work += node->is_leaf() ? 0
+                            : static_cast<double>(element_count(node->shape)) +
+                                  static_cast<double>(element_count(node->domain)) / products_in_a_cycle;
     ir::ExprMap<std::size_t> numbers;
     for (const Expr& e : node->is_leaf() ? Indices() : ir::postorder(node->expressions())) {
       numbers.emplace(e.get(), numbers.size());
@@ -28,7 +33,12 @@ Subject subject_of(std::string_view kind, const std::vector<ir::NodePtr>& nodes)
   }
   Shape shown = nodes.front()->shape;
   std::erase_if(shown, ir::is_unit);
-  return {digest(text), fmt::format("{} {}", kind, shown.empty() ? "1" : shape_text(shown))};
+  return {digest(text), fmt::format("{} {}", kind, shown.empty() ? "1" : shape_text(shown)), work};
+}
+
+void set_decision(Schedule& schedule, const Decision& decision) {
+  const auto found = std::ranges::find(schedule, decision.name, &Decision::name);
+  (found != schedule.end() ? *found : schedule.emplace_back()) = decision;
 }
 
 PlanChooser replay_plan(PlanSchedules stored) {
@@ -40,25 +50,19 @@ PlanChooser replay_plan(PlanSchedules stored) {
   };
 }
 
-PlanSchedules departures(const std::vector<PlanDecision>& decisions) {
-  PlanSchedules found;
-  for (const auto& [subject, choice, value] : decisions) {
-    if (value != choice.preferred) found[subject.digest].push_back({choice.name, value});
-  }
-  return found;
-}
-
 std::int64_t PlanDecider::ask(const Subject& subject, Choice choice) {
-  const auto [answer, is_new] = answers_.try_emplace({subject.digest, choice.name});
-  if (!is_new && choice.is_legal(answer->second)) return answer->second;
-  if (!is_new) return choice.preferred;
+  if (const auto [number, is_new] = numbers_.try_emplace({subject.digest, choice.name}, decisions_.size()); !is_new) {
+    PlanDecision& earlier = decisions_[number->second];
+    earlier.subject.work += subject.work;
+    return choice.is_legal(earlier.value) ? earlier.value : choice.preferred;
+  }
   choice.values.push_back(choice.preferred);
   std::ranges::sort(choice.values);
   choice.values.erase(std::unique(choice.values.begin(), choice.values.end()), choice.values.end());
   const std::int64_t value = choose_ ? choose_(subject, choice) : choice.preferred;
   if (!choice.is_legal(value)) throw InternalError(fmt::format("{}={} is not a legal decision", choice.name, value));
   decisions_.push_back({subject, std::move(choice), value});
-  return answer->second = value;
+  return value;
 }
 
 bool PlanDecider::ask_flag(const Subject& subject, const std::string& name, bool preferred, bool plausible) {

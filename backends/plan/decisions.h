@@ -14,6 +14,7 @@ namespace halograd::backend {
 struct Subject {
   std::string digest;
   std::string description; ///< for people, such as "blocks of 9x256x256"
+  double work = 0;         ///< in rough cycles. In a plan's decisions, that of all the equal subgraphs
 };
 
 /// Names these nodes by their formulas and shapes, and by the shapes of what they read. `kind` starts the description,
@@ -31,10 +32,10 @@ using PlanChooser = std::function<std::int64_t(const Subject&, const Choice&)>;
 
 /// Values of decisions, by their subjects' digests.
 using PlanSchedules = std::map<std::string, Schedule>;
+/// Replaces the decision of that name, or adds it.
+void set_decision(Schedule& schedule, const Decision& decision);
 /// Takes the values in `stored` where they are legal, and the preferred ones elsewhere.
 PlanChooser replay_plan(PlanSchedules stored);
-/// For each subject that has a value other than the preferred one, those values.
-PlanSchedules departures(const std::vector<PlanDecision>& decisions);
 
 /// Puts each question to a chooser once, and keeps the answers.
 class PlanDecider {
@@ -52,7 +53,7 @@ public:
 private:
   PlanChooser choose_;
   std::vector<PlanDecision> decisions_;
-  std::map<std::pair<std::string, std::string>, std::int64_t> answers_;
+  std::map<std::pair<std::string, std::string>, std::size_t> numbers_; ///< of the decisions, by subject and name
 };
 
 } // namespace halograd::backend

@@ -23,6 +23,7 @@ constexpr double least_reuse = 16;
 constexpr double largest_weights = 1.2e6;
 /// Enough for threads of uneven speed to finish together.
 constexpr std::int64_t slices_per_thread = 4;
+constexpr std::int64_t fewest_slices_per_thread = 2; ///< for a batch that has no more examples
 /// As fractions of the L2 cache: what one kernel may use for a slice, and what a group must pass between its
 /// kernels to gain more than handing it to other threads costs.
 constexpr double room_for_slice = 0.5;
@@ -67,14 +68,17 @@ std::optional<std::vector<bool>> sliced_buffers(const Kernel& kernel, int axis) 
 
 class FusionGrouper {
 public:
-  /// A group ends once its operands and those of the actions that wait for it are more than `most_held` bytes.
+  /// A group ends once the operands of the actions that wait for it are more than `most_held` bytes.
   /// Without a decider, slices have their preferred sizes.
   FusionGrouper(EntryPlan& plan, std::vector<Kernel>& kernels, const Target& target, double most_held,
                 PlanDecider* decider)
       : plan_(plan), kernels_(kernels), target_(target), decider_(decider), batch_(plan.entry.batch),
         most_held_(most_held) {
     // One thread and two have the same plan, and so the same results.
-    const std::int64_t fewest_slices = slices_per_thread * std::max(target.threads, 2);
+    const std::int64_t threads = std::max(target.threads, 2);
+    const std::int64_t fewest_slices =
+        std::clamp(batch_, fewest_slices_per_thread * threads, slices_per_thread * threads);
+    if (batch_ < slices_per_thread * threads && batch_ % threads != 0) return;
     for (std::int64_t size = 1; size * fewest_slices <= batch_ && size * size <= batch_; ++size) {
       if (batch_ % size != 0) continue;
       sizes_.insert(size);
@@ -153,10 +157,8 @@ private:
   }
 
   double held_bytes() const {
-    std::set<int> alive = open_.later_uses.read;
-    std::ranges::set_difference(open_.uses.read, open_.uses.written, std::inserter(alive, alive.end()));
     double held = 0;
-    for (const int used : alive) {
+    for (const int used : open_.later_uses.read) {
       if (used != Uses::checks && !plan_.storage[used].variable) held += static_cast<double>(plan_.storage[used].bytes);
     }
     return held;
@@ -191,10 +193,14 @@ private:
       if (preferred > 0 && 2 * size >= preferred && size <= 2 * preferred) choice.values.push_back(size);
     }
     std::string text;
-    for (const Member& member : open_.members) text += kernels_[member.action.kernel].text();
+    double cycles = 0;
+    for (const Member& member : open_.members) {
+      text += kernels_[member.action.kernel].text();
+      cycles += kernels_[member.action.kernel].flops() / 32 + bytes_moved(kernels_[member.action.kernel]) / 8;
+    }
     const std::string first = kernels_[open_.members[0].action.kernel].shape_text();
-    return decider_->ask({digest(text), fmt::format("slices of {} kernels from {}", open_.members.size(), first)},
-                         choice);
+    return decider_->ask(
+        {digest(text), fmt::format("slices of {} kernels from {}", open_.members.size(), first), cycles}, choice);
   }
 
   void close() {
@@ -242,26 +248,27 @@ private:
   int groups_ = 0;
 };
 
-/// The arena's size without partial results, which depend on schedules.
-double bytes_in_arena(const EntryPlan& plan) {
+/// The arena's size and the threads' local tensors, without partial results, which depend on schedules.
+double working_bytes(const EntryPlan& plan, const Target& target) {
   std::vector<int> starts;
   for (int time = 0; time < std::ssize(plan.actions); ++time) {
     const int group = plan.actions[time].fusion_group;
     starts.push_back(time > 0 && group >= 0 && plan.actions[time - 1].fusion_group == group ? starts.back() : time);
   }
-  return static_cast<double>(plan_arena(storage_lifetimes(plan, starts, false)).bytes);
+  const std::int64_t local = plan_arena(storage_lifetimes(plan, iota_vector(0, std::ssize(plan.actions)), true)).bytes;
+  return static_cast<double>(plan_arena(storage_lifetimes(plan, starts, false)).bytes + std::max(target.threads, 2) * local);
 }
 
 } // namespace
 
 void form_fusion_groups(EntryPlan& plan, std::vector<Kernel>& kernels, const Target& target, PlanDecider& decider) {
   // A weight's gradient that waits for a group keeps its operands alive, so shorter groups take less memory.
-  const double ungrouped = bytes_in_arena(plan);
-  for (const double held : {HUGE_VAL, 1.0, 0.75, 0.5, 0.35, 0.25, 0.12, 0.06}) {
+  const double ungrouped = working_bytes(plan, target);
+  for (const double held : {HUGE_VAL, 0.5, 0.25, 0.12, 0.06, 0.03, 0.01, 0.0}) {
     EntryPlan grouped = plan;
     std::vector<Kernel> sliced = kernels;
     FusionGrouper(grouped, sliced, target, held * (ungrouped + 1), nullptr).run();
-    if (bytes_in_arena(grouped) > most_growth * ungrouped) continue;
+    if (working_bytes(grouped, target) > most_growth * ungrouped) continue;
     return FusionGrouper(plan, kernels, target, held * (ungrouped + 1), &decider).run();
   }
 }

@@ -187,6 +187,12 @@ void Layouts::choose(const Group& group, bool may_decide_weights) {
     const Indices followed = axes_by_stride(leader, group.axes);
     // An operand that spans only some axes, as in a broadcast, says nothing about where the others belong.
     if (followed.size() == group.axes.size()) loops = followed;
+    // A transform of weights, such as Winograd's, takes a few positions of the other axes for each of its own.
+    const auto reads_leader = [&](const Expr& read) { return read->tensor == leader->tensor; };
+    if (may_decide_weights && lanes_ > 0 && leader->tensor->variable && followed.size() < group.axes.size() &&
+        group.reductions.empty() && std::ranges::count_if(reads, reads_leader) > 1 &&
+        !fixed_.contains(key(*leader->tensor)))
+      decided_.emplace(key(*leader->tensor), layout_for(leader->args, group.axes));
   }
   // With the examples outermost, a slice of the batch is one piece of memory.
   const auto is_batch = [](const Expr& axis) { return ir::is_batch(axis->dim); };

@@ -21,7 +21,11 @@ ir::EntryPoint split_scatters(const ir::EntryPoint& entry);
 /// Rewrites sums of products in which a window of 3 x 3 slides over one factor, by Winograd's F(4, 3). It
 /// takes a quarter of the multiplications, and covers a convolution and both its gradients.
 /// The entry point must be simplified, and is so afterwards.
-ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice, PlanDecider& decider);
+ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice, const std::set<const ir::Variable*>& frozen, PlanDecider& decider);
+
+/// Makes a sum over the batch, such as a small weight's gradient, a sum of each example's own sum. That part can join a
+/// fusion group, so that its operands need not outlive their slice.
+ir::EntryPoint split_batch_sums(const ir::EntryPoint& entry, const Target& target, PlanDecider& decider);
 
 /// Whether rounding error in place of an exact zero in `source` could change a result visibly: such an element reaches
 /// an output, a ReLU, a comparison or another operation with a kink or a jump. `order` has the entry point's nodes,

@@ -25,7 +25,8 @@ FusedEntry fused_entry(const ir::EntryPoint& entry, const Target& target, Derive
   // A GPU's kernel takes a limited number of tensors, and a sum over all gradients would read one for each.
   const std::size_t most_tensors = target.gpu ? 64 : SIZE_MAX;
   ir::EntryPoint rewritten = split_scatters(crop_unread(ir::simplify(entry)));
-  rewritten = apply_winograd(rewritten, target.gpu ? Winograd::Never : target.winograd, decider);
+  rewritten = apply_winograd(rewritten, target.gpu ? Winograd::Never : target.winograd, derived != nullptr ? derived->frozen() : std::set<const ir::Variable*>(), decider);
+  if (!target.gpu && target.fusion_groups) rewritten = split_batch_sums(rewritten, target, decider);
   ir::EntryPoint inlined = inline_maps(target.segments_loops ? segment_loops(rewritten) : rewritten);
   if (derived != nullptr) inlined = derived->hoist(inlined);
   inlined = recompute_cheap_maps(inlined, target.thrift, decider);

@@ -29,6 +29,20 @@ std::int64_t bytes_in_one_turn(std::span<const Action> body, const EntryPlan& pl
 
 } // namespace
 
+std::int64_t variable_bytes(const Plan& plan) {
+  std::int64_t bytes = 0;
+  for (const ir::VariablePtr& variable : plan.variables)
+    bytes +=
+        variable->role != ir::Variable::Role::Literal ? element_count(variable->shape) * size_of(variable->type) : 0;
+  return bytes;
+}
+
+std::int64_t least_memory(const Plan& plan) {
+  std::int64_t bytes = 0;
+  for (const EntryPlan& entry : plan.entries) bytes = std::max(bytes, Recomputation(entry, plan.kernels).peak_bytes());
+  return variable_bytes(plan) + bytes;
+}
+
 double work_of(const Action& action, const std::vector<Kernel>& kernels) {
   constexpr double for_each_byte = 4;
   if (action.kernel < 0) return 0;

@@ -9,7 +9,7 @@ namespace halograd::backend {
 /// most memory for its work, so the turns give ever smaller and slower plans.
 class Recomputation {
 public:
-  /// The plan must have no slices of the batch in fusion groups. The kernels must outlive it.
+  /// Only a plan with no slices of the batch in fusion groups may have tensors freed.
   Recomputation(EntryPlan plan, const std::vector<Kernel>& kernels);
 
   /// Returns false if freeing no further tensor helps.
@@ -68,6 +68,11 @@ private:
   std::vector<std::pair<double, int>> ranked_; ///< tensors and their gains when last tried, the best last
   Outcome current_;
 };
+
+/// The bytes of a plan's variables, other than its literals.
+std::int64_t variable_bytes(const Plan& plan);
+/// Those and the fullest entry point's tensors. Schedules and the arena's gaps add to it.
+std::int64_t least_memory(const Plan& plan);
 
 /// A rough time of one run, in floating-point operations.
 double work_of(const Action& action, const std::vector<Kernel>& kernels);

@@ -25,6 +25,9 @@ constexpr double q = 1.5;
 
 /// What moving one transformed element through memory costs, in multiply-adds.
 constexpr double transform_cost = 20;
+/// The same for filters that are transformed in every call, and are too large for the caches.
+constexpr double far_filter_cost = 60;
+constexpr double far_filter_bytes = 4e6;
 
 Values data_forms(const Values& d) {
   const auto outer = [&](int first) {
@@ -184,12 +187,15 @@ std::optional<Correlation> as_correlation(const Node& node) {
 }
 
 /// The method's estimated time, as a share of the direct sum's.
-double time_share(const Node& node, const Correlation& c) {
+double time_share(const Node& node, const Correlation& c, bool is_trained) {
   const auto size = [](const Indices& indices) { return static_cast<double>(element_count(ir::domain_of(indices))); };
   const double tiles = size(c.images) * static_cast<double>(c.windows[0].tiles() * c.windows[1].tiles());
   const double pairs = size({c.channel, c.other_channel});
-  const double moved = tiles * (size({c.channel}) + size({c.other_channel})) + pairs;
-  return points * points * (tiles * pairs + transform_cost * moved) / static_cast<double>(element_count(node.domain));
+  const double moved = tiles * (size({c.channel}) + size({c.other_channel}));
+  const double filter_cost =
+      is_trained && 4 * points * points * pairs > far_filter_bytes ? far_filter_cost : transform_cost;
+  return points * points * (tiles * pairs + transform_cost * moved + filter_cost * pairs) /
+         static_cast<double>(element_count(node.domain));
 }
 
 /// Whether a value moves smoothly with some parameter. Others, such as masks and signs, may be meant exactly.
@@ -222,7 +228,8 @@ public:
   }
 
 private:
-  Indices pair_axes() const { return concatenated({point_, {c_.channel, c_.other_channel}}); }
+  /// With the points outermost, a transform would go through 36 places that are a large power of two apart.
+  Indices pair_axes() const { return concatenated({{c_.channel}, point_, {c_.other_channel}}); }
 
   static Expr stored(const Indices& axes, const Expr& value) {
     return ir::make_read(ir::make_node(ir::compute_node(axes, value)), axes);
@@ -301,7 +308,7 @@ private:
 
 } // namespace
 
-ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice, PlanDecider& decider) {
+ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice, const std::set<const ir::Variable*>& frozen, PlanDecider& decider) {
   if (choice == Winograd::Never) return entry;
   const std::vector<NodePtr> order = ir::topological_order(entry.roots());
   std::unordered_set<const Node*> learned;
@@ -318,8 +325,9 @@ ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice, Plan
     // In a loop, every tensor must keep its time axis.
     if (!found || nest.loop_of(*old) >= 0) return node;
     const auto is_chosen = [&] {
-      const double share = time_share(*node, *found);
-      return decider.ask_flag(subject_of("convolution", {node}), "winograd", share < 0.8, share < 1.5);
+      const bool is_frozen = frozen.contains(found->other->tensor->variable.get());
+      const double share = time_share(*node, *found, !is_frozen);
+      return decider.ask_flag(subject_of(is_frozen ? "frozen convolution" : "convolution", {node}), "winograd", share < 0.8, share < 1.5);
     };
     if (choice != Winograd::Always && !(learned.contains(old.get()) && is_chosen())) return node;
     changed = true;

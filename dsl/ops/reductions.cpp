@@ -78,18 +78,22 @@ Tensor mean(const Tensor& x, const Axes& axes, bool keep, Location where) {
   return sum(cast(x, f32), axes, keep) * full({}, 1.0 / element_count_of(x, axes));
 }
 
+Averager mean_over(const Axes& axes) {
+  return [axes](const Tensor& x) { return mean(x, axes, keep_dims); };
+}
+
 // The corrected two-pass method: the second pass also measures the first one's rounding error, and takes it out.
-Moments moments(const Tensor& x, const Axes& axes) {
-  const Tensor rough = mean(x, axes, keep_dims);
+Moments moments(const Tensor& x, const Averager& average) {
+  const Tensor rough = average(x);
   const Tensor deviation = x - rough;
-  const Tensor error = stop_gradient(mean(deviation, axes, keep_dims));
-  const Tensor squares = mean(square(deviation), axes, keep_dims);
+  const Tensor error = stop_gradient(average(deviation));
+  const Tensor squares = average(square(deviation));
   return {rough + error, squares - stop_gradient(minimum(square(error), squares))};
 }
 
 Tensor variance(const Tensor& x, const Axes& axes, bool keep, Location where) {
   const OperatorScope scope("variance", where);
-  Tensor kept = moments(x, axes).variance;
+  Tensor kept = moments(x, mean_over(axes)).variance;
   return keep ? kept : sum(kept, axes);
 }
 

@@ -48,8 +48,11 @@ struct Moments {
   Tensor mean;
   Tensor variance; ///< biased
 };
-/// Both keep the reduced axes. Equal elements give exactly their own value as the mean.
-Moments moments(const Tensor& x, const Axes& axes);
+/// Takes means of a tensor, in a shape that broadcasts to the tensor's.
+using Averager = std::function<Tensor(const Tensor&)>;
+/// Equal elements give exactly their own value as the mean.
+Moments moments(const Tensor& x, const Averager& average);
+Averager mean_over(const Axes& axes);
 
 /// At each position, the largest `element` over the taps. The whole gradient goes to the first such tap.
 Tensor window_maxima(const Shape& shape, const Shape& taps,

@@ -51,6 +51,7 @@ Compiled::Scheduler drawing(std::uint64_t seed) {
 backend::PlanChooser drawing_plan(std::uint64_t seed) {
   if (seed == 0) return {};
   return [random = std::mt19937_64(seed)](const backend::Subject&, const backend::Choice& choice) mutable {
+    if (choice.name == "winograd") return choice.preferred; // it rounds ties apart, and has tests that allow for that
     // Most lengths that are legal are long, and short ones have the most edges.
     const auto most = static_cast<std::uint64_t>(std::min<std::int64_t>(choice.legal_up_to, 2 << random() % 8));
     if (most > 0 && random() % 4 != 0) return static_cast<std::int64_t>(1 + random() % most);

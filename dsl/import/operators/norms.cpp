@@ -42,23 +42,48 @@ Results rms_normalization(const Call& call) {
          call.input(1);
 }
 
-Results instance_normalization(const Call& call) {
-  const Tensor x = call.input(0);
-  require_rank(x, 3);
-  return standardize(x, axes_from(2, x.rank()), per_channel(call, 1), per_channel(call, 2), call.real("epsilon", 1e-5))
-      .value;
+/// The tensor that `x` is a reshape of, through any number of reshapes.
+Tensor before_reshapes(const Tensor& x) {
+  ir::NodePtr node = x.node();
+  const auto position = [](const Indices& at, const Shape& shape) {
+    return ir::normalize(ir::row_major_position(at, shape));
+  };
+  while (node->is_map() && node->body->op == ir::Op::Read && node->checks.empty() && !node->custom_gradient &&
+         element_count(node->shape) == element_count(node->body->tensor->shape) &&
+         ir::same(position(ir::bound_indices(node->shape), node->shape),
+                  position(node->body->args, node->body->tensor->shape)))
+    node = node->body->tensor;
+  return Tensor(node);
 }
 
-/// Opset 18 has a gain for each group, and later ones for each channel.
-Results group_normalization(const Call& call) {
-  const Tensor x = call.input(0);
-  require_rank(x, 2);
+/// Inputs 1 and 2 have a gain and a bias for each channel, or for each group.
+Tensor normalize_groups(const Call& call, const Tensor& x, std::int64_t groups) {
   const auto for_channels = [&](int input) {
     const Tensor given = unsqueeze(flatten(call.input(input)), 1);
     return flatten(
         broadcast_to(given, {given.dim(0), std::max<std::int64_t>(x.dim(1).capacity() / given.dim(0).capacity(), 1)}));
   };
-  return group_norm(x, call.integer("num_groups"), for_channels(1), for_channels(2), call.real("epsilon", 1e-5));
+  return group_norm(x, groups, for_channels(1), for_channels(2), call.real("epsilon", 1e-5));
+}
+
+Results instance_normalization(const Call& call) {
+  const Tensor x = call.input(0);
+  require_rank(x, 3);
+  // Exporters write a group norm as this, on an image whose groups are reshaped into channels.
+  const Tensor image = before_reshapes(x);
+  const auto is_fixed = [](const Tensor& t) { return std::ranges::none_of(part(t.shape(), 1), &Dim::is_counted); };
+  const std::int64_t groups = x.dim(1).capacity();
+  if (image.rank() > x.rank() && image.dim(0) == x.dim(0) && is_fixed(image) && is_fixed(x) &&
+      image.dim(1).divisible_by(groups) && element_count(call.input(1).shape()) == groups &&
+      element_count(call.input(2).shape()) == groups)
+    return reshape(normalize_groups(call, image, groups), x.shape());
+  return standardize(x, axes_from(2, x.rank()), per_channel(call, 1), per_channel(call, 2), call.real("epsilon", 1e-5))
+      .value;
+}
+
+Results group_normalization(const Call& call) {
+  require_rank(call.input(0), 2);
+  return normalize_groups(call, call.input(0), call.integer("num_groups"));
 }
 
 Results unit_length(const Call& call) {
@@ -69,7 +94,7 @@ Results unit_length(const Call& call) {
 
 Results mean_variance_normalization(const Call& call) {
   const Tensor x = call.input(0);
-  const Moments found = moments(x, axes_among(call.integers("axes", {0, 2, 3}), x.rank()));
+  const Moments found = moments(x, mean_over(axes_among(call.integers("axes", {0, 2, 3}), x.rank())));
   return (x - found.mean) / (sqrt(found.variance) + call.real("epsilon", 1e-9));
 }
 

@@ -100,7 +100,7 @@ TEST_CASE("a fusion group gives the same bits on one thread and on two") {
 
 TEST_CASE("there are no fusion groups that would idle threads, or whose tensors fit the cache") {
   CHECK(grouped(backend::make_plan(images(16).program(), cramped(2))) > 0);
-  CHECK(grouped(backend::make_plan(images(16).program(), cramped(8))) == 0);
+  CHECK(grouped(backend::make_plan(images(16).program(), cramped(16))) == 0);
   backend::Target roomy = cramped();
   roomy.l2_bytes = 8 << 20;
   CHECK(grouped(backend::make_plan(images(16).program(), roomy)) == 0);

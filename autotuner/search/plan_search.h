@@ -1,0 +1,30 @@
+#pragma once
+
+#include "autotuner/search/tuner.h"
+
+namespace halograd::tuning {
+
+struct PlanSearchOptions {
+  double deadline = INFINITY; ///< on the clock of `now()`
+  std::optional<int> trials;  ///< the changes to try, counting those in the database
+  /// A change must save this much time, in percent, for each percent of memory that it adds.
+  double price_of_memory = 0.2;
+  std::function<bool()> interrupted = [] { return false; };
+  std::function<void(int tried, int kept)> progress = [](int, int) {};
+};
+
+struct PlanSearchReport {
+  int tried = 0; ///< in this run
+  int kept = 0;
+};
+
+using MakePlan = std::function<backend::Plan(const backend::PlanChooser&)>;
+
+/// Changes the plan's decisions one at a time, the weightiest first, and keeps the changes that make the entry point
+/// faster. Both plans are timed in turns, as whole steps under the database's schedules. A slow step tries several
+/// changes at once, and each is then judged by the time of the kernels that it replaces. `plan` must be the one that
+/// `make` gives under the database's decisions, and is so afterwards.
+PlanSearchReport search_plan(backend::Plan& plan, const MakePlan& make, int entry, const backend::Target& target,
+                             StepTimer& timer, Database& database, const PlanSearchOptions& options);
+
+} // namespace halograd::tuning
