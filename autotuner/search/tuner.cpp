@@ -54,7 +54,10 @@ public:
     compare_with_defaults(0.05);
     const std::vector<double> weights = bench_.weights();
     for (Search& search : searches_) search.weight = weights[search.number];
-    closing_seconds_ = now() - start + 0.3 + bench_.joint_challenge_seconds();
+    // A long search can afford to measure its result well.
+    const double last_comparison =
+        std::isinf(options_.deadline) ? 0.25 : std::clamp((options_.deadline - start) / 50, 0.25, 5.0);
+    closing_seconds_ = now() - start + last_comparison + 0.05 + bench_.joint_challenge_seconds();
     last_joint_challenge_ = now();
     // Imported and collected timings may have used up a kernel's trials without a choice.
     for (Search& search : searches_) {
@@ -72,7 +75,7 @@ public:
       report_progress();
     }
     if (!options_.interrupted()) judge_waiting();
-    compare_with_defaults(0.25);
+    compare_with_defaults(options_.interrupted() ? 0.25 : last_comparison);
     return report_;
   }
 

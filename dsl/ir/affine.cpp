@@ -26,6 +26,30 @@ Expr if_exact(const Affine& whole, const Expr& fallback) {
   return whole.expr();
 }
 
+/// A sum as `unit * high + low`, where `low` is from 0 below `unit`.
+struct Digits {
+  std::int64_t unit;
+  Affine high;
+  Affine low;
+};
+
+/// With the largest unit above 1 that is a coefficient and divides `divisor`.
+std::optional<Digits> digits_of(const Affine& sum, std::int64_t divisor) {
+  std::optional<Digits> found;
+  for (const Affine::Term& candidate : sum.terms) {
+    Digits digits{candidate.coefficient};
+    if (digits.unit <= (found ? found->unit : 1) || divisor % digits.unit != 0) continue;
+    for (const auto& [term, coefficient] : sum.terms) {
+      const bool is_high = coefficient % digits.unit == 0;
+      (is_high ? digits.high : digits.low).add(Affine(term), is_high ? coefficient / digits.unit : coefficient);
+    }
+    digits.high.constant += floor_div(sum.constant, digits.unit);
+    digits.low.constant += sum.constant - floor_div(sum.constant, digits.unit) * digits.unit;
+    if (digits.low.range().within({0, digits.unit - 1})) found = std::move(digits);
+  }
+  return found;
+}
+
 /// Takes multiples of the divisor out of a division or remainder, and drops it if the rest is in one period.
 Expr simplify_division(const Expr& e, std::int64_t divisor) {
   const Affine dividend(e->args[0]);
@@ -40,6 +64,14 @@ Expr simplify_division(const Expr& e, std::int64_t divisor) {
   if (rest.range().high - quotient.constant * divisor > INT32_MAX) return e;
   rest.constant -= quotient.constant * divisor;
   const bool one_period = rest.range().high < divisor;
+  // Low digits never carry, so only the high ones are divided. That lets a reshape and its inverse cancel.
+  if (std::optional<Digits> digits = one_period ? std::nullopt : digits_of(rest, divisor)) {
+    const Expr high = digits->high.expr();
+    const Expr periods = number(divisor / digits->unit);
+    Affine& result = e->op == Op::Mod ? digits->low : quotient;
+    result.add(Affine(e->op == Op::Mod ? high % periods : high / periods), e->op == Op::Mod ? digits->unit : 1);
+    return if_exact(result, e);
+  }
   if (e->op == Op::Mod) return one_period ? rest.expr() : rest.expr() % number(divisor);
   if (!one_period) quotient.add(Affine(rest.expr() / number(divisor)), 1);
   return if_exact(quotient, e);
