@@ -10,11 +10,12 @@ struct BenchOptions : SessionOptions {
   std::string against;
 };
 
-/// Times the step in turns with the schedules of another database, so that noise treats both alike.
+/// Times the step in turns with the plan and the schedules of another database, so that noise treats both alike.
 void compare(const BenchOptions& options, const Session& session, const backend::Executable& executable,
              const std::string& entry, data::Dataset& data, Result& result) {
   const tuning::Database database(options.against, session.machine.target, tuning::Database::Mode::Read);
-  const backend::Executable other(session.plan, session.machine.target, database.schedules(session.plan));
+  const backend::Plan plan = session.plan_with({entry}, backend::replay_plan(database.plan_schedules()));
+  const backend::Executable other(plan, session.machine.target, database.schedules(plan));
   const tuning::StepTimer::Comparison times =
       session.timer(executable, entry, data).compare(other, executable, -1, options.seconds.value_or(1));
   result.json.update({{"ratio", times.step_ratio}, {"ratio_noise", times.step_noise}});

@@ -1,5 +1,7 @@
 #include "apps/command/session.h"
 
+#include <malloc.h>
+
 #include <fmt/format.h>
 
 #include "apps/trainer/batches.h"
@@ -79,6 +81,7 @@ std::optional<std::int64_t> Session::memory_limit() const {
 
 std::unique_ptr<runtime::Instance> Session::instantiate(const backend::Executable& executable,
                                                         std::set<std::string>* loaded_names) const {
+  malloc_trim(0); // what planning has freed would otherwise stay resident beside the step
   auto instance = std::make_unique<runtime::Instance>(
       executable.program(), halograd_options{.threads = machine.threads, .seed = options.seed, .ranks = ranks},
       runtime::Setup{.stands_in = true});

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <deque>
 #include <numeric>
@@ -9,6 +8,7 @@
 #include "backends/link/compile.h"
 #include "backends/link/program_table.h"
 #include "backends/plan/derived.h"
+#include "backends/plan/leaner.h"
 #include "backends/plan/recompute.h"
 #include "halograd/error.h"
 
@@ -65,15 +65,6 @@ double work_of(const Plan& plan) {
   return work;
 }
 
-/// Whether a loop with carries keeps enough for segments to matter.
-bool has_long_loop(const EntryPlan& plan) {
-  std::int64_t carried = 0;
-  std::int64_t largest = 0;
-  for (const ir::Link& link : plan.entry.links) carried += element_count(link.carry->shape) * size_of(link.carry->type);
-  for (const Storage& storage : plan.storage) largest = std::max(largest, storage.variable ? 0 : storage.bytes);
-  return 100 * carried > largest;
-}
-
 /// Tries plans, and keeps the quickest that fits.
 class Fitter {
 public:
@@ -97,38 +88,6 @@ public:
   }
 
 private:
-  /// Each way of planning that may need less memory for this step.
-  std::vector<Target> leaner_targets(const Plan& usual, const Target& target) const {
-    std::vector<Target> found = {target};
-    const auto add = [&](const std::function<void(Target&)>& change, std::size_t first = 0) {
-      for (std::size_t i = first, end = found.size(); i < end; ++i) change(found.emplace_back(Target(found[i])));
-    };
-    const auto has_value = [&](std::string_view name, bool is_on) {
-      return std::ranges::any_of(
-          usual.decisions, [&](const PlanDecision& d) { return d.choice.name == name && (d.value != 0) == is_on; });
-    };
-    if (has_value("rows", true) || has_value("rows", false) || has_value("recompute", false))
-      add([](Target& t) { t.thrift = Thrift::Cheaply; });
-    if (has_value("rows", false)) add([](Target& t) { t.thrift = Thrift::Fully; }, found.size() - 1);
-    // These give up much, so they come on top of the cheap savings.
-    const std::vector<Target> cheap = std::exchange(found, {found[std::min<std::size_t>(1, found.size() - 1)]});
-    std::set<std::int64_t> sizes = {0};
-    std::int64_t derived = 0;
-    for (const ir::VariablePtr& variable : usual.variables) {
-      if (variable->role != ir::Variable::Role::Derived) continue;
-      sizes.insert(std::int64_t{1} << (std::bit_width(static_cast<std::uint64_t>(element_count(variable->shape))) - 1) /
-                                          2 * 2);
-      derived += element_count(variable->shape) * size_of(variable->type);
-    }
-    for (int i = 0; i < 3 && 100 * derived > smallest_ && !sizes.empty(); ++i, sizes.erase(std::prev(sizes.end())))
-      found.emplace_back(Target(found[0])).largest_derived = i < 2 ? std::max<std::int64_t>(*sizes.rbegin() - 1, 0) : 0;
-    if (has_value("winograd", true)) add([](Target& t) { t.winograd = Winograd::Never; });
-    if (std::ranges::any_of(usual.entries, has_long_loop)) add([](Target& t) { t.segments_loops = true; });
-    found.erase(found.begin());
-    found.insert(found.begin(), cheap.begin() + 1, cheap.end());
-    return found;
-  }
-
   /// Frees ever more tensors of the fullest entry point. Which plans it goes through does not depend on the limit.
   void try_recomputing(Plan draft, const Target& target, const PlanChooser& choose) {
     constexpr int most_rounds = 4;       // each may compute a tensor once more
@@ -150,9 +109,8 @@ private:
         if (goes_on) *own = Recomputation(own->plan(), draft.kernels);
       }
       std::ranges::transform(entries, draft.entries.begin(), &Recomputation::plan);
-      if (work_of(draft) >= best_work_) return;
       if (fixed + fullest()->peak_bytes() <= limit_) {
-        if (fits(draft, target, choose)) return;
+        if (work_of(draft) >= best_work_ || fits(draft, target, choose)) return;
       } else {
         untried.push_back(draft.entries);
         if (untried.size() > last_plans) untried.pop_front();

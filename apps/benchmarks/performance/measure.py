@@ -21,7 +21,12 @@ ROOT = HERE.parents[2]
 Record = dict[str, Any]
 
 WORKLOADS = ["tiny", "mlp", "cnn", "resnet", "gpt", "two_tower", "shortlist"]
-PEERS = {"torch": "torch==2.14.1", "jax": "jax==0.10.2", "onert": "onert==0.1.0"}
+PEERS = {
+    "torch": ["torch==2.14.1", "numpy"],
+    "jax": ["jax==0.10.2", "numpy"],
+    "onnxruntime": ["onnxruntime-training-cpu==1.19.2", "onnx==1.16.2", "numpy<2", "torch==2.14.1"],
+    "onert": ["onert==0.1.0", "numpy"],
+}
 # Each peer at its best: its heap is never given back, and its threads do not sleep between steps.
 PEER_SETTINGS = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
@@ -115,9 +120,7 @@ class Bench:
         if python is None:
             target = self.folder / "packages" / package
             if not target.exists():
-                output_of(
-                    sys.executable, "-m", "pip", "install", "--quiet", "--target", target, PEERS[package], "numpy"
-                )
+                output_of(sys.executable, "-m", "pip", "install", "--quiet", "--target", target, *PEERS[package])
             environment["PYTHONPATH"] = str(target)
         return records_of(python or sys.executable, HERE.parent / script, *arguments, **environment)
 
@@ -129,6 +132,7 @@ class Bench:
     def race(self, name: str) -> list[Record]:
         def one_round() -> Record:
             peers = self.peer("jax", "jax/time_jax.py", name, **PEER_SETTINGS)
+            peers += self.peer("onnxruntime", "onnxruntime/time_onnxruntime.py", name, **PEER_SETTINGS)
             for mode in ("eager", "serial", "compile"):
                 peers += self.peer("torch", "pytorch/time_pytorch.py", name, "--mode", mode, **PEER_SETTINGS)
             return {

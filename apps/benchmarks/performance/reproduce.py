@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cost_model
+import large
 import sequences
 import speed
 import training
@@ -25,6 +26,8 @@ SECTIONS: dict[str, tuple[Callable[[Bench], str], list[str]]] = {
     "size": (speed.size, []),
     "autoschedulers": (speed.autoschedulers, []),
     "batch-size": (speed.batch_size, []),
+    "products": (large.products, []),
+    "real-models": (large.real_models, ["steps"]),
     "lstm": (sequences.lstm, []),
     "growth": (sequences.growth, []),
     "named-axis": (sequences.named_axis, []),
@@ -52,7 +55,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3, help="of timing in turns [3]")
     parser.add_argument("--rows", nargs="+", type=int, default=[10**6, 10**7], help="for table-size [1 and 10 million]")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
-    for package in ("torch", "jax", "onert"):
+    for package in ("torch", "jax", "onnxruntime", "onert"):
         parser.add_argument(f"--{package}", metavar="PYTHON", help="one that has it [installed from PyPI into FOLDER]")
     data = parser.add_argument_group("data")
     data.add_argument("--fashion-mnist", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
@@ -60,6 +63,7 @@ def parse_options() -> argparse.Namespace:
     data.add_argument("--ratings", type=Path, help="for train-two-tower")
     data.add_argument("--pairs", type=Path, help="for train-shortlist")
     data.add_argument("--models", nargs="+", type=Path, help="classifiers of 784 pixels, to train beside onert")
+    data.add_argument("--steps", type=Path, help="real models, a line each: a name, and then halograd's arguments")
     data.add_argument("--gpu-records", type=Path, help="gzipped tuning records of one kernel on several GPUs")
     options = parser.parse_args()
     if options.rounds < 1 or options.tune < 1:

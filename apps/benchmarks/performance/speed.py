@@ -59,7 +59,7 @@ def step_time(bench: Bench) -> str:
     heading = ["Workload", "halograd", "Fastest peer", "Ratio", "Range of the rounds", "Ratio untuned"]
     versions = sorted({peer["version"] for rounds in races.values() for peer in rounds[0]["peers"]})
     heading += ["Share of peak GFLOP/s", "Time over roofline"]
-    return f"{table(heading, rows)}\n\nThe peers were {' and '.join(versions)}."
+    return f"{table(heading, rows)}\n\nThe peers were {', '.join(versions[:-1])} and {versions[-1]}."
 
 
 def size(bench: Bench) -> str:
