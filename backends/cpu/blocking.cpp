@@ -78,7 +78,7 @@ bool is_large_product(const Kernel& kernel, const Target& target, const Tiling& 
 
 Values product_parts(const Kernel& kernel, const Target& target, const Tiling& tiling, std::int64_t tasks) {
   constexpr double fewest_panels = 6;       // of a task, which reads or packs its rows once for them all
-  constexpr double largest_results = 1.5e6; // bytes
+  constexpr double largest_results = 2.2e6; // bytes
   const AxisSet in_panel = kernel.values[tiling.panel].axes & kernel.spatial_axes();
   const AxisSet in_rows = kernel.values[broadcast_factor(kernel, tiling)].axes & kernel.spatial_axes();
   const AxisSet rows = kernel.spatial_axes() & ~in_panel;

@@ -122,6 +122,11 @@ private:
       for (int axis = 0; axis < kernel_.spatial; ++axis)
         packing *= !has_axis(panel.axes, axis) ? static_cast<double>(t_.parts[axis]) : 1;
     }
+    if (t_.pack_rows) {
+      const AxisSet rows = kernel_.values[broadcast_factor(kernel_, t_)].axes;
+      const bool is_lengthwise = transposable_axis(kernel_, broadcast_factor(kernel_, t_)) >= 0;
+      packing += kernel_.points(rows) / (is_lengthwise ? t_.lanes : 2) * distinct_in_tile(t_.parts, ~rows);
+    }
     cycles_ = inner + outer + partials + folds + packing + tasks_ * (5 + 3 * kernel_.spatial);
     add("loop.trips", trips);
     add("loop.leftover", (std::fmod(vectors, t_.unroll) + singles) / (vectors + singles));

@@ -10,10 +10,11 @@ namespace halograd::backend::cpu {
 
 Traffic::Traffic(const Kernel& kernel, const Tiling& tiling) : kernel_(kernel) {
   const int packed = tiling.pack ? kernel.values[tiling.panel].access : -1;
+  const int packed_rows = tiling.pack_rows ? kernel.values[broadcast_factor(kernel, tiling)].access : -1;
   std::vector<bool> seen(kernel.buffers.size());
   for (int i = 0; i < std::ssize(kernel.accesses); ++i) {
     const Kernel::Access& access = kernel.accesses[i];
-    if (!seen[access.buffer]) add_operand(access, i == packed);
+    if (!seen[access.buffer]) add_operand(access, i == packed || i == packed_rows);
     seen[access.buffer] = true;
   }
 

@@ -1,2 +1,2 @@
-halograd_add_test(autotuner_test FOLDERS . LIBRARIES halograd_autotuner SQLiteCpp)
+halograd_add_test(autotuner_test FOLDERS . LIBRARIES test_support halograd_autotuner SQLiteCpp)
 add_dependencies(autotuner_test halograd steps)

@@ -56,7 +56,8 @@ TEST_CASE_METHOD(User, "every stored sample opens") {
 }
 
 TEST_CASE_METHOD(User, "each measured choice of the stored databases applies, or is named") {
-  const std::string file = samples / "formats" / GENERATE("database-1", "database-2", "database-3") / "tuning.db";
+  const std::string file =
+      samples / "formats" / GENERATE("database-1", "database-2", "database-3", "database-4") / "tuning.db";
   const std::string step = samples / "formats/step-1/tiny.step";
   const auto connection = open_database(file, false);
   SQLite::Statement rows(*connection, "SELECT kernel, schedule, type, shape, target, threads, processor "
@@ -83,6 +84,13 @@ TEST_CASE_METHOD(User, "each measured choice of the stored databases applies, or
     applied += applies ? 1 : 0;
   } while (rows.executeStep());
   CHECK(applied > 0);
+}
+
+TEST_CASE_METHOD(User, "the lines of stored schedule files apply, though kernels have gained decisions") {
+  const std::string file = samples / "formats" / GENERATE("schedules-1", "schedules-2") / "tiny.schedules";
+  const nlohmann::json compiled =
+      result({"compile", samples / "formats/step-1/tiny.step", "--schedules", file, "-o", "out"});
+  CHECK(compiled["from_file"] == compiled["kernels"]);
 }
 
 TEST_CASE_METHOD(User, "a step's measured choices are named once they do not apply, until it is tuned again") {

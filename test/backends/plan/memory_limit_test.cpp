@@ -2,6 +2,7 @@
 
 #include "apps/workloads/workloads.h"
 #include "backends/link/compile.h"
+#include "backends/plan/recompute.h"
 #include "test/support/compiled.h"
 #include "test/support/loop_maker.h"
 #include "test/support/program_maker.h"
@@ -81,6 +82,42 @@ TEST_CASE("the smallest size that a refusal names succeeds, and a byte less does
   CHECK(memory_within(step, smallest) == smallest);
   CHECK_THROWS_WITH(plan_within(step.program(), make_target(), smallest - 1),
                     Catch::Contains(std::to_string(smallest)));
+}
+
+TEST_CASE("each tighter limit is nearly used up, and costs a little more work than the one before") {
+  Step step("convolutions");
+  Tensor x = step.input("x", {3, 32, 32, 32});
+  for (int i = 0; i < 12; ++i) x = relu(nn::conv2d(step, "conv", x, 32, 3, {.padding = 1}));
+  step.minimize(mean(square(x)), Sgd{.learning_rate = 0.1});
+  const auto work_of = [](const Plan& plan) {
+    double work = 0;
+    for (const Action& action : plan.entries[plan.entry_number("train")].actions)
+      work += backend::work_of(action, plan.kernels);
+    return work;
+  };
+  const Plan unlimited = make_plan(step.program(), make_target());
+  const std::int64_t all = memory_of(unlimited);
+  double before = work_of(unlimited);
+  for (const std::int64_t tenths : {9, 8, 7, 6}) {
+    CAPTURE(tenths);
+    const Plan plan = plan_within(step.program(), make_target(), all * tenths / 10);
+    CHECK(memory_of(plan) <= all * tenths / 10);
+    CHECK(memory_of(plan) > all * (tenths - 1) / 10);
+    CHECK(work_of(plan) < 1.1 * before);
+    before = work_of(plan);
+  }
+}
+
+TEST_CASE("under a limit, attention goes in blocks and matches the interpreter") {
+  Step step("attention");
+  Tensor x = step.input("x", {2, 70, 4});
+  for (int i = 0; i < 5; ++i)
+    x = x + attention(nn::linear(step, "q", x, 4), nn::linear(step, "k", x, 4), x, {.causal = true});
+  step.minimize(mean(square(x)), Sgd{.learning_rate = 0.1});
+  Compiled compiled(step, make_target(), drawing(0), {.max_memory = smallest_size(step)});
+  CHECK(std::ranges::any_of(compiled.plan().entries[compiled.plan().entry_number("train")].actions,
+                            [](const Action& action) { return !action.subject.empty(); }));
+  require_agreement(step, compiled, 2, -1, 1e-3);
 }
 
 TEST_CASE("a limit that leaves no room for packed panels is met without them") {
