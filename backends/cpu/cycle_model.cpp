@@ -137,7 +137,7 @@ double CycleModel::step_cycles(const Tiling& tiling, const std::vector<double>& 
   const auto is_hoisted = [&](int id) {
     return kernel_.values[id].type == f32 || !has_axis(kernel_.values[id].axes, kernel_.rank() - 1);
   };
-  if (kernel_.axes.back().extent >= 8 && std::ranges::all_of(inner_, is_hoisted))
+  if (kernel_.rank() > kernel_.spatial && kernel_.axes.back().extent >= 8 && std::ranges::all_of(inner_, is_hoisted))
     step.integers /= static_cast<double>(kernel_.axes.back().extent);
   const double loads = step.loads + step.gathers; // whether the panel is packed is not decided yet
   // A guard that is the same over a tile becomes a branch; any other costs a blend for each point.

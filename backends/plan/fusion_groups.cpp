@@ -30,6 +30,7 @@ constexpr double room_for_slice = 0.5;
 constexpr double least_passed = 0.2;
 /// The arena's size relative to that of the plan without groups. Memory should grow with the batch, and not jump.
 constexpr double most_growth = 1.08;
+constexpr double most_growth_with_scratch = 1.3;
 
 /// How a kernel can be cut into slices of the batch.
 struct Slicing {
@@ -248,27 +249,35 @@ private:
   int groups_ = 0;
 };
 
-/// The arena's size and the threads' local tensors, without partial results, which depend on schedules.
-double working_bytes(const EntryPlan& plan, const Target& target) {
+/// The arena's size without partial results, which depend on schedules.
+double bytes_in_arena(const EntryPlan& plan) {
   std::vector<int> starts;
   for (int time = 0; time < std::ssize(plan.actions); ++time) {
     const int group = plan.actions[time].fusion_group;
     starts.push_back(time > 0 && group >= 0 && plan.actions[time - 1].fusion_group == group ? starts.back() : time);
   }
-  const std::int64_t local = plan_arena(storage_lifetimes(plan, iota_vector(0, std::ssize(plan.actions)), true)).bytes;
-  return static_cast<double>(plan_arena(storage_lifetimes(plan, starts, false)).bytes + std::max(target.threads, 2) * local);
+  return static_cast<double>(plan_arena(storage_lifetimes(plan, starts, false)).bytes);
+}
+
+double bytes_in_scratch(const EntryPlan& plan, const Target& target) {
+  const Arena local = plan_arena(storage_lifetimes(plan, iota_vector(0, std::ssize(plan.actions)), true));
+  return static_cast<double>(std::max(target.threads, 2) * local.bytes);
 }
 
 } // namespace
 
 void form_fusion_groups(EntryPlan& plan, std::vector<Kernel>& kernels, const Target& target, PlanDecider& decider) {
   // A weight's gradient that waits for a group keeps its operands alive, so shorter groups take less memory.
-  const double ungrouped = working_bytes(plan, target);
+  const double ungrouped = bytes_in_arena(plan);
+  const double ungrouped_scratch = bytes_in_scratch(plan, target);
   for (const double held : {HUGE_VAL, 0.5, 0.25, 0.12, 0.06, 0.03, 0.01, 0.0}) {
     EntryPlan grouped = plan;
     std::vector<Kernel> sliced = kernels;
     FusionGrouper(grouped, sliced, target, held * (ungrouped + 1), nullptr).run();
-    if (working_bytes(grouped, target) > most_growth * ungrouped) continue;
+    const double arena = bytes_in_arena(grouped);
+    if (arena > most_growth * ungrouped ||
+        arena + bytes_in_scratch(grouped, target) > most_growth_with_scratch * (ungrouped + ungrouped_scratch))
+      continue;
     return FusionGrouper(plan, kernels, target, held * (ungrouped + 1), &decider).run();
   }
 }

@@ -152,8 +152,10 @@ Indices Layouts::contraction_order(const Group& group, const Expr& a, const Expr
                           [&, &other = other](const Expr& axis) { return ir::uses(other, axis); });
     if (may_decide_weights && !fixed_.contains(key(*weights->tensor)))
       decide_weights(group, weights, other, own.back());
-    // A flattened image has several axes in the weights; its first is the channel. A loop's gates are no image.
-    if (!group.loops.empty() || time_axes_.contains(key(*group.stores[0].node)))
+    // A flattened image has several axes in the weights; its first is the channel. A loop's gates are no image, and
+    // neither are heads of whole vectors.
+    const bool has_heads = own.size() == 2 && lanes_ > 0 && own.back()->dim.capacity() % lanes_ == 0;
+    if (has_heads || !group.loops.empty() || time_axes_.contains(key(*group.stores[0].node)))
       return ending_with(group.axes, {own.back()});
     const auto channel =
         std::ranges::find_if(own, [&, &other = other](const Expr& axis) { return !ir::uses(other, axis); });

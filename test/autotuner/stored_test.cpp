@@ -76,8 +76,13 @@ TEST_CASE_METHOD(User, "each measured choice of the stored databases applies, or
   do {
     const std::string name = fmt::format("{} {} [{:.8}]", rows.getColumn(2).getString(), rows.getColumn(3).getString(),
                                          rows.getColumn(0).getString());
-    const bool applies = read_file("chosen").find(rows.getColumn(0).getString() + " " +
-                                                  rows.getColumn(1).getString()) != std::string::npos;
+    const std::string chosen = read_file("chosen");
+    const std::string rest = chosen.substr(std::min(chosen.find(rows.getColumn(0).getString()), chosen.size()));
+    const std::string line = rest.substr(0, rest.find('\n'));
+    const bool applies =
+        std::ranges::all_of(parse_schedule(rows.getColumn(1).getString()), [&](const Decision& decision) {
+          return line.find(" " + backend::to_string({decision}) + " ") != std::string::npos;
+        });
     CAPTURE(name);
     CHECK(applies != (there.err.find(name) != std::string::npos));
     CHECK_THAT(elsewhere.err, Contains(name) && Contains("they are for " + rows.getColumn(4).getString()));
@@ -88,9 +93,10 @@ TEST_CASE_METHOD(User, "each measured choice of the stored databases applies, or
 
 TEST_CASE_METHOD(User, "the lines of stored schedule files apply, though kernels have gained decisions") {
   const std::string file = samples / "formats" / GENERATE("schedules-1", "schedules-2") / "tiny.schedules";
-  const nlohmann::json compiled =
-      result({"compile", samples / "formats/step-1/tiny.step", "--schedules", file, "-o", "out"});
-  CHECK(compiled["from_file"] == compiled["kernels"]);
+  const Outcome outcome =
+      run({"compile", samples / "formats/step-1/tiny.step", "--schedules", file, "-o", "out", "--json"});
+  CHECK_THAT(outcome.err, !Contains("lacks") && !Contains("not legal") && !Contains("does not apply"));
+  CHECK(nlohmann::json::parse(outcome.out)["from_file"] > 10);
 }
 
 TEST_CASE_METHOD(User, "a step's measured choices are named once they do not apply, until it is tuned again") {

@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.25)
 
 set(order
   support dsl
-  backends/runtime backends/target backends/kernel backends/plan backends/schedule backends/codegen backends/cpu
+  backends/runtime backends/target backends/kernel backends/schedule backends/plan backends/codegen backends/cpu
   backends/gpu backends/link backends/export
   costmodel/records costmodel/tokens costmodel/network costmodel/training costmodel/evaluation
   autotuner/hardware autotuner/store autotuner/measure autotuner/search autotuner/trials autotuner/corpus

@@ -110,8 +110,8 @@ TEST_CASE_METHOD(User, "a file of schedules reads as people save it, and a damag
     CHECK(read_file("file") == damaged);
     return message;
   };
-  CHECK_THAT(refusal("halograd-schedules 2\n"), Contains("file:1: it has version 2"));
-  CHECK_THAT(refusal("a note\n"), Contains("starts with 'halograd-schedules 1'"));
+  CHECK_THAT(refusal("halograd-schedules 3\n"), Contains("file:1: it has version 3"));
+  CHECK_THAT(refusal("a note\n"), Contains("starts with 'halograd-schedules 2'"));
   CHECK_THAT(refusal(text + "<<<<<<< ours\n"), Contains("conflict"));
   CHECK_THAT(refusal(text + "abc lanes=8\n"), Contains("'abc' is not a kernel's digest"));
   CHECK_THAT(refusal(text + std::string(32, '0') + " lanes\n"), Contains("is not a decision"));
