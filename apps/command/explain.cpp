@@ -128,10 +128,12 @@ void add_memory(const halograd_program& program, int threads, Result& result) {
               size_text(program.progress_bytes), size_text(program.arena_bytes), size_text(scratch));
 }
 
-void add_decisions(const backend::Plan& plan, Result& result) {
+void add_decisions(const backend::Plan& plan, const std::string& entry, Result& result) {
   result.json["plan"] = nlohmann::json::array();
-  if (!plan.decisions.empty()) result.line("decisions of the plan, for all entry points:");
-  for (const auto& [subject, choice, value] : plan.decisions) {
+  bool has_heading = false;
+  for (const backend::PlanDecision& decision : plan.decisions) {
+    if (!decision.concerns(entry)) continue;
+    const auto& [subject, choice, value, entries] = decision;
     result.json["plan"].push_back({{"subject", subject.digest},
                                    {"description", subject.description},
                                    {"decision", choice.name},
@@ -139,6 +141,7 @@ void add_decisions(const backend::Plan& plan, Result& result) {
                                    {"default", choice.preferred}});
     // Most subgraphs could be cut into blocks or computed again, and are not worth it.
     if (choice.values.size() == 1 && value == 0) continue;
+    if (!std::exchange(has_heading, true)) result.line("decisions of the plan:");
     result.line("  {:.8}  {:<44}  {}={}{}", subject.digest, subject.description, choice.name, value,
                 value != choice.preferred ? fmt::format(", by default {}", choice.preferred) : "");
   }
@@ -155,8 +158,9 @@ void add_loop(std::span<const backend::Action> from, Result& result) {
     result.line("{:8}a loop of {}{} steps{} over the next {} kernels", "", most, loop.turns,
                 loop.is_reversed ? ", last first," : "", kernels);
   } else {
-    result.line("{:8}a loop of {}{} blocks{} over the next {} kernels [{:.8}]", "", most, loop.turns,
-                loop.is_shared ? ", which the threads divide," : "", kernels, action.subject);
+    result.line("{:8}a loop of {}{} block{}{} over the next {} kernels [{:.8}]", "", most, loop.turns,
+                loop.turns > 1 ? "s" : "", loop.is_shared ? ", which the threads divide," : "", kernels,
+                action.subject);
   }
 }
 
@@ -244,7 +248,7 @@ void explain(const ExplainOptions& options, Result& result) {
     if (target.gpu) add_launches(code[number], resources[number], result);
   }
   if (shown < 0 && options.kernel) throw Error(fmt::format("entry point {} has no kernel {}", entry, *options.kernel));
-  add_decisions(plan, result);
+  add_decisions(plan, entry, result);
   if (shown >= 0) add_sentence(shown, readings[shown], shown_seconds, result);
   if (profiles)
     add_totals(profile, result);

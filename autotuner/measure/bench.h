@@ -14,8 +14,8 @@ public:
     double seconds; ///< with the incumbents
   };
   struct Win {
-    double seconds_saved; ///< in each step
-    double kernel_ratio;  ///< the winner's time over the loser's
+    double step_ratio;   ///< the step's time with the winner, over that with the loser
+    double kernel_ratio; ///< the same for the kernel
   };
 
   struct Challenger {

@@ -87,7 +87,7 @@ public:
     kernel.best = challenger;
     const double before = times(0).seconds;
     kernel.seconds *= ratio;
-    return Win{before - times(0).seconds, ratio};
+    return Win{times(0).seconds / before, ratio};
   }
 
   void take_default(int number) override {

@@ -65,7 +65,7 @@ private:
     std::vector<std::optional<Win>> wins(gains.size());
     for (std::size_t i = 0; i < gains.size(); ++i) {
       if (gains[i].share > gains[i].noise && gains[i].seconds < 0.995 * gains[i].seconds_before)
-        wins[i] = Win{gains[i].seconds_before - gains[i].seconds, gains[i].seconds / gains[i].seconds_before};
+        wins[i] = Win{1 - gains[i].share, gains[i].seconds / gains[i].seconds_before};
       else
         loaded.erase(challengers[i].kernel);
     }
@@ -85,7 +85,7 @@ private:
     const StepTimer::Comparison result = timer_.compare(*best_, *challenger, kernel, 0.06);
     if (!wins(result)) return {};
     best_ = std::move(challenger);
-    return Win{result.first_seconds * (1 - result.step_ratio), result.kernel_ratio};
+    return Win{result.step_ratio, result.kernel_ratio};
   }
 
   std::unique_ptr<Executable> best_with(const std::map<int, backend::LoadedCode>& changed) const {

@@ -113,10 +113,11 @@ private:
 
   std::vector<PlanTrial> untried() const {
     std::vector<PlanTrial> all;
-    for (const auto& [subject, choice, value] : best_->plan.decisions) {
-      for (const std::int64_t other : choice.values) {
-        const PlanTrial trial{subject, {choice.name, other}, value};
-        if (other != value && !tried_.contains(key_of(trial))) all.push_back(trial);
+    for (const backend::PlanDecision& decision : best_->plan.decisions) {
+      if (!decision.concerns(best_->plan.entries[entry_].entry.name)) continue;
+      for (const std::int64_t other : decision.choice.values) {
+        const PlanTrial trial{decision.subject, {decision.choice.name, other}, decision.value};
+        if (other != decision.value && !tried_.contains(key_of(trial))) all.push_back(trial);
       }
     }
     std::ranges::stable_sort(all, std::greater(),
@@ -145,7 +146,7 @@ private:
       change.plan = plan_with({&change});
       change.counts = kernel_counts(change.plan, entry_);
       change.kernels = differing(counts, change.counts);
-      if (change.kernels.empty()) { // it concerns another entry point
+      if (change.kernels.empty()) {
         tried_.insert(key_of(trial));
       } else if (std::ranges::any_of(change.kernels,
                                      [&](const std::string& kernel) { return taken.contains(kernel); })) {

@@ -220,7 +220,7 @@ private:
       database_.choose(search->kernel, contender.schedule, contender.seconds.value_or(INFINITY));
       search->incumbent = contender.schedule;
       search->weight *= win->kernel_ratio;
-      report_.step_seconds -= win->seconds_saved;
+      report_.step_seconds *= win->step_ratio;
     }
     last_joint_challenge_ = now();
   }

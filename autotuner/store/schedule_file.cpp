@@ -156,7 +156,7 @@ backend::PlanSchedules ScheduleFile::plan_schedules(const backend::Target& targe
 
 std::map<std::string, ScheduleFile::Line> ScheduleFile::lines_of(const std::vector<backend::PlanDecision>& decisions) {
   std::map<std::string, Line> lines;
-  for (const auto& [subject, choice, value] : decisions) {
+  for (const auto& [subject, choice, value, entries] : decisions) {
     const std::string key = std::string(plan_mark) + subject.digest;
     lines.try_emplace(key, Line{key, {}, subject.description}).first->second.schedule.push_back({choice.name, value});
   }

@@ -1,3 +1,4 @@
+#include "backends/kernel/contraction.h"
 #include "backends/plan/passes.h"
 #include "dsl/ir/support.h"
 
@@ -7,9 +8,9 @@ namespace {
 using ir::Node;
 using ir::NodePtr;
 
-/// Each example's sum must be at least this long, and this many times smaller than what it reads.
+/// Each example's sum must be at least this long, and this many times smaller than each factor.
 constexpr std::int64_t shortest_sum = 64;
-constexpr std::int64_t least_shrinking = 3;
+constexpr std::int64_t least_shrinking = 2;
 
 /// The one axis of a sum's domain that runs over the examples, if it is reduced; or -1.
 int summed_batch_axis(const Node& node) {
@@ -44,12 +45,15 @@ ir::EntryPoint split_batch_sums(const ir::EntryPoint& entry, const Target& targe
     const std::int64_t results = element_count(node->shape);
     const std::int64_t length = element_count(node->domain) / results / entry.batch;
     std::int64_t read = 0;
+    std::int64_t smallest = INT64_MAX; // a larger factor may be wide, and never be stored
     for (const NodePtr& operand : ir::operands(*node)) read += element_count(operand->shape);
+    for (const Expr& factor : ReducedTerm(node->reducer, node->body).factors)
+      smallest = std::min(smallest, factor->tensor ? element_count(factor->tensor->shape) : INT64_MAX);
+    const std::int64_t room = std::min(read, smallest) / entry.batch;
     if (length < 2) return node;
     // Operands that the threads' caches hold gain nothing from a fusion group.
-    const bool is_plausible = length >= shortest_sum && 4 * read >= target.l2_bytes && results * entry.batch <= read;
-    const bool is_preferred =
-        is_plausible && 4 * read >= 2 * target.l2_bytes && least_shrinking * results * entry.batch <= read;
+    const bool is_plausible = length >= shortest_sum && 4 * read >= target.l2_bytes && results <= room;
+    const bool is_preferred = is_plausible && 4 * read >= 2 * target.l2_bytes && least_shrinking * results <= room;
     return decider.ask_flag(subject_of("sum", {node}), "by_example", is_preferred, is_plausible)
                ? by_example(*node, axis)
                : node;

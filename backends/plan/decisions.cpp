@@ -54,6 +54,7 @@ std::int64_t PlanDecider::ask(const Subject& subject, Choice choice) {
   if (const auto [number, is_new] = numbers_.try_emplace({subject.digest, choice.name}, decisions_.size()); !is_new) {
     PlanDecision& earlier = decisions_[number->second];
     earlier.subject.work += subject.work;
+    earlier.entries.insert(entry_);
     return choice.is_legal(earlier.value) ? earlier.value : choice.preferred;
   }
   choice.values.push_back(choice.preferred);
@@ -61,7 +62,7 @@ std::int64_t PlanDecider::ask(const Subject& subject, Choice choice) {
   choice.values.erase(std::unique(choice.values.begin(), choice.values.end()), choice.values.end());
   const std::int64_t value = choose_ ? choose_(subject, choice) : choice.preferred;
   if (!choice.is_legal(value)) throw InternalError(fmt::format("{}={} is not a legal decision", choice.name, value));
-  decisions_.push_back({subject, std::move(choice), value});
+  decisions_.push_back({subject, std::move(choice), value, {entry_}});
   return value;
 }
 

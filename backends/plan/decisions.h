@@ -4,6 +4,7 @@
 // in one step and between steps.
 
 #include <map>
+#include <set>
 
 #include "backends/schedule/schedule.h"
 #include "halograd/ir/node.h"
@@ -25,6 +26,9 @@ struct PlanDecision {
   Subject subject;
   Choice choice;
   std::int64_t value;
+  std::set<std::string> entries; ///< those that have the subject; an empty name stands for all
+
+  bool concerns(const std::string& entry) const { return entries.contains(entry) || entries.contains(""); }
 };
 
 /// Answers with a legal value of the choice. An empty one takes the preferred values.
@@ -47,11 +51,14 @@ public:
   /// The other answer is always legal, and the search tries it if it is `plausible`.
   bool ask_flag(const Subject& subject, const std::string& name, bool preferred, bool plausible = true);
 
+  /// The entry point that the next questions are about, or an empty name for all.
+  void enter(const std::string& entry) { entry_ = entry; }
   /// In the order in which they were first asked.
   const std::vector<PlanDecision>& decisions() const { return decisions_; }
 
 private:
   PlanChooser choose_;
+  std::string entry_;
   std::vector<PlanDecision> decisions_;
   std::map<std::pair<std::string, std::string>, std::size_t> numbers_; ///< of the decisions, by subject and name
 };

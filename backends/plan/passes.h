@@ -10,6 +10,10 @@ namespace halograd::backend {
 /// needed only inside the border.
 ir::EntryPoint crop_unread(const ir::EntryPoint& entry);
 
+/// Lets sums leave out a border of zeros, such as the gradient of a slice has. The entry point must be simplified, and
+/// is so afterwards.
+ir::EntryPoint skip_zero_borders(const ir::EntryPoint& entry);
+
 /// Keeps loops' carries only at the start of each segment of steps, and computes the steps between again where they are
 /// needed. Memory then grows with the square root of the length, and most steps are computed twice.
 ir::EntryPoint segment_loops(const ir::EntryPoint& entry);
@@ -21,7 +25,8 @@ ir::EntryPoint split_scatters(const ir::EntryPoint& entry);
 /// Rewrites sums of products in which a window of 3 x 3 slides over one factor, by Winograd's F(4, 3). It
 /// takes a quarter of the multiplications, and covers a convolution and both its gradients.
 /// The entry point must be simplified, and is so afterwards.
-ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice, const std::set<const ir::Variable*>& frozen, PlanDecider& decider);
+ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice, const std::set<const ir::Variable*>& frozen,
+                              PlanDecider& decider);
 
 /// Makes a sum over the batch, such as a small weight's gradient, a sum of each example's own sum. That part can join a
 /// fusion group, so that its operands need not outlive their slice.

@@ -22,10 +22,12 @@ bool copies_a_table(const FusedEntry& fused) {
 
 FusedEntry fused_entry(const ir::EntryPoint& entry, const Target& target, DerivedTensors* derived,
                        PlanDecider& decider) {
+  decider.enter(entry.name);
   // A GPU's kernel takes a limited number of tensors, and a sum over all gradients would read one for each.
   const std::size_t most_tensors = target.gpu ? 64 : SIZE_MAX;
-  ir::EntryPoint rewritten = split_scatters(crop_unread(ir::simplify(entry)));
-  rewritten = apply_winograd(rewritten, target.gpu ? Winograd::Never : target.winograd, derived != nullptr ? derived->frozen() : std::set<const ir::Variable*>(), decider);
+  ir::EntryPoint rewritten = split_scatters(crop_unread(skip_zero_borders(ir::simplify(entry))));
+  rewritten = apply_winograd(rewritten, target.gpu ? Winograd::Never : target.winograd,
+                             derived != nullptr ? derived->frozen() : std::set<const ir::Variable*>(), decider);
   if (!target.gpu && target.fusion_groups) rewritten = split_batch_sums(rewritten, target, decider);
   ir::EntryPoint inlined = inline_maps(target.segments_loops ? segment_loops(rewritten) : rewritten);
   if (derived != nullptr) inlined = derived->hoist(inlined);
@@ -76,6 +78,7 @@ Plan draft_plan(const ir::Program& program, const Target& target, const std::vec
     return f->entry.name == ir::train_entry ? 0 : f->entry.name == ir::initialize_entry ? 2 : 1;
   };
   std::ranges::stable_sort(by_weight, [&](const FusedEntry* a, const FusedEntry* b) { return rank(a) < rank(b); });
+  decider.enter("");
   const Layouts layouts(by_weight, target.gpu ? 0 : target.lanes, decider);
 
   Plan plan{.name = program.name,
@@ -100,6 +103,7 @@ Plan finish_plan(Plan draft, const Target& target, const PlanChooser& choose) {
   std::map<std::string, int> kernel_numbers;
   std::map<std::string, ir::VariablePtr> offsets;
   for (EntryPlan& own : plan.entries) {
+    decider.enter(own.entry.name);
     std::vector<Kernel> kernels; // one for each action
     for (Action& action : own.actions) {
       if (action.kernel >= 0)

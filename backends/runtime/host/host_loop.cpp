@@ -102,13 +102,14 @@ void HostLoop::run_steps(std::size_t loop, Runner& runner, std::byte* scratch, b
 void HostLoop::run_body(std::size_t loop, Runner& runner, std::byte* scratch, bool is_last) {
   for (std::size_t i = loop + 1; i <= loop + actions_[loop].loop.body; i += 1 + actions_[i].loop.body) {
     const halograd_action& action = actions_[i];
+
+    const Verdict verdict =
+        inspector_ != nullptr && is_last ? inspector_->before(first_ + static_cast<int>(i)) : verdicts_[i];
+    if (verdict == Verdict::Skip) continue;
     if (action.kind == HALOGRAD_LOOP) {
       run_steps(i, runner, scratch, is_last);
       continue;
     }
-    const Verdict verdict =
-        inspector_ != nullptr && is_last ? inspector_->before(first_ + static_cast<int>(i)) : verdicts_[i];
-    if (verdict == Verdict::Skip) continue;
     void* const* const buffers = &runner.buffers[first_buffers_[i]];
     const Clock::time_point start = verdict == Verdict::Time ? Clock::now() : Clock::time_point();
     if (scratch != nullptr)

@@ -174,6 +174,31 @@ TEST_CASE("cross-entropy in blocks equals the whole, with a ragged last block, a
   require_same_step(step, compiled, inputs, {"table"});
 }
 
+TEST_CASE("logits that are shifted against their labels go in blocks too") {
+  const std::int64_t dropped = GENERATE(0, 1); // at the start, and otherwise at the end
+  const bool is_flat = GENERATE(false, true);
+  Step step("shifted");
+  const Tensor logits = nn::linear(step, "out", tanh(nn::linear(step, "in", step.input("x", {2, 11, 3}), 4)), 37);
+  const Tensor kept = slice(logits, 1, dropped, dropped + 10);
+  const Tensor labels = step.input("labels", {2, 10}, i32);
+  const Dim rows = kept.dim(0).times(10);
+  step.minimize(is_flat ? cross_entropy(reshape(kept, {rows, 37}), reshape(labels, {rows}))
+                        : cross_entropy(kept, labels),
+                Sgd{.learning_rate = 0.5});
+  Compiled compiled(step, backend::make_target(), drawing(0), {.entries = {"train"}, .plan = in_blocks(4, false)});
+  CHECK(largest_tensor(compiled.plan()) < 4 * 10 * 37);
+  require_agreement(step, compiled);
+}
+
+TEST_CASE("by default no tensor of a large batch is larger than a block of its logits") {
+  Step step("batch");
+  const Tensor hidden = tanh(nn::linear(step, "in", step.input("x", {64, 512, 8}), 128));
+  step.minimize(cross_entropy(nn::linear(step, "out", hidden, 32000), step.input("labels", {64, 512}, i32)),
+                Sgd{.learning_rate = 0.1});
+  CHECK(largest_tensor(backend::make_plan(step.program(), backend::make_target(), {"train"})) <=
+        4 * 512 * (32000 + 16));
+}
+
 TEST_CASE("random plans of attention and cross-entropy match the interpreter") {
   const int seed = GENERATE(range(1, 7));
   CAPTURE(seed);
