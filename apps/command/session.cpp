@@ -63,8 +63,8 @@ std::string Session::pick_entry(std::string_view preferred, std::string_view fal
 }
 
 void Session::make_plan(const std::vector<std::string>& entries, const tuning::ScheduleFile& earlier) {
-  backend::PlanSchedules stored = stored_plan(earlier);
-  plan = plan_with(entries, stored.empty() ? backend::PlanChooser() : backend::replay_plan(std::move(stored)));
+  const backend::PlanSchedules stored = stored_plan(earlier);
+  plan = plan_with(entries, stored.empty() ? backend::PlanChooser() : backend::replay_plan(stored));
 }
 
 backend::Plan Session::plan_with(const std::vector<std::string>& entries, const backend::PlanChooser& choose) const {

@@ -174,10 +174,9 @@ private:
       });
     };
     const Interval& own = tiles_[axis];
-    const Stmt whole = hl::is_const_zero(full)
-                           ? nothing()
-                           : loops_.over({own.begin, ragged == 0 ? own.end : Halide::min(own.end, full)},
-                                         [&](const HExpr& tile) { return one_tile(tile, size); });
+    Stmt whole = hl::is_const_zero(full) ? nothing()
+                                         : loops_.over({own.begin, ragged == 0 ? own.end : Halide::min(own.end, full)},
+                                                       [&](const HExpr& tile) { return one_tile(tile, size); });
     if (ragged == 0) return whole;
     return sequence({whole, Loops::when(own.begin <= full && full < own.end, [&] { return one_tile(full, ragged); })});
   }

@@ -19,7 +19,7 @@ public:
 
   const std::set<const ir::Variable*>& frozen() const { return frozen_; }
 
-/// Only tensors that the entry point would store anyway are kept, so its maps must have been inlined.
+  /// Only tensors that the entry point would store anyway are kept, so its maps must have been inlined.
   ir::EntryPoint hoist(const ir::EntryPoint& entry);
   /// The entry point that computes those which `readers` use. It has no updates if there are none.
   ir::EntryPoint entry_for(const std::vector<const ir::EntryPoint*>& readers) const;

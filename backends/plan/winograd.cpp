@@ -308,7 +308,8 @@ private:
 
 } // namespace
 
-ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice, const std::set<const ir::Variable*>& frozen, PlanDecider& decider) {
+ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice, const std::set<const ir::Variable*>& frozen,
+                              PlanDecider& decider) {
   if (choice == Winograd::Never) return entry;
   const std::vector<NodePtr> order = ir::topological_order(entry.roots());
   std::unordered_set<const Node*> learned;
@@ -327,7 +328,8 @@ ir::EntryPoint apply_winograd(const ir::EntryPoint& entry, Winograd choice, cons
     const auto is_chosen = [&] {
       const bool is_frozen = frozen.contains(found->other->tensor->variable.get());
       const double share = time_share(*node, *found, !is_frozen);
-      return decider.ask_flag(subject_of(is_frozen ? "frozen convolution" : "convolution", {node}), "winograd", share < 0.8, share < 1.5);
+      return decider.ask_flag(subject_of(is_frozen ? "frozen convolution" : "convolution", {node}), "winograd",
+                              share < 0.8, share < 1.5);
     };
     if (choice != Winograd::Always && !(learned.contains(old.get()) && is_chosen())) return node;
     changed = true;
