@@ -36,8 +36,7 @@ public:
   }
 
   double joint_challenge_seconds() const override {
-    constexpr double quick_step = 0.02;
-    return timer_.step_seconds() > quick_step && !target_.gpu ? std::max(9 * timer_.step_seconds(), joint_seconds) : 0;
+    return !timer_.is_quick() && !target_.gpu ? std::max(9 * timer_.step_seconds(), joint_seconds) : 0;
   }
 
   std::vector<std::optional<Win>> challenge(const std::vector<Challenger>& challengers) override {

@@ -57,6 +57,8 @@ public:
 
   /// Of the quickest call so far.
   double step_seconds() const { return step_seconds_; }
+  /// Whether the step can be timed often enough to show one change in its whole time, with all that it does to caches.
+  bool is_quick() const { return step_seconds_ <= 0.02; }
 
   /// The buffers that the first run of `kernel` reads, one after the other.
   std::string operands(const backend::Executable& executable, int kernel);

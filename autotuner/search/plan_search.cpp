@@ -9,8 +9,6 @@ namespace {
 using backend::Executable;
 using backend::Plan;
 
-/// Up to here a step is timed often enough to show a change in its whole time, with all that it does to the caches.
-constexpr double quick_step = 0.02;
 constexpr std::size_t most_at_once = 6;
 /// As a share of the step. A smaller gain is not worth the schedules that the new kernels lack.
 constexpr double least_gain = 0.002;
@@ -133,8 +131,7 @@ private:
 
   /// The weightiest changes that have no kernel in common.
   std::vector<Change> next_changes() {
-    const std::size_t wanted =
-        timer_.step_seconds() <= quick_step ? 1 : std::min<std::size_t>(most_at_once, trials_left());
+    const std::size_t wanted = timer_.is_quick() ? 1 : std::min<std::size_t>(most_at_once, trials_left());
     const KernelCounts counts = kernel_counts(best_->plan, entry_);
     std::vector<Change> changes;
     std::set<std::string> taken; // kernels and subjects
@@ -214,7 +211,7 @@ private:
 
   std::vector<StepTimer::Gain> gains_of(const std::vector<const Change*>& changes, const Built& challenger) {
     constexpr double seconds = 0.4;
-    if (timer_.step_seconds() <= quick_step) {
+    if (timer_.is_quick()) {
       const StepTimer::Comparison whole = timer_.compare(best_->executable, challenger.executable, -1, seconds);
       return {{1 - whole.step_ratio, whole.step_noise, whole.first_seconds, whole.first_seconds * whole.step_ratio}};
     }

@@ -1,6 +1,7 @@
 #include "backends/plan/blocks/family.h"
 
 #include "backends/kernel/contraction.h"
+#include "backends/kernel/kernel.h"
 #include "dsl/ir/support.h"
 
 namespace halograd::backend {
@@ -53,7 +54,7 @@ public:
       : units_(units), pinned_(pinned), elements_(element_count(seed->shape)), family_{seed} {}
 
   std::optional<Family> run() {
-    add_wide(family_.seed, iota_axes());
+    add_wide(family_.seed, iota_vector(0, std::ssize(family_.seed->shape)));
     for (std::size_t i = 0; i < open_.size(); ++i) {
       if (!grow_from(NodePtr(open_[i]))) return {};
     }
@@ -66,12 +67,6 @@ public:
   }
 
 private:
-  std::vector<int> iota_axes() const {
-    std::vector<int> axes(family_.seed->shape.size());
-    for (int i = 0; i < std::ssize(axes); ++i) axes[i] = i;
-    return axes;
-  }
-
   bool is_free(const NodePtr& node) const {
     return node->kind == Node::Kind::Compute && units_.unit_of(units_.number_of(*node)) < 0;
   }
