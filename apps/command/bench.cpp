@@ -33,8 +33,11 @@ void bench(const BenchOptions& options, Result& result) {
   data::Dataset data = session.dataset(name);
   const std::vector<data::Dataset::Batch> batches = data.full_batches();
   const backend::Executable executable = session.compile();
-  const auto instance = session.instantiate(executable);
   const int entry = session.plan.entry_number(name);
+  const auto kernels = std::ranges::count_if(session.plan.entries[entry].actions,
+                                             [](const backend::Action& action) { return action.kernel >= 0; });
+  if (options.against.empty()) session.forget_formulas();
+  const auto instance = session.instantiate(executable);
 
   std::vector<runtime::Pages> storage;
   std::vector<void*> outputs;
@@ -57,9 +60,6 @@ void bench(const BenchOptions& options, Result& result) {
   measure(std::min(seconds / 5, 0.2), 2);
   const std::vector<double> samples = measure(seconds, 10);
 
-  const std::vector<backend::Action>& actions = session.plan.entries[entry].actions;
-  const auto kernels =
-      std::count_if(actions.begin(), actions.end(), [](const backend::Action& action) { return action.kernel >= 0; });
   const std::int64_t arena = executable.program().arena_bytes;
   const double step = median(samples);
   const double slow = quantile(samples, 0.99);

@@ -79,6 +79,14 @@ std::optional<std::int64_t> Session::memory_limit() const {
   return std::llround(std::min(*options.step.max_memory, 0x1p62));
 }
 
+void Session::forget_formulas() {
+  Step bare(program.name);
+  bare.data().variables = source.made.step.data().variables;
+  source.made.step = bare;
+  for (ir::EntryPoint& entry : program.entries) entry.replace_roots([](const ir::NodePtr&) { return nullptr; });
+  for (backend::EntryPlan& own : plan.entries) own = {.entry = {.name = own.entry.name}};
+}
+
 std::unique_ptr<runtime::Instance> Session::instantiate(const backend::Executable& executable,
                                                         std::set<std::string>* loaded_names) const {
   malloc_trim(0); // what planning has freed would otherwise stay resident beside the step

@@ -56,6 +56,9 @@ public:
   runtime::Match checkpoint_match() const {
     return source.is_model() ? runtime::Match::Covering : runtime::Match::Whole;
   }
+  /// Frees the formulas of the step and of its plan, which take tens of megabytes for a large model. After that the
+  /// session can make an instance and export a model, but it cannot plan, compile or load data.
+  void forget_formulas();
   /// With the flags' seed, threads and weights. `loaded_names` gets the tensors that the weights gave.
   std::unique_ptr<runtime::Instance> instantiate(const backend::Executable& executable,
                                                  std::set<std::string>* loaded_names = nullptr) const;

@@ -229,10 +229,12 @@ void train(const TrainOptions& given, Result& result) {
   const std::string entry = plan_training(options, session, result);
   const SplitExamples examples = load_examples(options, session, entry, dialect);
   const backend::Executable executable = session.compile();
+  const trainer::Options how = trainer_options(options, session, entry, dialect);
+  session.forget_formulas();
   const auto instance = session.instantiate(executable);
   TrainingPrinter printer{options, session, dialect, phases, result};
-  trainer::Trainer loop(*instance, examples.training, examples.validation ? &*examples.validation : nullptr,
-                        trainer_options(options, session, entry, dialect), printer.callbacks());
+  trainer::Trainer loop(*instance, examples.training, examples.validation ? &*examples.validation : nullptr, how,
+                        printer.callbacks());
   instance->notes[data::Preparation::note_name] = session.data_note();
   // A checkpoint's rate gives way to a flag's, to a new optimizer's, and in a new run to a model file's.
   const onert::SettingOptions& flagged = options.step.settings;

@@ -166,8 +166,9 @@ private:
 
   /// The share of the step that a plan must save to be worth its memory.
   double gain_needed(const Plan& plan) const {
-    const double growth = static_cast<double>(least_memory(plan)) / static_cast<double>(least_memory(best_->plan));
-    return least_gain + options_.price_of_memory * std::log(growth);
+    constexpr double any_process = 32e6; // bytes, beside which a small step's growth does not matter
+    const auto bytes = [](const Plan& one) { return static_cast<double>(least_memory(one)) + any_process; };
+    return least_gain + options_.price_of_memory * std::log(std::max(bytes(plan) / bytes(best_->plan), 1.0));
   }
 
   /// Among many changes one is always lucky, so the winners have to win again, together and in the whole step.

@@ -8,7 +8,7 @@ struct PlanSearchOptions {
   double deadline = INFINITY; ///< on the clock of `now()`
   std::optional<int> trials;  ///< the changes to try, counting those in the database
   /// A change must save this much time, in percent, for each percent of memory that it adds.
-  double price_of_memory = 0.2;
+  double price_of_memory = 0.5;
   std::function<bool()> interrupted = [] { return false; };
   std::function<void(int tried, int kept)> progress = [](int, int) {};
 };

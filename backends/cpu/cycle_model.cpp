@@ -129,6 +129,8 @@ double CycleModel::cycles_with_vector_axis(int axis) const {
 /// Cycles for one tile and one step of the reduction.
 double CycleModel::step_cycles(const Tiling& tiling, const std::vector<double>& tile) const {
   const double points = distinct_in_tile(tile, kernel_.spatial_axes());
+  // Each tile of a scatter goes through all ids again, and waits for a row at each.
+  if (kernel_.scatters) return points * kernel_.cost(outer_) + 10;
   // Without a reduction no value is used twice, and two vectors are enough to hide the loop.
   if (kernel_.reductions.empty()) return points * (kernel_.cost(outer_) + (points > 2 ? 0.6 : 0)) + 1;
   const TileWork work = tile_work(tiling, tile);
@@ -166,7 +168,8 @@ bool CycleModel::is_plausible(const std::vector<int>& tile) const {
   constexpr double most_unrolled = 700; // operations in one tile's code, which bounds compile time
   const double points = distinct_in_tile(tile, kernel_.spatial_axes());
   if (points == 1) return true;
-  if (points > (kernel_.reductions.empty() ? 4 : most_tile_points(kernel_, target_.registers))) return false;
+  const int most_in_map = kernel_.scatters ? 16 : 4;
+  if (points > (kernel_.reductions.empty() ? most_in_map : most_tile_points(kernel_, target_.registers))) return false;
   return points * (kernel_.cost(outer_) + (factors_.empty() ? kernel_.cost(inner_) : 0)) <= most_unrolled;
 }
 

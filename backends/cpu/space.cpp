@@ -16,11 +16,12 @@ namespace {
 
 using Values = std::vector<std::int64_t>;
 
-constexpr double worth_threads_bytes = 300e3; // that a kernel reads
-constexpr double long_reduction = 2048;       // points
-constexpr double largest_scratch = 64 << 20;  // bytes of one packed panel, or of partial results
-constexpr double lines_in_flight = 48;        // enough to cover the latency of memory
-constexpr double shortest_shared_row = 1024;  // bytes
+constexpr double worth_threads_bytes = 300e3;  // that a kernel reads
+constexpr double long_reduction = 2048;        // points
+constexpr double largest_scratch = 64 << 20;   // bytes of one packed panel, or of partial results
+constexpr double lines_in_flight = 48;         // enough to cover the latency of memory
+constexpr double shortest_shared_row = 1024;   // bytes
+constexpr double elements_for_each_owner = 16; // of a scatter's row
 constexpr std::int64_t most_tasks = 1 << 20;
 
 /// 1, 2, 3, 4, 6, 8, 12, ... up to `limit`.
@@ -49,6 +50,7 @@ public:
       choose_split();
     }
     if (t_.panel >= 0) choose_panel();
+    if (kernel_.scatters) choose_owners();
     choose_tasks();
     choose_prefetch();
     if (t_.panel >= 0) choose_row_packing();
@@ -226,15 +228,33 @@ private:
     return has_gaps && bytes > cache / 4 && uses >= 16;
   }
 
+  /// Threads that divided such short rows would fight over neighbouring cache lines.
+  bool scatters_short_rows() const {
+    return kernel_.scatters && 4 * kernel_.points(kernel_.spatial_axes()) < shortest_shared_row;
+  }
+
+  void choose_owners() {
+    AxisSet in_tile = only(t_.vector_axis);
+    for (int axis = 0; axis < kernel_.spatial; ++axis) in_tile |= t_.tile[axis] > 1 ? only(axis) : 0;
+    const Kernel::Access& rows = kernel_.accesses[kernel_.stores[0].access];
+    if (kernel_.serial || kernel_.rank() == kernel_.spatial || (kernel_.indirect_axes(rows) & in_tile) != 0) return;
+    const Values legal = {1, 2, 4, 8, 16};
+    const Values values(legal.begin(), std::ranges::upper_bound(legal, 2 * target_.threads));
+    // Each owner looks at every id, which pays if that is little beside a row's work.
+    const auto affordable = static_cast<std::int64_t>(kernel_.points(kernel_.spatial_axes()) / elements_for_each_owner);
+    const bool has_few_tiles = scatters_short_rows() || tiles(kernel_.spatial_axes()) < 4 * target_.threads;
+    const bool pays = is_worth_threads() && has_few_tiles && kernel_.axes.back().extent >= 64;
+    const std::int64_t wanted = pays ? std::clamp<std::int64_t>(affordable, 1, target_.threads) : 1;
+    t_.owners = static_cast<int>(ask("owners", values, *std::prev(std::ranges::upper_bound(legal, wanted)), legal));
+  }
+
   void choose_tasks() {
-    const bool divisible = tiles(kernel_.spatial_axes()) * t_.split > 1;
-    // Threads divide a scatter's columns, and with short rows they would fight over neighbouring cache lines.
-    const bool collides = kernel_.scatters && 4 * kernel_.points(kernel_.spatial_axes()) < shortest_shared_row;
-    t_.parallel =
-        ask_flag("parallel", divisible && !kernel_.serial, is_worth_threads() && !collides, target_.threads > 1);
+    const bool divisible = tiles(kernel_.spatial_axes()) * t_.split * t_.owners > 1;
+    t_.parallel = ask_flag("parallel", divisible && !kernel_.serial,
+                           t_.owners > 1 || (is_worth_threads() && !scatters_short_rows()), target_.threads > 1);
     const std::int64_t per_thread = is_large_ ? 4 : t_.pack ? 2 : 8;
     const Values preferred = (is_large_ ? product_parts : cache_parts)(
-        kernel_, target_, t_, t_.parallel ? ir::ceil_div(per_thread * target_.threads, t_.split) : 1);
+        kernel_, target_, t_, t_.parallel && t_.owners == 1 ? ir::ceil_div(per_thread * target_.threads, t_.split) : 1);
     std::int64_t room = most_tasks;
     for (int axis = 0; axis < kernel_.spatial; ++axis) {
       const std::int64_t limit = std::min(t_.tile_count(kernel_, axis), room);

@@ -301,22 +301,4 @@ Stmt TileCode::make_stores(const Place& place, const Results& results) {
   return sequence({look_ahead(false, place.position, tile), emitter.finish()});
 }
 
-Stmt TileCode::scatter(const Place& place) {
-  const Kernel::Store& target = kernel_.stores[0];
-  const Kernel::Access& access = kernel_.accesses[target.access];
-  const DType type = kernel_.values[target.value].type;
-  return reduction_loops(place, reduced_axes(), {1}, -1, [&](const Position& position, int) {
-    Emitter emitter(kernel_, position, names_);
-    const std::vector<Point> tile = points(place, kernel_.spatial_axes());
-    emitter.add(look_ahead(true, position, tile));
-    for (const Point& point : tile) {
-      const HExpr index = emitter.index(access, point);
-      const HExpr added = emitter.vector(target.value, point);
-      emitter.add(store(buffer_name(access.buffer), index,
-                        operation(ir::Op::Add, type, {load(type, buffer_name(access.buffer), index), added})));
-    }
-    return emitter.finish();
-  });
-}
-
 } // namespace halograd::backend::cpu

@@ -13,7 +13,7 @@ struct Place {
   std::vector<std::int64_t> tile_size; ///< in elements; smaller than a full tile at a ragged edge
   std::vector<Interval> ranges;        ///< of each reduced axis in this chunk, by axis number
   Position tile_in_task;               ///< on each spatial axis, how many of the task's tiles come before
-  HExpr split = 0;
+  HExpr split = 0; ///< which part of a split reduction the task has, or which of a scatter's owners it is
   HExpr is_first_chunk = hl::const_true();
   HExpr is_last_chunk = hl::const_true();
 };
@@ -78,6 +78,9 @@ private:
   /// For the lookups in the reduction, or for those after it.
   Stmt look_ahead(bool inner, const Position& position, const std::vector<Point>& points);
   Stmt scatter(const Place& place);
+  Stmt add_to_row(const Place& place, const Position& position);
+  /// Takes those of these steps of the innermost axis whose rows belong to the task.
+  Stmt add_to_own_rows(const Place& place, const Position& position, const Interval& steps);
   HExpr partial_index(const Place& place, const HExpr& split, const Point& point) const;
   HExpr panel_index(const Place& place, const Position& position, const Point& point) const;
   HExpr rows_index(const Place& place, const Position& position, const Point& point) const;

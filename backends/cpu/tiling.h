@@ -21,7 +21,8 @@ struct Tiling {
   /// The reduction goes `chunk` steps of this axis at a time through all tiles, which keeps operands in cache.
   int chunk_axis = -1;
   std::int64_t chunk = 0;
-  int split = 1; ///< tasks that divide the outermost reduced axis; a second stage adds their results up
+  int split = 1;  ///< tasks that divide the outermost reduced axis; a second stage adds their results up
+  int owners = 1; ///< tasks that divide a scatter's rows. Each looks through all steps, so the order of a sum stays
   /// The factor of a contraction that runs along the vector axis, if the other one does not. Tiles that
   /// differ only in the other factor share a panel of it.
   int panel = -1;
@@ -34,8 +35,7 @@ struct Tiling {
   bool fetch_results = false;      ///< a tile prefetches the lines of its epilogue before its reduction
   bool pack_rows = false;          ///< a task first copies its part of the broadcast factor's chunk to scratch memory
   bool fetch_panel = false;        ///< the tiles that share a panel each prefetch a part of the next one
-  bool fetch_rows = false; ///< each step prefetches the broadcast factor's line that a later tile takes         ///<
-                           ///< each step prefetches the broadcast factor's line that a later tile takes
+  bool fetch_rows = false;         ///< each step prefetches the broadcast factor's line that a later tile takes
   // A unique kernel has no tiles, and only these two decisions.
   bool bitmap = false; ///< it marks each key's bit and counts bits, and does not sort
   int digit_bits = 0;  ///< of each pass of its radix sort

@@ -23,7 +23,7 @@ constexpr double smallest_tensor = 64e3;
 double bytes_of(const Node& node) { return static_cast<double>(element_count(node.shape) * size_of(node.type)); }
 
 bool is_much_smaller(const Node& node, const Node& other) {
-  return 4 * element_count(node.shape) < element_count(other.shape);
+  return 3 * element_count(node.shape) <= element_count(other.shape);
 }
 
 class CheapMaps {

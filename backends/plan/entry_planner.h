@@ -61,6 +61,8 @@ private:
   void clear_sums(const Group& group, const std::vector<Range>& ranges);
   void add_last_cut(const Blocks& blocks, std::span<const Group> groups, const std::vector<Range>& ranges);
   void add_block(const Blocks& blocks, std::span<const Group> groups, const std::vector<Range>& ranges);
+  /// A tensor of the block that `store` can overwrite, since nothing after its group, the first of `rest`, reads it.
+  ir::NodePtr overwritable(const Blocks& blocks, std::span<const Group> rest, const Group::Store& store) const;
   /// Adds a kernel that computes a count, and returns the count's node.
   ir::NodePtr add_count(const Expr& value);
 

@@ -145,8 +145,8 @@ void Layouts::decide_weights(const Group& group, const Expr& weights, const Expr
 Indices Layouts::contraction_order(const Group& group, const Expr& a, const Expr& b, bool may_decide_weights) {
   for (const auto& [weights, other] : {std::pair(b, a), std::pair(a, b)}) {
     Indices own = axes_by_stride(weights, group.axes);
-    if ((!weights->tensor->variable && weights->tensor->label != loop_weights_label) ||
-        weights->tensor->shape.size() < 2 || own.empty())
+    if ((!weights->tensor->variable && weights->tensor->label != weights_label) || weights->tensor->shape.size() < 2 ||
+        own.empty())
       continue;
     std::stable_partition(own.begin(), own.end(),
                           [&, &other = other](const Expr& axis) { return ir::uses(other, axis); });

@@ -21,8 +21,8 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
-/// Marks a copy of a loop's weights, which is laid out as weights are.
-inline constexpr const char* loop_weights_label = "weights of a loop";
+/// Marks a tensor that is made of weights and read many times, such as a loop's copy. It is laid out as weights are.
+inline constexpr const char* weights_label = "prepared weights";
 
 struct FusedEntry {
   ir::EntryPoint entry;

@@ -78,7 +78,7 @@ ir::EntryPoint copy_loop_weights(const ir::EntryPoint& entry) {
     for (const Expr& factor : copied[old.get()]) {
       const NodePtr source = current(factor->tensor);
       Node copy = *ir::make_copy(source);
-      copy.label = loop_weights_label;
+      copy.label = weights_label;
       const NodePtr own = ir::make_node(std::move(copy));
       node.body = ir::rewrite_one(node.body, [&](const Expr& e, std::vector<Expr> args) {
         return e->tensor == source ? ir::make_read(own, std::move(args)) : ir::with_args(e, std::move(args));

@@ -28,6 +28,7 @@ constexpr double transform_cost = 20;
 /// The same for filters that are transformed in every call, and are too large for the caches.
 constexpr double far_filter_cost = 60;
 constexpr double far_filter_bytes = 4e6;
+constexpr double near_filter_bytes = 1.2e6;
 
 Values data_forms(const Values& d) {
   const auto outer = [&](int first) {
@@ -220,8 +221,7 @@ public:
     const Indices kept = c_.sums_taps ? concatenated({tiled, {c_.other_channel}}) : pair_axes();
     const Indices summed = c_.sums_taps ? Indices{c_.channel} : concatenated({c_.images, tile_});
     const Expr data = stored(concatenated({tiled, {c_.channel}}), data_in_tiles());
-    const Expr other = c_.sums_taps ? stored(pair_axes(), other_over_taps())
-                                    : stored(concatenated({tiled, {c_.other_channel}}), other_in_tiles());
+    const Expr other = c_.sums_taps ? filter() : stored(concatenated({tiled, {c_.other_channel}}), other_in_tiles());
     const Expr product = apply(c_.product, c_.data_is_first ? Values{data, other} : Values{other, data});
     const NodePtr products = ir::make_node(ir::compute_node(kept, product, ir::Reducer::Sum, summed));
     return result(node, ir::make_read(products, kept));
@@ -230,6 +230,13 @@ public:
 private:
   /// With the points outermost, a transform would go through 36 places that are a large power of two apart.
   Indices pair_axes() const { return concatenated({{c_.channel}, point_, {c_.other_channel}}); }
+
+  /// A filter that stays in the caches is read for each slice of the batch, so it is written in panels once.
+  Expr filter() const {
+    Node node = ir::compute_node(pair_axes(), other_over_taps());
+    if (4 * static_cast<double>(element_count(node.shape)) <= near_filter_bytes) node.label = weights_label;
+    return ir::make_read(ir::make_node(std::move(node)), pair_axes());
+  }
 
   static Expr stored(const Indices& axes, const Expr& value) {
     return ir::make_read(ir::make_node(ir::compute_node(axes, value)), axes);

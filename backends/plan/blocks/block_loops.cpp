@@ -62,11 +62,35 @@ void EntryPlanner::add_last_cut(const Blocks& blocks, std::span<const Group> gro
   if (left_over > 0) add_loop(dim.capacity() - left_over, left_over, 1);
 }
 
+ir::NodePtr EntryPlanner::overwritable(const Blocks& blocks, std::span<const Group> rest,
+                                       const Group::Store& store) const {
+  const Group& group = rest.front();
+  const std::vector<Expr> reads = group.outer_reads();
+  for (const Expr& read : reads) {
+    const ir::NodePtr& old = read->tensor;
+    const auto member = blocks.members.find(old.get());
+    const auto reads_it = [&](const Expr& other) { return other->tensor == old; };
+    const auto reads_elsewhere = [&](const Expr& other) { return reads_it(other) && !group.is_aligned(other); };
+    const auto needs_it = [&](const Group& later) { return std::ranges::count(later.operands(), old) > 0; };
+    if (member != blocks.members.end() && member->second.is_local && !old->shape.empty() &&
+        old->type == store.node->type && fused_.storage.shape(*old) == fused_.storage.shape(*store.node) &&
+        layouts_.of(*old) == layouts_.of(*store.node) && std::ranges::count(group.operands(), old) > 0 &&
+        std::ranges::none_of(reads, reads_elsewhere) && std::ranges::none_of(group.inner_reads(), reads_it) &&
+        std::ranges::none_of(rest.subspan(1), needs_it))
+      return old;
+  }
+  return nullptr;
+}
+
 void EntryPlanner::add_block(const Blocks& blocks, std::span<const Group> groups, const std::vector<Range>& ranges) {
   for (const Group& group : groups) {
     for (const Group::Store& store : group.stores) {
       if (!blocks.members.at(store.node.get()).is_local) continue;
       numbers_.erase(store.node.get()); // of the loop before
+      const bool is_first = &store == &group.stores.front();
+      if (const ir::NodePtr old =
+              is_first ? overwritable(blocks, groups.subspan(&group - groups.data()), store) : nullptr)
+        numbers_[store.node.get()] = storage_of(old);
       Storage& storage = result_.storage[storage_of(store.node)];
       storage.is_local = is_shared();
       storage.lasts_one_turn = true;

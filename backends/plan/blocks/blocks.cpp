@@ -109,10 +109,45 @@ private:
   std::map<std::pair<const ir::ExprNode*, const ir::ExprNode*>, NodePtr> reaches_;
 };
 
+/// Gives the elements that are picked from a wide product, such as each label's logit, a node of their own. Their
+/// reader may come late, and the product can then be overwritten before it.
+ir::EntryPoint with_picks_apart(const ir::EntryPoint& entry) {
+  const ir::LoopNest nest(entry);
+  ir::NodeSet wide;
+  for (const NodePtr& node : nest.order) {
+    const auto is_its_source = [&](const NodePtr& one) {
+      return wide.contains(one.get()) && one->shape == node->shape;
+    };
+    if (is_wide_product(*node) || (node->is_map() && std::ranges::any_of(ir::operands(*node), is_its_source)))
+      wide.insert(node.get());
+  }
+  return ir::rebuilt(entry, [&](const NodePtr& old, const ir::NewNodeOf& current) {
+    Node node = *old;
+    ir::NodeSet picks;
+    const auto apart = [&](const Expr& e, std::vector<Expr> args) {
+      Expr read = ir::with_args(e, std::move(args));
+      const auto is_from_data = [](const Expr& index) { return index->has_read; };
+      if (!wide.contains(e->tensor.get()) || std::ranges::none_of(e->args, is_from_data)) return read;
+      const Indices axes = ir::indices_in({e});
+      if (4 * element_count(ir::domain_of(axes)) > element_count(e->tensor->shape)) return read;
+      const NodePtr picked = ir::make_node(ir::compute_node(axes, e));
+      picks.insert(picked.get());
+      return ir::make_read(picked, axes);
+    };
+    if (node.kind == Node::Kind::Compute && node.body->op != ir::Op::Read && nest.loop_of(*old) < 0)
+      node.body = ir::rewrite_one(node.body, apart);
+    ir::NodeMap<NodePtr> renewed;
+    return ir::make_node(ir::with_operands(node, [&](const NodePtr& operand) {
+      if (!picks.contains(operand.get())) return current(operand);
+      return renewed.try_emplace(operand.get(), ir::make_node(ir::with_operands(*operand, current))).first->second;
+    }));
+  });
+}
+
 } // namespace
 
 BlockedEntry form_blocks(const ir::EntryPoint& entry, const Target& target, PlanDecider& decider) {
-  const ir::EntryPoint unmerged = unmerge_axes(entry);
+  const ir::EntryPoint unmerged = with_picks_apart(unmerge_axes(entry));
   const ir::LoopNest nest(unmerged);
   Units units(nest);
   ir::NodeSet pinned;

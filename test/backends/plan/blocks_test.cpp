@@ -190,13 +190,16 @@ TEST_CASE("logits that are shifted against their labels go in blocks too") {
   require_agreement(step, compiled);
 }
 
-TEST_CASE("by default no tensor of a large batch is larger than a block of its logits") {
+TEST_CASE("by default a large batch has one block of logits in memory, which its gradient overwrites") {
   Step step("batch");
   const Tensor hidden = tanh(nn::linear(step, "in", step.input("x", {64, 512, 8}), 128));
   step.minimize(cross_entropy(nn::linear(step, "out", hidden, 32000), step.input("labels", {64, 512}, i32)),
                 Sgd{.learning_rate = 0.1});
-  CHECK(largest_tensor(backend::make_plan(step.program(), backend::make_target(), {"train"})) <=
-        4 * 512 * (32000 + 16));
+  const Plan plan = backend::make_plan(step.program(), backend::make_target(), {"train"});
+  const backend::EntryPlan& train = plan.entries[plan.entry_number("train")];
+  const auto is_largest = [&](const backend::Storage& storage) { return storage.bytes == largest_tensor(plan); };
+  CHECK(largest_tensor(plan) <= 4 * 512 * (32000 + 16));
+  CHECK(std::ranges::count_if(train.storage, is_largest) == 1);
 }
 
 TEST_CASE("random plans of attention and cross-entropy match the interpreter") {
