@@ -57,7 +57,8 @@ public:
     return source.is_model() ? runtime::Match::Covering : runtime::Match::Whole;
   }
   /// Frees the formulas of the step and of its plan, which take tens of megabytes for a large model. After that the
-  /// session can make an instance and export a model, but it cannot plan, compile or load data.
+  /// session can make an instance and export a model, but it cannot plan, compile or load data. An executable of the
+  /// plan still runs, but cannot be profiled.
   void forget_formulas();
   /// With the flags' seed, threads and weights. `loaded_names` gets the tensors that the weights gave.
   std::unique_ptr<runtime::Instance> instantiate(const backend::Executable& executable,

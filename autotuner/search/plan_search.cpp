@@ -10,8 +10,6 @@ using backend::Executable;
 using backend::Plan;
 
 constexpr std::size_t most_at_once = 6;
-/// As a share of the step. A smaller gain is not worth the schedules that the new kernels lack.
-constexpr double least_gain = 0.002;
 
 /// Roughly how much of a subject's time each kind of decision can win.
 double promise_of(const std::string& decision) {
@@ -168,7 +166,7 @@ private:
   double gain_needed(const Plan& plan) const {
     constexpr double any_process = 32e6; // bytes, beside which a small step's growth does not matter
     const auto bytes = [](const Plan& one) { return static_cast<double>(least_memory(one)) + any_process; };
-    return least_gain + options_.price_of_memory * std::log(std::max(bytes(plan) / bytes(best_->plan), 1.0));
+    return options_.least_gain + options_.price_of_memory * std::log(std::max(bytes(plan) / bytes(best_->plan), 1.0));
   }
 
   /// Among many changes one is always lucky, so the winners have to win again, together and in the whole step.

@@ -7,6 +7,8 @@ namespace halograd::tuning {
 struct PlanSearchOptions {
   double deadline = INFINITY; ///< on the clock of `now()`
   std::optional<int> trials;  ///< the changes to try, counting those in the database
+  /// As a share of the step. A smaller gain is not worth the schedules that the new kernels lack.
+  double least_gain = 0.002;
   /// A change must save this much time, in percent, for each percent of memory that it adds.
   double price_of_memory = 0.5;
   std::function<bool()> interrupted = [] { return false; };

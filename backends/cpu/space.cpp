@@ -16,12 +16,13 @@ namespace {
 
 using Values = std::vector<std::int64_t>;
 
-constexpr double worth_threads_bytes = 300e3;  // that a kernel reads
-constexpr double long_reduction = 2048;        // points
-constexpr double largest_scratch = 64 << 20;   // bytes of one packed panel, or of partial results
-constexpr double lines_in_flight = 48;         // enough to cover the latency of memory
-constexpr double shortest_shared_row = 1024;   // bytes
-constexpr double elements_for_each_owner = 16; // of a scatter's row
+constexpr double worth_threads_bytes = 300e3;           // that a kernel reads
+constexpr double long_reduction = 2048;                 // points
+constexpr double largest_scratch = 64 << 20;            // bytes of one packed panel, or of partial results
+constexpr double lines_in_flight = 48;                  // enough to cover the latency of memory
+constexpr double shortest_shared_row = 1024;            // bytes
+constexpr double elements_for_each_owner = 16;          // of a scatter's row
+constexpr std::int64_t fewest_owned_elements = 1 << 15; // of its result, which owners take in stretches
 constexpr std::int64_t most_tasks = 1 << 20;
 
 /// 1, 2, 3, 4, 6, 8, 12, ... up to `limit`.
@@ -243,7 +244,8 @@ private:
     // Each owner looks at every id, which pays if that is little beside a row's work.
     const auto affordable = static_cast<std::int64_t>(kernel_.points(kernel_.spatial_axes()) / elements_for_each_owner);
     const bool has_few_tiles = scatters_short_rows() || tiles(kernel_.spatial_axes()) < 4 * target_.threads;
-    const bool pays = is_worth_threads() && has_few_tiles && kernel_.axes.back().extent >= 64;
+    const bool has_many_rows = kernel_.buffers[rows.buffer].elements >= fewest_owned_elements;
+    const bool pays = is_worth_threads() && has_few_tiles && has_many_rows && kernel_.axes.back().extent >= 64;
     const std::int64_t wanted = pays ? std::clamp<std::int64_t>(affordable, 1, target_.threads) : 1;
     t_.owners = static_cast<int>(ask("owners", values, *std::prev(std::ranges::upper_bound(legal, wanted)), legal));
   }
@@ -254,7 +256,8 @@ private:
                            t_.owners > 1 || (is_worth_threads() && !scatters_short_rows()), target_.threads > 1);
     const std::int64_t per_thread = is_large_ ? 4 : t_.pack ? 2 : 8;
     const Values preferred = (is_large_ ? product_parts : cache_parts)(
-        kernel_, target_, t_, t_.parallel && t_.owners == 1 ? ir::ceil_div(per_thread * target_.threads, t_.split) : 1);
+        kernel_, target_, t_,
+        t_.parallel ? ir::ceil_div(per_thread * target_.threads, std::int64_t{t_.split} * t_.owners) : 1);
     std::int64_t room = most_tasks;
     for (int axis = 0; axis < kernel_.spatial; ++axis) {
       const std::int64_t limit = std::min(t_.tile_count(kernel_, axis), room);

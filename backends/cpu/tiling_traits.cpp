@@ -30,7 +30,7 @@ public:
       const double splits = axis == kernel.spatial ? t_.split : 1;
       chunks_ *= splits * std::ceil(extent(axis) / splits / static_cast<double>(t_.chunk_extent(kernel, axis)));
     }
-    tasks_ *= t_.split;
+    tasks_ *= t_.split * t_.owners;
     work_ = model.tile_work(tiling, mean_tile);
   }
 
@@ -216,6 +216,7 @@ private:
 
   void describe_tasks() {
     double largest = t_.split > 1 ? std::ceil(extent(kernel_.spatial) / t_.split) / extent(kernel_.spatial) : 1;
+    largest /= t_.owners;
     for (int axis = 0; axis < kernel_.spatial; ++axis) {
       const auto most = ir::ceil_div(t_.tile_count(kernel_, axis), t_.parts[axis]) * t_.tile_extent(axis);
       largest *= std::min(static_cast<double>(most) / extent(axis), 1.0);
@@ -231,7 +232,7 @@ private:
     add("tasks.largest", largest);
     add("tasks.uneven", largest * tasks_);
     add("tasks.cycles", cycles_ / tasks_);
-    add("tasks.tiles", tiles_ * t_.split / tasks_);
+    add("tasks.tiles", tiles_ * t_.split * t_.owners / tasks_);
     add("tasks.split", t_.split);
     add("tasks.run", task_run);
     add("tasks.thread_run", thread_run);

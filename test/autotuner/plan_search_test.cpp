@@ -67,7 +67,7 @@ TEST_CASE_METHOD(User, "the search tries each change of a plan once, and leaves 
   CHECK(search_plan(plan, make, entry, target, timer, database, {.deadline = 0}).tried == 0);
 
   const PlanSearchReport again =
-      search_plan(plan, make, entry, target, timer, database, {.trials = 2, .price_of_memory = -1e3});
+      search_plan(plan, make, entry, target, timer, database, {.trials = 2, .least_gain = 1e3});
   CHECK(again.tried == 1);
   CHECK(again.kept == 0);
   const std::vector<PlanTrial> trials = database.plan_trials();

@@ -31,3 +31,20 @@ TEST_CASE("a scatter gives the interpreter's sums, in the same bits, however man
   require_close(alone, Interpreter(step.program()).run("predict", inputs).at("sums").values());
   CHECK(sums_with(4) == alone);
 }
+
+TEST_CASE("owners share a scatter of bags whose length is a named axis") {
+  Step step("bags");
+  const Tensor ids = step.input("ids", {5, step.axis("time", 70)}, i32);
+  const Tensor table = step.parameter("table", {3, 700}, init::uniform(-1, 1));
+  step.minimize(mean(square(sum(embedding(ids, table), 1))), Sgd{.learning_rate = 0.01});
+  bool is_asked = false;
+  const Compiled::Scheduler scheduler = [&](const backend::Kernel& kernel, const backend::Target& target) {
+    return make_schedule(kernel, target, [&](const backend::Choice& choice) {
+      is_asked |= choice.name == "owners";
+      return choice.name == "owners" ? 2 : choice.preferred;
+    });
+  };
+  Compiled compiled(step, backend::make_target(), scheduler, {.entries = {"train"}});
+  REQUIRE(is_asked);
+  require_agreement(step, compiled);
+}
