@@ -12,6 +12,16 @@ namespace halograd::tuning {
 
 namespace {
 
+/// The places along `axis` before the next outer axis takes a step. Rows may be padded, so that can exceed its extent.
+std::int64_t places_along(const backend::Kernel& kernel, const backend::Kernel::Access& access, int axis) {
+  const std::int64_t stride = access.strides[axis];
+  const std::int64_t extent = kernel.axes[axis].extent;
+  for (const std::int64_t outer : access.strides) {
+    if (outer % stride == 0 && outer / stride > extent && outer / stride < 2 * extent) return outer / stride;
+  }
+  return extent;
+}
+
 void note_dead_parts(std::vector<protocol::Buffer>& buffers, const backend::Kernel& kernel,
                      const std::string& operands) {
   std::vector<std::size_t> offsets = {0};
@@ -24,7 +34,8 @@ void note_dead_parts(std::vector<protocol::Buffer>& buffers, const backend::Kern
     for (const backend::Kernel::Store& store : kernel.stores) {
       const backend::Kernel::Access& access = kernel.accesses[store.access];
       if (access.strides[axis] > 0)
-        buffers[access.buffer].dead.push_back({access.strides[axis], a.extent, count * a.scale});
+        buffers[access.buffer].dead.push_back(
+            {access.strides[axis], places_along(kernel, access, axis), count * a.scale});
     }
   }
 }

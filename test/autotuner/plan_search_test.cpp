@@ -1,5 +1,6 @@
 // The plan's decisions: searched, stored, explained and committed.
 
+#include "autotuner/measure/candidates.h"
 #include "autotuner/search/plan_search.h"
 #include "halograd/step_file.h"
 #include "test/autotuner/problem.h"
@@ -74,6 +75,28 @@ TEST_CASE_METHOD(User, "the search tries each change of a plan once, and leaves 
   REQUIRE(trials.size() == 2);
   CHECK(trials[1].decision != trials[0].decision);
   CHECK(trials[1].seconds > 0);
+}
+
+TEST_CASE_METHOD(User, "candidates are not compared on the columns that a block skips, though its rows are padded") {
+  const Target target = make_target("host", 1);
+  const ir::Program program = attending(512).program();
+  const Plan plan = make_plan(program, target);
+  const int entry = plan.entry_number(ir::predict_entry);
+  const Executable defaults(plan, target, default_schedules(plan, target));
+  runtime::Instance start(defaults.program(), {.threads = 1});
+  const RandomBatch batch(program.entry(ir::predict_entry), 1);
+  StepTimer timer(start, entry, 1, {batch});
+  const auto scores = std::ranges::find_if(plan.kernels, [](const Kernel& kernel) {
+    return kernel.type() == "contraction" && kernel.spatial == 2 && kernel.axes[1].count >= 0;
+  });
+  REQUIRE(scores != plan.kernels.end());
+  const auto number = static_cast<int>(scores - plan.kernels.begin());
+  const Kernel::Access& stored = scores->accesses[scores->stores[0].access];
+  REQUIRE(stored.strides[0] > 512);
+
+  const protocol::Case test = make_case(defaults, number, timer, defaults.kernels()[number].code, target, ".");
+  REQUIRE(test.buffers[stored.buffer].dead.size() == 1);
+  CHECK(test.buffers[stored.buffer].dead[0].extent == stored.strides[0]);
 }
 
 TEST_CASE_METHOD(User, "a plan's decisions go from the database to explain, to records and to a file of schedules") {
