@@ -70,7 +70,7 @@ public:
     const Stmt body = loops_.over({int32_variable("begin"), int32_variable("end")}, [&](const HExpr& task) {
       Place place{Position(kernel_.rank()), std::vector<std::int64_t>(kernel_.spatial),
                   std::vector<Interval>(kernel_.rank()), Position(kernel_.spatial)};
-      place.split = tiling_.split * tiling_.owners > 1 ? task / int32(part_count(tiling_)) : 0;
+      place.split = tiling_.tasks_in_part() > 1 ? task / int32(part_count(tiling_)) : 0;
       return with_part(task, [&] {
         const Stmt reduce = second ? nothing() : chunk_loops(place, kernel_.spatial);
         const bool finishes =
@@ -236,7 +236,7 @@ public:
     module_.set_any_strict_float(true);
     const double outputs = kernel.points(kernel.spatial_axes());
     for (std::size_t i = 0; i < stages.size(); ++i) {
-      const auto tasks = static_cast<std::int32_t>(part_count(tiling) * (i == 0 ? tiling.split * tiling.owners : 1));
+      const auto tasks = static_cast<std::int32_t>(part_count(tiling) * (i == 0 ? tiling.tasks_in_part() : 1));
       const bool parallel = tiling.parallel && tasks > 1 && (i == 0 || outputs * tiling.split > machine::worth_threads);
       code_.stages.push_back({fmt::format("halograd_kernel_{}_{}", code_.digest, i), tasks, parallel});
       module_.append(hl::LoweredFunc(code_.stages.back().symbol, stage_arguments(), stages[i],

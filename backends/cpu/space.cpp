@@ -251,13 +251,12 @@ private:
   }
 
   void choose_tasks() {
-    const bool divisible = tiles(kernel_.spatial_axes()) * t_.split * t_.owners > 1;
+    const bool divisible = tiles(kernel_.spatial_axes()) * t_.tasks_in_part() > 1;
     t_.parallel = ask_flag("parallel", divisible && !kernel_.serial,
                            t_.owners > 1 || (is_worth_threads() && !scatters_short_rows()), target_.threads > 1);
     const std::int64_t per_thread = is_large_ ? 4 : t_.pack ? 2 : 8;
     const Values preferred = (is_large_ ? product_parts : cache_parts)(
-        kernel_, target_, t_,
-        t_.parallel ? ir::ceil_div(per_thread * target_.threads, std::int64_t{t_.split} * t_.owners) : 1);
+        kernel_, target_, t_, t_.parallel ? ir::ceil_div(per_thread * target_.threads, t_.tasks_in_part()) : 1);
     std::int64_t room = most_tasks;
     for (int axis = 0; axis < kernel_.spatial; ++axis) {
       const std::int64_t limit = std::min(t_.tile_count(kernel_, axis), room);

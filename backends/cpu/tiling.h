@@ -80,6 +80,8 @@ struct Tiling {
       width *= has_axis(kernel.values[panel].axes, axis) ? tile_extent(axis) : 1;
     return width;
   }
+  /// The tasks that share each part of the spatial axes.
+  int tasks_in_part() const { return split * owners; }
   /// Whether running results go through memory.
   bool has_partials() const { return split > 1 || chunk_axis >= 0; }
   /// Whether the tiles of the last chunk make the stores, so that no pass over the running results follows.

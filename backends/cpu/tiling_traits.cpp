@@ -30,7 +30,7 @@ public:
       const double splits = axis == kernel.spatial ? t_.split : 1;
       chunks_ *= splits * std::ceil(extent(axis) / splits / static_cast<double>(t_.chunk_extent(kernel, axis)));
     }
-    tasks_ *= t_.split * t_.owners;
+    tasks_ *= t_.tasks_in_part();
     work_ = model.tile_work(tiling, mean_tile);
   }
 
@@ -232,7 +232,7 @@ private:
     add("tasks.largest", largest);
     add("tasks.uneven", largest * tasks_);
     add("tasks.cycles", cycles_ / tasks_);
-    add("tasks.tiles", tiles_ * t_.split * t_.owners / tasks_);
+    add("tasks.tiles", tiles_ * t_.tasks_in_part() / tasks_);
     add("tasks.split", t_.split);
     add("tasks.run", task_run);
     add("tasks.thread_run", thread_run);
