@@ -98,8 +98,11 @@ def batch_size(bench: Bench) -> str:
         small, large = (bench.halograd("bench", name, "--batch-size", n * BATCHES[name], tuned=False) for n in (1, 10))
         return [large[key] / small[key] for key in ("step_us", "arena_bytes")]
 
+    def median_growth(name: str) -> list[float]:
+        return sorted(growth(name) for _ in range(bench.options.rounds))[(bench.options.rounds - 1) // 2]
+
     resizable = [name for name in bench.options.only if name != "shortlist"]  # its `unique` fixes the batch size
-    rows = [[f"`{name}`", *(f"{factor:.1f}" for factor in bench.once(growth, name))] for name in resizable]
+    rows = [[f"`{name}`", *(f"{factor:.1f}" for factor in bench.once(median_growth, name))] for name in resizable]
     return table(["Workload", "Time, as a multiple", "Arena, as a multiple"], rows)
 
 
