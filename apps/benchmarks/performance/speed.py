@@ -151,7 +151,7 @@ def ranks(bench: Bench) -> str:
     data = bench.folder / "images.safetensors"
 
     def examples_a_microsecond(count: int, split: bool) -> float:
-        launcher = ("mpirun", "-n", count, "--bind-to", "none", "--oversubscribe")
+        launcher = ("mpirun", "-n", count, "--bind-to", "none", "--oversubscribe", "--allow-run-as-root")
         flags = ("--data", data, "--db", bench.no_database, "--threads", 1, "--epochs", 4, "--json")
         train = (bench.command, "train", bench.step("cnn"), *flags, *["--split-batch"] * split)
         return BATCHES["cnn"] * (1 if split else count) / records_of(*launcher, *train)[-1]["step_us"]
