@@ -79,6 +79,7 @@ endfunction()
 #                      [SCHEDULES <file> [STRICT] | DATABASE <file>] [TARGET <target>... | HARDWARE <file>]
 #                      [THREADS <count> | SINGLE_THREADED]
 #                      [WINOGRAD auto|always|never] [MAX_MEMORY <size>] [RANKS <count> [SPLIT_BATCH]]
+#                      [FROZEN_TYPE f32|bf16|f16|int8|int4] [PRECISION f32|bf16] [OPTIMIZER_STATE full|bf16|int8]
 #                      [WEIGHTS <file or folder>...] [FLAGS <flag of halograd compile>...])
 #
 # Defines the target <name>. Linking it gives an app <name>.h, lib<name>.a and, for a CPU's threads, oneTBB. From SOURCES,
@@ -86,7 +87,8 @@ endfunction()
 # change.
 function(halograd_add_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "SINGLE_THREADED;SPLIT_BATCH;STRICT"
-                        "STEP;SCHEDULES;DATABASE;HARDWARE;THREADS;WINOGRAD;MAX_MEMORY;RANKS" "SOURCES;TARGET;WEIGHTS;FLAGS")
+                        "STEP;SCHEDULES;DATABASE;HARDWARE;THREADS;WINOGRAD;MAX_MEMORY;RANKS;FROZEN_TYPE;PRECISION;OPTIMIZER_STATE"
+                        "SOURCES;TARGET;WEIGHTS;FLAGS")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "halograd_add_library(${name}) does not know ${arg_UNPARSED_ARGUMENTS}")
   elseif(arg_KEYWORDS_MISSING_VALUES)
@@ -145,7 +147,8 @@ function(halograd_add_library name)
     endif()
   endif()
   list(JOIN arg_TARGET "," arg_TARGET)
-  foreach(option TARGET HARDWARE THREADS WINOGRAD MAX_MEMORY RANKS SINGLE_THREADED SPLIT_BATCH STRICT)
+  foreach(option TARGET HARDWARE THREADS WINOGRAD MAX_MEMORY RANKS FROZEN_TYPE PRECISION OPTIMIZER_STATE
+                 SINGLE_THREADED SPLIT_BATCH STRICT)
     string(TOLOWER "--${option}" flag)
     string(REPLACE "_" "-" flag ${flag})
     if(arg_${option} STREQUAL "TRUE")

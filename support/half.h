@@ -1,6 +1,6 @@
 #pragma once
 
-// The 16-bit floats that files hold. This needs no library, so that the runtime can use it too.
+// The 16-bit floats. This needs no library, so that the runtime can use it too.
 
 #include <bit>
 #include <cmath>
@@ -18,11 +18,9 @@ struct BrainFloat {
 inline float widened(BrainFloat value) { return std::bit_cast<float>(static_cast<std::uint32_t>(value.bits) << 16); }
 
 inline float widened(Half value) {
-  const int exponent = (value.bits >> 10) & 31;
-  const int fraction = value.bits & 1023;
-  float size =
-      std::ldexp(static_cast<float>(exponent == 0 ? fraction : fraction + 1024), (exponent == 0 ? 1 : exponent) - 25);
-  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
+  const std::uint32_t rest = value.bits & 0x7FFFU;
+  const float size = rest < 0x400 ? static_cast<float>(rest) * 0x1p-24F
+                                  : std::bit_cast<float>((rest << 13) + (rest < 0x7C00 ? 0x38000000 : 0x70000000));
   return (value.bits >> 15) != 0 ? -size : size;
 }
 
@@ -34,11 +32,12 @@ inline BrainFloat as_brain_float(float value) {
 
 inline Half as_half(float value) {
   const float size = std::abs(value);
-  int bits = std::isnan(value) ? 0x7E00 : 0x7C00;
-  if (size < 65520) {
-    const int exponent = size < 0x1p-14F ? -14 : std::ilogb(size);
-    bits = ((exponent + 14) << 10) + static_cast<int>(std::nearbyint(std::ldexp(size, 10 - exponent)));
-  }
+  const auto rest = std::bit_cast<std::uint32_t>(size);
+  // Beside 0.5, the last digit of an f32 is that of the smallest f16.
+  const std::uint32_t bits = std::isnan(value) ? 0x7E00
+                             : size >= 65520   ? 0x7C00
+                             : size < 0x1p-14F ? std::bit_cast<std::uint32_t>(size + 0.5F) - 0x3F000000
+                                               : (rest - 0x38000000 + 0xFFF + (rest >> 13 & 1)) >> 13;
   return {static_cast<std::uint16_t>(bits | (std::signbit(value) ? 0x8000 : 0))};
 }
 

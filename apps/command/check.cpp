@@ -17,6 +17,7 @@ struct CheckOptions : SessionOptions {
 
 constexpr double code_tolerance = 1e-2; // f32 against float64, where a ReLU may fall on either side
 constexpr double gradient_tolerance = 1e-3;
+constexpr double bf16_noise = 0.03; // of a gradient or a result, relative to the usual size of its elements
 
 double length(const std::vector<double>& values) {
   double total = 0;
@@ -36,7 +37,8 @@ double error_of(std::vector<double> got, const std::vector<double>& expected, do
 class Checker {
 public:
   Checker(const Session& session, Comparison note)
-      : session_(session), note_(std::move(note)), executable_(session.compile()), interpreter_(session.program) {}
+      : session_(session), note_(std::move(note)), executable_(session.compile()), interpreter_(session.program),
+        noise_(session.machine.target.precision == backend::Precision::BF16 ? bf16_noise : 0) {}
 
   /// Runs one call both ways from the same start. Returns the interpreter's outputs.
   Arrays compare_call(const std::string& name, const Arrays& inputs, const Arrays& gradients) {
@@ -52,7 +54,7 @@ public:
     for (const auto& [output, value] : expected) {
       const double scale = std::max(length(value.values()), 1e-3 * largest);
       note_(fmt::format("{}: '{}' differs from the interpreter", name, output),
-            error_of(got.at(output).values(), value.values(), scale), code_tolerance);
+            error_of(got.at(output).values(), value.values(), scale), code_tolerance + noise_);
     }
     for (const auto& [variable, value] : variables_of(*instance)) {
       compare_change(name, variable, start.at(variable).values(), value.values(), gradients);
@@ -72,9 +74,12 @@ public:
 private:
   static Arrays variables_of(const runtime::Instance& instance) {
     Arrays variables;
-    for (const halograd_stored_tensor& tensor : instance.tensors()) {
+    instance.finish();
+    for (const halograd_stored_tensor& tensor : runtime::tensors_and_parts(instance.program())) {
+      if (tensor.coding != HALOGRAD_PLAIN) continue;
       std::vector<std::byte> bytes(runtime::byte_count(tensor.info));
-      instance.get(tensor.info.name, tensor.info.type, bytes.data(), bytes.size() / runtime::size_of(tensor.info.type));
+      runtime::TensorStream(instance.engine(), tensor)
+          .read(0, runtime::element_count(runtime::shape_of(tensor.info)), bytes.data());
       variables[tensor.info.name] = Array::from_bytes(static_cast<DType>(tensor.info.type), bytes);
     }
     return variables;
@@ -85,19 +90,22 @@ private:
     const std::vector<double> expected = interpreter_.variables.at(variable).values();
     if (got == start && expected == start) return;
     const auto gradient = gradients.find(variable);
+    const double usual = gradient != gradients.end() ? length(gradient->second.values()) / std::sqrt(got.size()) : 0;
     for (std::size_t i = 0; i < got.size(); ++i) {
       // Optimizers like Adam blow a gradient that is only rounding error up to a whole step.
-      if (gradient != gradients.end() && std::abs(gradient->second.elements[i].real) < 1e-7) got[i] = expected[i];
+      if (gradient != gradients.end() && std::abs(gradient->second.elements[i].real) < 1e-7 + noise_ * usual)
+        got[i] = expected[i];
       start[i] -= expected[i];
     }
     note_(fmt::format("{}: the change of '{}' differs from the interpreter", entry, variable),
-          error_of(got, expected, std::max({length(start), 1e-4 * length(expected), 1e-3})), code_tolerance);
+          error_of(got, expected, std::max({length(start), 1e-4 * length(expected), 1e-3})), code_tolerance + noise_);
   }
 
   const Session& session_;
   Comparison note_;
   backend::Executable executable_;
   Interpreter interpreter_;
+  double noise_; ///< that the target's precision adds
 };
 
 bool uses_winograd(const Session& session) {

@@ -52,6 +52,7 @@ void export_model(const Session& session, const runtime::Instance& instance, con
                   const std::optional<TrainingSettings>& settings) {
   const Source& source = session.source;
   if (names_safetensors(path) && !settings) return save_checkpoint(instance, path, HALOGRAD_MERGED);
+  require_mergeable(instance);
   if (source.onnx) {
     const auto values = [&](const std::string& name) {
       return instance.find(name) != nullptr && trainer::has_changed(instance, name)

@@ -98,10 +98,10 @@ private:
         result = value.constant;
       else {
         std::ranges::transform(value.args, args.begin(), [&](int arg) { return values_[arg]; });
-        result = ir::evaluate(value.no_nan ? ir::Op::MulNoNan : value.op, value.type,
+        result = ir::evaluate(value.no_nan && value.op == ir::Op::Mul ? ir::Op::MulNoNan : value.op, value.type,
                               kernel_.values[value.args.back()].type, std::span(args).first(value.args.size()));
       }
-      if (rounds) result.real = static_cast<float>(result.real);
+      if (rounds && value.type != f64) result.real = static_cast<float>(result.real);
     }
   }
 
@@ -133,8 +133,8 @@ private:
     const std::vector<double> sizes = reduce();
     const std::vector<Scalar> exact_totals = totals_;
     const auto stored = [&](const Kernel::Store& store) {
-      return kernel_.values[store.value].type == f32 ? values_[store.value].real
-                                                     : static_cast<double>(values_[store.value].integer);
+      return is_float(kernel_.values[store.value].type) ? values_[store.value].real
+                                                        : static_cast<double>(values_[store.value].integer);
     };
     evaluate(outer_, false);
     const std::size_t first = all.size();
@@ -203,10 +203,12 @@ public:
     for (const Expected& one : expected_) {
       if (is_last && places[one.buffer].block == HALOGRAD_IN_SCRATCH) continue;
       const Scalar found = results.at(one.buffer, one.element);
-      const double got = kernel.buffers[one.buffer].type == f32 ? found.real : static_cast<double>(found.integer);
+      const double got = is_float(kernel.buffers[one.buffer].type) ? found.real : static_cast<double>(found.integer);
       if (got == static_cast<float>(one.exact) || (std::isnan(got) && std::isnan(one.exact))) continue;
-      const double error =
-          (std::abs(got - one.exact) - 2 * one.doubt) / (std::abs(one.exact) + 0.1 * typical[one.buffer] + 1e-30);
+      // A value that lies near the middle of two 16-bit ones may round to either.
+      const double last_digit = size_of(kernel.buffers[one.buffer].type) == 2 ? 0x1p-7 * std::abs(one.exact) : 0;
+      const double error = (std::abs(got - one.exact) - 2 * one.doubt - last_digit) /
+                           (std::abs(one.exact) + 0.1 * typical[one.buffer] + 1e-30);
       worst = std::isnan(error) ? INFINITY : std::max(worst, error);
     }
     note_(fmt::format("{}: kernel {} ({} {}{}) differs from float64", own_.entry.name, action.kernel, kernel.type(),

@@ -45,6 +45,7 @@ Machine resolve_machine(const MachineOptions& options) {
   backend::Target& target = machine.target = described ? described->target : named_target(options);
   if (options.winograd != "auto")
     target.winograd = options.winograd == "never" ? backend::Winograd::Never : backend::Winograd::Always;
+  if (options.precision == "bf16") target.precision = backend::Precision::BF16;
   machine.threads =
       options.threads > 0 ? target.threads : std::min(target.threads, runtime::usable_threads(options.cores_of_rank));
   machine.obstacle =

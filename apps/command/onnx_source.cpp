@@ -141,7 +141,8 @@ Source load_onnx_model(const SessionOptions& options, const std::string& path, P
                                  {},
                                  step.skip_non_finite,
                                  stored.trainable,
-                                 stored.adapters};
+                                 stored.adapters,
+                                 step.optimizer_state.value_or(OptimizerState::Full)};
   const auto make = [&](const OnnxStepOptions& own) { return make_step(model, step_name(path), used, choices, own); };
   Source source{with_usual_capacity(options, model, how, make), std::nullopt, settings, model};
   if (model.has_doubles()) warn("{}: it has tensors of f64, which are computed as f32", path);

@@ -99,6 +99,25 @@ void add_data_flags(Flags& flags, DataOptions& options) {
   onert::add_raw_flags(flags, options.raw);
 }
 
+void add_type_flags(Flags& flags, SessionOptions& options) {
+  StepOptions& step = options.step;
+  flags
+      .parsed(
+          "--frozen-type", [&step](const std::string& name) { step.frozen_type = parse_frozen_type(name); },
+          "How frozen matrices are stored [in 16 bits if their file has them so, and else as f32]")
+      ->check(CLI::IsMember({"f32", "bf16", "f16", "int8", "int4"}));
+  flags.text("--precision", options.machine.precision, "Of the factors of large products, and of saved activations")
+      ->check(CLI::IsMember({"f32", "bf16"}))
+      ->capture_default_str();
+  const auto take_state = [&step](const std::string& name) {
+    step.optimizer_state = name == "int8"   ? OptimizerState::Int8
+                           : name == "bf16" ? OptimizerState::BF16
+                                            : OptimizerState::Full;
+  };
+  flags.parsed("--optimizer-state", take_state, "How the optimizer's large state tensors are stored")
+      ->check(CLI::IsMember({"full", "bf16", "int8"}));
+}
+
 } // namespace
 
 std::vector<std::string> WeightOptions::all() const {
@@ -170,6 +189,7 @@ void add_step_flags(Flags& flags, SessionOptions& options, DatabaseUse use) {
   flags.text("--winograd", machine.winograd, "Which 3x3 convolutions a CPU computes by Winograd's method")
       ->check(CLI::IsMember({"auto", "always", "never"}))
       ->capture_default_str();
+  add_type_flags(flags, options);
   add_target(flags, machine);
   flags.input("--hardware", machine.hardware, "A file from 'halograd hardware': the machine to schedule for")
       ->excludes("--target", "--threads");

@@ -15,6 +15,8 @@ struct StepOptions {
   std::optional<std::string> trainable;
   LoraOptions lora; ///< without targets, there are none
   bool skip_non_finite = false;
+  std::optional<FrozenType> frozen_type;
+  std::optional<OptimizerState> optimizer_state;
   bool train_constants = false; ///< these four are for model files
   bool no_added_weights = false;
   bool untie_weights = false;
@@ -38,6 +40,7 @@ struct MachineOptions {
   std::string database = default_database;
   std::string schedules; ///< a file, in place of the database
   std::string winograd = "auto";
+  std::string precision = "f32";
   bool is_for_shipping = false; ///< the command runs no code
 };
 

@@ -12,11 +12,16 @@ using backend::Kernel;
 
 /// The kernel with each axis that the data counts, such as a batch's distinct ids, cut to that count.
 Kernel as_run(Kernel kernel, const backend::EntryPlan& plan, const Action& action,
-              const std::function<std::string()>& capture) {
+              const std::vector<std::int64_t>& lengths, const std::function<std::string()>& capture) {
   if (!action.subject.empty()) return kernel; // each block has its own counts
   std::string operands;
   for (Kernel::Axis& axis : kernel.axes) {
     if (axis.count < 0 || plan.storage[action.storage[axis.count]].node == plan.entry.batch_count) continue;
+    const auto named = std::ranges::find(plan.entry.lengths, plan.storage[action.storage[axis.count]].node);
+    if (named != plan.entry.lengths.end()) {
+      axis.extent = std::min(lengths[named - plan.entry.lengths.begin()] * axis.scale, axis.extent);
+      continue;
+    }
     if (operands.empty()) operands = capture();
     std::int64_t at = 0;
     for (const Kernel::Buffer& buffer : std::span(kernel.buffers).first(axis.count))
@@ -84,6 +89,7 @@ Profile take_profile(const Session& session, const std::vector<backend::Schedule
   tuning::StepTimer timer = session.timer(executable, entry, data);
   const std::vector<double> seconds = timer.profile(executable, budget);
   const backend::EntryPlan& plan = session.plan.entries[session.plan.entry_number(entry)];
+  std::map<int, Kernel> as_they_ran;
   Profile profile;
   std::vector<double> steps(plan.actions.size(), 1); // at the data's lengths
   for (std::size_t i = 0; i < plan.actions.size(); ++i) {
@@ -108,7 +114,11 @@ Profile take_profile(const Session& session, const std::vector<backend::Schedule
       continue;
     }
     const Kernel& kernel = session.plan.kernels[action.kernel];
-    const Kernel live = as_run(kernel, plan, action, [&] { return timer.operands(executable, action.kernel); });
+    const auto capture = [&] { return timer.operands(executable, action.kernel); };
+    // Finding a count runs the step up to the kernel, so that is done once for each.
+    if (!as_they_ran.contains(action.kernel))
+      as_they_ran[action.kernel] = as_run(kernel, plan, action, data.lengths(), capture);
+    const Kernel& live = as_they_ran.at(action.kernel);
     row.type = kernel.type();
     row.is_in_blocks = !action.subject.empty();
     row.shape = shape_text(kernel, action);

@@ -110,7 +110,8 @@ std::unique_ptr<runtime::Instance> Session::instantiate(const backend::Executabl
 std::shared_ptr<const Session::Weights> Session::load_weights() const {
   const backend::Target host = resolve_machine({.threads = 1}).target;
   const auto weights = std::make_shared<Weights>();
-  weights->plan = backend::make_plan({program.name, program.variables, {program.entry(ir::initialize_entry)}}, host);
+  const ir::Program wide = program.narrow_parameters.empty() ? program : detail::resolve(source.made.step.data());
+  weights->plan = backend::make_plan({wide.name, wide.variables, {wide.entry(ir::initialize_entry)}}, host);
   weights->instance = instantiate(
       weights->executable.emplace(weights->plan, host, default_schedules(weights->plan, host)), &weights->loaded);
   return weights;

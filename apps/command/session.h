@@ -63,7 +63,7 @@ public:
   /// With the flags' seed, threads and weights. `loaded_names` gets the tensors that the weights gave.
   std::unique_ptr<runtime::Instance> instantiate(const backend::Executable& executable,
                                                  std::set<std::string>* loaded_names = nullptr) const;
-  /// The step's variables with the flags' weights, on this processor and without the entry points.
+  /// The step's variables with the flags' weights, on this processor, and without frozen types and entry points.
   struct Weights {
     backend::Plan plan;
     std::optional<backend::Executable> executable;

@@ -119,7 +119,7 @@ data::Dataset Session::load_data(std::string_view entry, const std::vector<std::
   const std::vector<data::Binding> bindings = data::bind(specs, sources);
   const float divisor = preparation()->divisor;
   for (std::size_t i = 0; i < specs.size() && divisor == 1; ++i) {
-    if (specs[i].type == f32 && !specs[i].is_target && bindings[i].array.dtype == "U8")
+    if (is_float(specs[i].type) && !specs[i].is_target && bindings[i].array.dtype == "U8")
       sources.note(bindings[i].array.subject() + " has bytes, which stay 0 to 255; --divide-by 255 makes them 0 to 1");
   }
   data::Dataset examples(program.entry(entry).batch, specs, bindings, divisor,

@@ -28,13 +28,21 @@ public:
     for (const ir::NodePtr& axis : entry.lengths)
       own.lengths.push_back(
           batch_.lengths.at(std::ranges::find(batch_entry_.lengths, axis) - batch_entry_.lengths.begin()));
-    Floats results;
+    std::vector<std::vector<std::byte>> bytes;
     std::vector<void*> outputs;
     for (const auto& [output, value] : entry.outputs)
-      outputs.push_back(results.try_emplace(output, element_count(value->shape)).first->second.data());
+      outputs.push_back(bytes.emplace_back(element_count(value->shape) * size_of(value->type)).data());
     if (trainer::run_batch(instance_, session_.plan.entry_number(name), own, outputs.data()) < HALOGRAD_OK)
       throw Error(fmt::format("{}: {}: {}", session_.path, name, instance_.error()));
-    for (const auto& [tensor, bytes] : before) instance_.engine().write(tensor->place, bytes.data());
+    for (const auto& [tensor, stored] : before) instance_.engine().write(tensor->place, stored.data());
+    Floats results;
+    for (std::size_t i = 0; i < bytes.size(); ++i) {
+      const auto& [output, value] = entry.outputs[i];
+      std::vector<float>& own = results.try_emplace(output, element_count(value->shape)).first->second;
+      runtime::convert_for(output.c_str(), static_cast<halograd_type>(value->type), bytes[i].data(), std::ssize(own),
+                           HALOGRAD_F32, reinterpret_cast<std::byte*>(own.data()));
+      bytes[i] = {};
+    }
     return results;
   }
 
@@ -60,12 +68,12 @@ double slope_error(runtime::Instance& instance, const std::function<double()>& l
   for (const double sign : {1.0, -1.0, 0.0}) {
     for (const auto& [name, gradient] : group) {
       std::vector<float> moved = start.at(name);
-      for (std::size_t i = 0; i < moved.size(); ++i) {
+      for (std::size_t i = 0; i < moved.size(); ++i)
         moved[i] = static_cast<float>(moved[i] + sign * change / squares * gradient[i]);
-        predicted +=
-            sign * gradient[i] * (static_cast<double>(moved[i]) - start.at(name)[i]); // with the rounding of the step
-      }
       instance.set(name, HALOGRAD_F32, moved.data(), moved.size());
+      instance.get(name, HALOGRAD_F32, moved.data(), moved.size()); // with the rounding of the step
+      for (std::size_t i = 0; i < moved.size(); ++i)
+        predicted += sign * gradient[i] * (static_cast<double>(moved[i]) - start.at(name)[i]);
     }
     if (sign != 0) measured += sign * loss();
   }

@@ -91,7 +91,8 @@ Source load_step_file(const StepOptions& options, const std::string& path, Store
                           .freeze = options.freeze,
                           .skip_non_finite = options.skip_non_finite,
                           .trainable = stored.trainable,
-                          .lora = stored.adapters};
+                          .lora = stored.adapters,
+                          .optimizer_state = options.optimizer_state};
   if (std::optional<OptimizerSettings> chosen = settings.values.optimizer;
       chosen && !options.settings.optimizer.empty()) {
     if (settings.values.learning_rate) chosen->values["learning_rate"] = *settings.values.learning_rate;
@@ -100,7 +101,7 @@ Source load_step_file(const StepOptions& options, const std::string& path, Store
   const bool grows = options.ranks > 1 && !options.split_batch && settings.values.batch_size;
   if (grows) overrides.batch = whole_batch(settings.values.batch_size.value_or(1), options);
   if (overrides.batch || overrides.optimizer || !overrides.freeze.empty() || overrides.skip_non_finite ||
-      overrides.trainable || !overrides.lora.empty())
+      overrides.trainable || !overrides.lora.empty() || overrides.optimizer_state)
     step = read_step(path, overrides, grows ? "\nWith --split-batch, the ranks divide the step's own batch" : "");
   std::erase_if(settings.listed, [](const onert::Setting& setting) { return setting.value.is_null(); });
   return {{step}, std::nullopt, settings};
@@ -153,7 +154,8 @@ Source load_model_file(const StepOptions& options, ModelFile model_file, Purpose
                              options.input_shapes,
                              options.skip_non_finite,
                              stored.trainable,
-                             stored.adapters};
+                             stored.adapters,
+                             options.optimizer_state.value_or(OptimizerState::Full)};
   TrainingSettings used = settings.values;
   if (trains) {
     make_step(model_file, "model", {.batch_size = 1}, how); // what is not supported matters more than what is missing
@@ -221,6 +223,9 @@ StoredWeights::StoredWeights(const SessionOptions& options) : trainable(options.
     const runtime::Sources files(paths, rules);
     for (const auto& [name, source] : files.tensors) {
       names.insert(name);
+      narrow_types.erase(name);
+      if (const std::string& dtype = source.tensor->dtype; dtype == "F16" || dtype == "BF16")
+        narrow_types[name] = dtype == "F16" ? f16 : bf16;
       if (source.file->peft && !adapter::is_factor(name) && (name.ends_with(".weight") || name.ends_with(".bias")) &&
           source.tensor->name.ends_with(name))
         heads.insert(literal_pattern(name));
@@ -254,15 +259,38 @@ std::optional<ModelFile> open_model_file(const std::string& path) {
 
 namespace {
 
-Source load_by_kind(const SessionOptions& options, const std::string& path, Purpose purpose) {
+Source load_by_kind(const SessionOptions& options, const std::string& path, Purpose purpose,
+                    const StoredWeights& stored) {
   const StepOptions& step = options.step;
-  const StoredWeights stored(options);
   if (OnnxModel::recognises(path)) return load_onnx_model(options, path, purpose, stored);
   if (!step.minimize.empty() || !step.capacities.empty() || step.most_turns > 0)
     throw Error(fmt::format("{}: --minimize, --axis and --most-turns are for .onnx files", path));
   const std::optional<ModelFile> model_file = is_dsl_source(path) ? std::nullopt : open_model_file(path);
   return model_file ? load_model_file(step, *model_file, purpose, options.weights, stored)
                     : load_step_file(step, path, stored);
+}
+
+/// Tells the step the types of the flag and of the files.
+void choose_frozen_types(Step& step, const StepOptions& options, const StoredWeights& stored) {
+  detail::StepData& data = step.data();
+  std::vector<detail::Write>& first_values = data.entry(ir::initialize_entry).writes;
+  std::vector<ir::NodePtr> roots;
+  for (const detail::Write& write : first_values) roots.push_back(write.value);
+  std::set<ir::VariablePtr> read;
+  for (const ir::NodePtr& node : ir::topological_order(roots)) read.insert(node->variable);
+  std::set<ir::VariablePtr> replaced;
+  for (const auto& variable : data.variables) {
+    if (options.frozen_type) variable->frozen_type = options.frozen_type;
+    const std::string& name =
+        stored.names.contains(variable->name) ? variable->name : adapter::untransposed(variable->name);
+    if (!stored.names.contains(name) || !detail::may_be_narrow(*variable)) continue;
+    variable->source_type = stored.narrow_types.contains(name) ? stored.narrow_types.at(name) : f32;
+    const bool is_narrow =
+        variable->frozen_type ? variable->frozen_type != FrozenType::F32 : variable->source_type != f32;
+    if (is_narrow && !read.contains(variable)) replaced.insert(variable);
+  }
+  // Drawing first values that a file replaces would take the memory of a whole f32 matrix.
+  std::erase_if(first_values, [&](const detail::Write& write) { return replaced.contains(write.variable); });
 }
 
 /// A mistyped --skip would load the very tensor that was to be left out.
@@ -282,7 +310,9 @@ void warn_of_idle_skips(const WeightOptions& weights, const Step& step) {
 } // namespace
 
 Source load_source(const SessionOptions& options, const std::string& path, Purpose purpose) {
-  Source source = load_by_kind(options, path, purpose);
+  const StoredWeights stored(options);
+  Source source = load_by_kind(options, path, purpose, stored);
+  choose_frozen_types(source.made.step, options.step, stored);
   warn_of_idle_skips(options.weights, source.made.step);
   return source;
 }

@@ -38,6 +38,7 @@ struct StoredWeights {
   explicit StoredWeights(const SessionOptions& options);
 
   std::set<std::string> names;
+  std::map<std::string, DType> narrow_types; ///< of the tensors that they have in 16 bits
   /// Those of --lora, or else those that the checkpoints have values for.
   std::vector<LoraOptions> adapters;
   /// That of --trainable. Without that flag and --lora, the layers that a PEFT folder holds whole go on training.

@@ -319,9 +319,9 @@ std::optional<Coding> coding_for(const Extents& shape, const InputSpec& spec) {
   if (is_same_layout(example, spec.fitted_to(shape).example)) return Coding::Plain;
   if (!spec.recodes) return std::nullopt;
   Extents other = spec.example;
-  spec.type == f32 ? other.pop_back() : other.push_back(spec.classes);
+  is_float(spec.type) ? other.pop_back() : other.push_back(spec.classes);
   if (!is_same_layout(example, other)) return std::nullopt;
-  return spec.type == f32 ? Coding::LabelsToOneHot : Coding::OneHotToLabels;
+  return is_float(spec.type) ? Coding::LabelsToOneHot : Coding::OneHotToLabels;
 }
 
 std::vector<Binding> bind(const std::vector<InputSpec>& specs, const Sources& sources) {

@@ -24,7 +24,8 @@ bool is_surely_target(const Table& table, std::size_t column) {
 /// Whether the columns hold labels that are not all equal, or rows of probabilities that add up to 1.
 bool holds_classes(const Table& table, const Columns& columns, const InputSpec& spec) {
   if (std::ranges::any_of(columns, [&](std::size_t i) { return !table.columns[i].fault.empty(); })) return false;
-  const bool are_labels = std::ssize(columns) == (spec.type == f32 ? spec.elements() / spec.classes : spec.elements());
+  const bool are_labels =
+      std::ssize(columns) == (is_float(spec.type) ? spec.elements() / spec.classes : spec.elements());
   const std::vector<double>& leading = table.columns[columns[0]].values;
   for (std::size_t row = 0; row < leading.size(); ++row) {
     double total = 0;

@@ -222,7 +222,7 @@ private:
     const bool is_comparable = earlier != nullptr && earlier->places.size() == assigned.size();
     const Columns columns = is_comparable ? aligned(table_, assigned, *earlier, sources_) : assigned;
     const Coding coding = coding_for({1, std::ssize(columns)}, spec).value_or(Coding::Plain);
-    const bool is_integer = spec.type != f32 || coding == Coding::LabelsToOneHot;
+    const bool is_integer = !is_float(spec.type) || coding == Coding::LabelsToOneHot;
     const bool takes_words = is_integer && spec.is_target && coding != Coding::OneHotToLabels;
     for (const std::size_t i : columns) check_column(i, is_integer, takes_words);
 

@@ -1,5 +1,7 @@
 #include "apps/data/dataset.h"
 
+#include "backends/runtime/checkpoint/tensor_stream.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -13,8 +15,9 @@ namespace {
 /// How much of a file is read in order before its pages are released.
 constexpr std::int64_t bytes_at_once = 16 << 20;
 
+template <class Float>
 void labels_to_one_hot(const FileArray& array, std::int64_t first, std::int64_t count, std::int64_t classes,
-                       float* out) {
+                       Float* out) {
   std::fill_n(out, count * classes, 0.0F);
   for (std::int64_t i = 0; i < count; ++i) {
     std::int64_t label = 0;
@@ -66,13 +69,21 @@ const std::byte* Dataset::Column::in_place(std::int64_t row) const {
 
 void Dataset::Column::convert(const FileArray& array, std::int64_t first, std::int64_t rows, std::byte* out) const {
   const std::int64_t each = spec.elements() / (source.coding == Coding::LabelsToOneHot ? spec.classes : 1);
-  auto* const floats = reinterpret_cast<float*>(out);
-  if (source.coding == Coding::LabelsToOneHot)
-    return labels_to_one_hot(array, first * each, rows * each, spec.classes, floats);
   if (source.coding == Coding::OneHotToLabels)
     return one_hot_to_labels(array, first * each, rows * each, spec.classes, reinterpret_cast<std::int32_t*>(out));
-  array.read(first * each, rows * each, spec.type, out);
-  if (divisor != 1) std::for_each_n(floats, rows * each, [by = divisor](float& value) { value /= by; });
+  if (source.coding == Coding::Plain && divisor == 1) return array.read(first * each, rows * each, spec.type, out);
+  // The other float types are worked out in f64, and converted afterwards.
+  std::vector<double> wide(spec.type == f32 ? 0 : rows * spec.elements());
+  const auto fill = [&](auto* values, DType type) {
+    if (source.coding == Coding::LabelsToOneHot)
+      return labels_to_one_hot(array, first * each, rows * each, spec.classes, values);
+    array.read(first * each, rows * each, type, values);
+    std::for_each_n(values, rows * each, [by = divisor](auto& value) { value /= by; });
+  };
+  if (spec.type == f32) return fill(reinterpret_cast<float*>(out), f32);
+  fill(wide.data(), f64);
+  runtime::convert_for(spec.name.c_str(), HALOGRAD_F64, reinterpret_cast<const std::byte*>(wide.data()),
+                       std::ssize(wide), static_cast<halograd_type>(spec.type), out);
 }
 
 void Dataset::Column::gather(std::int64_t first, std::span<const std::int64_t> rows) const {
@@ -91,7 +102,7 @@ Dataset::Dataset(std::int64_t batch_size, const std::vector<InputSpec>& specs, c
   std::map<int, std::string> length_sources;
   for (std::size_t i = 0; i < specs.size(); ++i) {
     Column& column = columns_.emplace_back(Column{specs[i].fitted_to(bindings[i].array.shape), bindings[i],
-                                                  specs[i].type == f32 && !specs[i].is_target ? divisor : 1});
+                                                  is_float(specs[i].type) && !specs[i].is_target ? divisor : 1});
     take_lengths(column.spec, bindings[i].array, length_sources);
     column.batch = runtime::Pages(column.spec.bytes() * (column.spec.is_batched ? batch_size_ : 1));
     if (!column.spec.is_batched) {
@@ -131,7 +142,8 @@ void Dataset::take_lengths(const InputSpec& spec, const FileArray& array, std::m
 /// A value that does not fit its input should fail now, and not after hours of training.
 void Dataset::check_values(const Column& column) const {
   const FileArray& array = column.source.array;
-  const bool always_fits = array.dtype == column.spec.dtype() || (column.spec.type == f32 && array.dtype != "F64");
+  const bool always_fits = array.dtype == column.spec.dtype() || column.spec.type == f64 ||
+                           (column.spec.type == f32 && array.dtype != "F64");
   if (!column.spec.is_batched || (column.source.coding == Coding::Plain && always_fits)) return;
   const std::int64_t between = bytes_at_once / (batch_size_ * column.spec.bytes()) + 1;
   for (std::int64_t first = 0; first < examples_; first += batch_size_) {
@@ -197,10 +209,11 @@ Dataset::Batch Dataset::gather(std::span<const std::int64_t> rows) const {
 std::optional<std::pair<std::int64_t, std::string>> Dataset::first_not_finite(const Batch& batch) const {
   for (std::size_t i = 0; i < columns_.size(); ++i) {
     const InputSpec& spec = columns_[i].spec;
-    if (spec.type != f32 || !spec.is_batched) continue;
-    const std::span values(static_cast<const float*>(batch.inputs[i]), batch.examples * spec.elements());
-    const auto found = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
-    if (found != values.end()) return std::pair((found - values.begin()) / spec.elements(), spec.name);
+    if (!is_float(spec.type) || !spec.is_batched) continue;
+    const std::int64_t count = batch.examples * spec.elements();
+    const std::int64_t finite = runtime::finite_run(static_cast<halograd_type>(spec.type),
+                                                    static_cast<const std::byte*>(batch.inputs[i]), count);
+    if (finite < count) return std::pair(finite / spec.elements(), spec.name);
   }
   return std::nullopt;
 }

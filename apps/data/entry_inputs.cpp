@@ -31,7 +31,7 @@ std::vector<InputSpec> Dataset::input_specs(const ir::EntryPoint& entry, const G
                      .type = input->type,
                      .example = {shape.begin() + (is_batched ? 1 : 0), shape.end()},
                      .is_batched = is_batched,
-                     .classes = input->type == f32 ? 0 : id_limit(entry, input)});
+                     .classes = is_float(input->type) ? 0 : id_limit(entry, input)});
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
       const int number = entry.length_number(input->shape[axis]);
       if (number < 0) continue;

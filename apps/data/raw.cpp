@@ -33,7 +33,7 @@ std::vector<Binding> split_raw(const Bytes& bytes, const std::string& file, cons
     if (!spec.is_batched)
       throw Error(fmt::format("{}: a raw file cannot hold '{}', which has no batch axis", file, spec.name));
     sample += spec.bytes();
-    one_hot_sample += spec.bytes() * (spec.recodes && spec.type != f32 ? spec.classes : 1);
+    one_hot_sample += spec.bytes() * (spec.recodes && !is_float(spec.type) ? spec.classes : 1);
   }
   if (sample == 0) throw Error(fmt::format("{}: the step has no input for it", file));
   // onert's files have one-hot rows, even for a model whose loss takes labels.
@@ -54,7 +54,7 @@ std::vector<Binding> split_raw(const Bytes& bytes, const std::string& file, cons
   std::vector<Binding> parts;
   Bytes rest = bytes;
   for (const InputSpec& spec : specs) {
-    const bool takes_labels = spec.recodes && spec.type != f32;
+    const bool takes_labels = spec.recodes && !is_float(spec.type);
     FileArray array{file, "", spec.dtype(), {count, spec.elements()}, rest};
     if (takes_labels && is_one_hot) array.shape.push_back(spec.classes);
     if (takes_labels && (is_one_hot || has_float_labels(array))) array.dtype = "F32";

@@ -15,7 +15,7 @@ namespace halograd::trainer {
 /// A weight's values with its adapter merged. Fails if one is not finite.
 inline std::vector<float> merged_values(const runtime::Instance& instance, const std::string& name) {
   const halograd_stored_tensor* const tensor = instance.find(name); // if it is null, `get` reports the name
-  std::vector<float> all(tensor != nullptr ? runtime::byte_count(tensor->info) / sizeof(float) : 0);
+  std::vector<float> all(tensor != nullptr ? runtime::element_count(runtime::shape_of(tensor->info)) : 0);
   instance.get(name, HALOGRAD_F32, all.data(), all.size());
   if (tensor == nullptr) return all;
   if (const auto adapter = runtime::Adapter::of(instance, tensor->info)) adapter->merge_into(0, all);

@@ -32,7 +32,7 @@ std::span<const halograd_port> outputs_of(const runtime::Instance& instance, int
   return {own.outputs, static_cast<std::size_t>(own.output_count)};
 }
 
-bool is_float_scalar(const halograd_port& port) { return port.info.rank == 0 && port.info.type == HALOGRAD_F32; }
+bool is_float_scalar(const halograd_port& port) { return port.info.rank == 0 && port.info.type >= HALOGRAD_F32; }
 
 } // namespace
 
@@ -148,7 +148,9 @@ void Trainer::find_loss_output() {
   });
   if (loss == outputs.end()) loss = std::ranges::find_if(outputs, is_float_scalar);
   outputs_.resize(outputs.size());
-  if (loss != outputs.end()) outputs_[loss - outputs.begin()] = &loss_.emplace();
+  if (loss == outputs.end()) return;
+  outputs_[loss - outputs.begin()] = &loss_.emplace();
+  if (loss->info.type == HALOGRAD_F64) outputs_[loss - outputs.begin()] = &wide_loss_.emplace();
 }
 
 /// Returns the seconds of a step.
@@ -163,6 +165,7 @@ double Trainer::train_epoch(std::int64_t epoch) {
     const bool trained = train_batch(order);
     ++step;
     ++(trained ? trained_ : skipped_);
+    if (wide_loss_) loss_ = static_cast<float>(*wide_loss_);
     if (loss_ && trained) {
       backups_.add_loss(*loss_);
       position_.add_loss(*loss_);
@@ -191,7 +194,7 @@ Metrics Trainer::read_metrics(std::string_view entry, const char* prefix, std::i
   Metrics metrics;
   std::vector<void*> addresses;
   for (const halograd_port& port : outputs)
-    addresses.push_back(is_float_scalar(port) ? &metrics[port.info.name] : nullptr);
+    addresses.push_back(port.info.rank == 0 && port.info.type == HALOGRAD_F32 ? &metrics[port.info.name] : nullptr);
   if (run_batch(instance_, number, {{}, 0}, addresses.data()) < HALOGRAD_OK)
     throw Error(fmt::format("reading metrics: {}", instance_.error()));
   for (const halograd_port& port : outputs) {

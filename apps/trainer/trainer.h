@@ -51,7 +51,7 @@ struct StepReport {
   std::int64_t step;
   std::int64_t step_in_epoch;
   std::int64_t steps_per_epoch;
-  std::optional<float> loss; ///< the output "loss", or else the first f32 scalar, if there is one
+  std::optional<float> loss; ///< the output "loss", or else the first f32 or f64 scalar, if there is one
   bool is_skipped;
 };
 
@@ -118,6 +118,7 @@ private:
   Logs logs_;
   std::vector<void*> outputs_;
   std::optional<float> loss_;
+  std::optional<double> wide_loss_; ///< where an f64 loss arrives
   std::int64_t skipped_ = 0;
   std::int64_t trained_ = 0;
 };

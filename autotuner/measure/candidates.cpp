@@ -45,7 +45,14 @@ void note_dead_parts(std::vector<protocol::Buffer>& buffers, const backend::Kern
 std::vector<protocol::Buffer> describe_buffers(const backend::Kernel& kernel) {
   std::vector<protocol::Buffer> buffers;
   for (const backend::Kernel::Buffer& b : kernel.buffers)
-    buffers.push_back({b.elements * size_of(b.type), size_of(b.type), b.type == f32, b.read, b.written});
+    buffers.push_back({b.elements * size_of(b.type),
+                       size_of(b.type),
+                       is_float(b.type),
+                       b.read,
+                       b.written,
+                       false,
+                       {},
+                       b.type == bf16});
   for (const int lookup : kernel.lookups()) buffers[kernel.accesses[lookup].buffer].is_table = true;
   return buffers;
 }

@@ -20,6 +20,10 @@ HExpr operation(ir::Op op, DType result, const std::vector<HExpr>& args);
 HExpr multiply_add(const HExpr& a, const HExpr& b, const HExpr& c);
 /// a * b + c, but exactly `c` wherever `a` is zero, even if `b` is NaN or infinite.
 HExpr multiply_add_no_nan(const HExpr& a, const HExpr& b, const HExpr& c);
+/// Two f32 as bf16, in one u32.
+HExpr pair_of(const HExpr& low, const HExpr& high);
+/// `c` plus the dot products of the bf16 pairs in two u32. With `no_nan`, a zero in `a` adds nothing.
+HExpr add_dot_of_pairs(const HExpr& a, const HExpr& b, const HExpr& c, bool no_nan);
 /// Folds a vector's lanes with `op`, in a fixed order.
 HExpr fold_lanes(ir::Op op, DType type, const HExpr& vector);
 

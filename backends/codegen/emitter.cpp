@@ -22,10 +22,11 @@ Point Point::seen_by(AxisSet axes) const {
 Emitter::Emitter(const Kernel& kernel, Position position, Names& names, Source source)
     : kernel_(kernel), position_(std::move(position)), names_(names), source_(std::move(source)) {
   for (const Kernel::Value& value : kernel.values) {
-    const auto seems_finite = [&](int id) { return seems_finite_[id] || kernel.values[id].type != f32; };
+    const auto seems_finite = [&](int id) { return seems_finite_[id] || !is_float(kernel.values[id].type); };
     const bool is_approximated =
         (value.op >= Op::Exp && value.op <= Op::Cos && value.op != Op::Sqrt) || value.op == Op::Atan2;
     const bool is_fused = value.reduction >= 0 || is_approximated || fusable_product(value) >= 0;
+    takes_pairs_ |= value.op == Op::Pair;
     seems_finite_.push_back(is_fused || (value.op != Op::Read && std::ranges::all_of(value.args, seems_finite)));
   }
 }
@@ -36,7 +37,7 @@ HExpr Emitter::operand(const Kernel::Value& user, int id, const Point& point) {
                               (user.op == Op::Mul && (!user.no_nan || id != user.args[0])) ||
                               ((user.op == Op::Sub || user.op == Op::Div) && user.args[0] != user.args[1]);
   const bool hides = own.op == Op::Const ? user.op == Op::Mul && own.constant.real == 0 : !only_passes_on;
-  return own.type == f32 && seems_finite_[id] && hides ? spread(bind(opaque(value(id, point))), point.lanes)
+  return own.type >= f32 && seems_finite_[id] && hides ? spread(bind(opaque(value(id, point))), point.lanes)
                                                        : vector(id, point);
 }
 
@@ -100,8 +101,11 @@ HExpr Emitter::combined(int reduction, const HExpr& a, const HExpr& b) {
 HExpr Emitter::folded(int reduction, const Point& point, const HExpr& running, bool if_finite) {
   const Kernel::Reduction& r = kernel_.reductions[reduction];
   const Kernel::Value& term = kernel_.values[r.value];
-  if (term.type != f32 || summed_factors(r.reducer, term).empty())
+  if (!is_float(term.type) || summed_factors(r.reducer, term).empty())
     return combined(reduction, operand({.op = combiner(r.reducer)}, r.value, point), running);
+  if (term.op == Op::PairDot)
+    return add_dot_of_pairs(vector(term.args[0], point), vector(term.args[1], point), running,
+                            term.no_nan && !if_finite);
   const HExpr a = operand(term, term.args[0], point);
   const HExpr b = operand(term, term.args[1], point);
   return term.no_nan && !if_finite ? multiply_add_no_nan(a, b, running) : multiply_add(a, b, running);
@@ -109,7 +113,7 @@ HExpr Emitter::folded(int reduction, const Point& point, const HExpr& running, b
 
 int Emitter::fusable_product(const Kernel::Value& value) const {
   const auto product_in = [&](const Kernel::Value& sum) {
-    if (sum.type != f32 || (sum.op != Op::Add && sum.op != Op::Sub)) return -1;
+    if (!is_float(sum.type) || (sum.op != Op::Add && sum.op != Op::Sub)) return -1;
     const auto is_plain = [&](int id) { return kernel_.values[id].op == Op::Mul && !kernel_.values[id].no_nan; };
     return is_plain(sum.args[1]) ? 1 : is_plain(sum.args[0]) ? 0 : -1;
   };
@@ -131,7 +135,17 @@ HExpr Emitter::compute(const Kernel::Value& value, const Point& point) {
   }
   if (value.op == Op::Read) {
     const Kernel::Access& access = kernel_.accesses[value.access];
-    return load(value.type, buffer_name(access.buffer), index(access, point));
+    const HExpr at = index(access, point);
+    const auto* const run = at.as<hl::Ramp>();
+    if (!takes_pairs_ || run == nullptr || !hl::is_const(run->stride, 2))
+      return load(value.type, buffer_name(access.buffer), at);
+    // Every other element is two loads and a shuffle. The second load ends at the last element that is wanted.
+    std::vector<int> lanes(point.lanes);
+    for (int i = 0; i < point.lanes; ++i) lanes[i] = 2 * i + (2 * i < point.lanes ? 0 : 1);
+    const auto from = [&](int start) {
+      return load(value.type, buffer_name(access.buffer), ramp(run->base + start, point.lanes));
+    };
+    return hl::Shuffle::make({from(0), from(point.lanes - 1)}, lanes);
   }
   // Where a tile spans a whole axis, what depends on that alone is known now, and only one branch needs code.
   if (value.op == Op::Select && std::has_single_bit(kernel_.values[value.args[0]].axes)) {
@@ -144,15 +158,16 @@ HExpr Emitter::compute(const Kernel::Value& value, const Point& point) {
     const HExpr b = operand(factors, factors.args[1], point);
     const HExpr c = vector(value.args[1 - product], point);
     if (value.op == Op::Add) return multiply_add(a, b, c);
-    return product == 0 ? multiply_add(a, b, operation(Op::Neg, f32, {c}))
-                        : multiply_add(operation(Op::Neg, f32, {a}), b, c);
+    return product == 0 ? multiply_add(a, b, operation(Op::Neg, value.type, {c}))
+                        : multiply_add(operation(Op::Neg, value.type, {a}), b, c);
   }
   std::vector<HExpr> args;
   args.reserve(value.args.size());
   for (const int arg : value.args) args.push_back(operand(value, arg, point));
-  const HExpr result = operation(value.no_nan ? Op::MulNoNan : value.op, value.type, args);
+  const HExpr result = operation(value.no_nan && value.op == Op::Mul ? Op::MulNoNan : value.op, value.type, args);
   const auto is_known = [](const HExpr& e) { return hl::is_const(e) && !e.type().is_float(); };
-  return value.type != f32 && point.lanes == 1 && std::ranges::all_of(args, is_known) ? hl::simplify(result) : result;
+  return !is_float(value.type) && point.lanes == 1 && std::ranges::all_of(args, is_known) ? hl::simplify(result)
+                                                                                          : result;
 }
 
 // Within groups of four lanes, two rounds of interleaving; across groups, exchanges of whole groups. Each of

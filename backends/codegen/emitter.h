@@ -77,6 +77,7 @@ private:
   Position position_;
   Names& names_;
   Source source_;
+  bool takes_pairs_ = false;
   std::vector<bool> seems_finite_; ///< of each value: it is made of constants and fused operations alone
   std::vector<Line> lines_;
   std::map<std::pair<int, Point>, HExpr> known_;

@@ -12,10 +12,15 @@ namespace hl = Halide::Internal;
 using HExpr = Halide::Expr;
 using hl::Stmt;
 
+/// The 16-bit floats are only stored and converted, so they are held as integers: bf16 unsigned, and f16 signed.
 inline Halide::Type halide_type(DType type, int lanes = 1) {
   switch (type) {
   case DType::Bool: return Halide::Bool(lanes);
   case DType::U8: return Halide::UInt(8, lanes);
+  case DType::I8: return Halide::Int(8, lanes);
+  case DType::F16: return Halide::Int(16, lanes);
+  case DType::BF16: return Halide::UInt(16, lanes);
+  case DType::F64: return Halide::Float(64, lanes);
   case DType::I32: return Halide::Int(32, lanes);
   case DType::U32: return Halide::UInt(32, lanes);
   case DType::I64: return Halide::Int(64, lanes);

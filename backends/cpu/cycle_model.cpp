@@ -55,7 +55,17 @@ double fresh_lines(const Kernel& kernel, const Tiling& tiling, const std::vector
 
 CycleModel::CycleModel(const Kernel& kernel, const Target& target)
     : kernel_(kernel), target_(target), inner_(kernel.inner_values()), outer_(kernel.outer_values()),
-      factors_(kernel.factors()) {}
+      factors_(kernel.factors()) {
+  // Factors that are converted get packed, which takes the conversion out of a tile's loop.
+  const auto is_converted = [&](int id) { return kernel.values[id].access < 0 && source_access(kernel, id) >= 0; };
+  if (std::ranges::none_of(factors_, is_converted)) return;
+  std::vector<int> roots;
+  if (kernel.reductions[0].guard >= 0) roots.push_back(kernel.reductions[0].guard);
+  for (const int id : factors_) (is_converted(id) ? packed_ : roots).push_back(id);
+  inner_ = kernel.needed_for(roots);
+  inner_.insert(inner_.end(), packed_.begin(), packed_.end());
+  inner_.push_back(kernel.reductions[0].value);
+}
 
 TileWork CycleModel::tile_work(const Tiling& tiling, const std::vector<double>& tile) const {
   TileWork work{.points = distinct_in_tile(tile, kernel_.spatial_axes())};
@@ -70,18 +80,19 @@ TileWork CycleModel::tile_work(const Tiling& tiling, const std::vector<double>& 
   const auto count = [&](Work& part, int id, bool inner) {
     const Kernel::Value& value = kernel_.values[id];
     const double times = distinct_in_tile(tile, value.axes);
-    if (inner && tiling.pack && id == tiling.panel)
+    if (inner && ((tiling.pack && id == tiling.panel) || std::ranges::count(packed_, id) > 0))
       part.loads += times;
     else if (value.access >= 0)
       (is_gather(value.access, inner) ? part.gathers : part.loads) += times;
     else
-      (value.type == f32 || has_axis(value.axes, tiling.vector_axis) ? part.operations : part.integers) +=
+      (is_float(value.type) || has_axis(value.axes, tiling.vector_axis) ? part.operations : part.integers) +=
           times * ir::info(value.op).cost;
   };
   const AxisSet reduced = kernel_.reduced_axes();
   for (const int id : inner_) {
     const AxisSet axes = kernel_.values[id].axes;
-    if (axes == 0 && kernel_.values[id].type != f32) continue; // such as where a loop is, which a whole kernel shares
+    if (axes == 0 && !is_float(kernel_.values[id].type))
+      continue; // such as where a loop is, which a whole kernel shares
     count(reduced != 0 && (axes & reduced) == 0 ? work.invariant : work.step, id, true);
   }
   for (const int id : outer_) count(work.epilogue, id, false);
@@ -112,7 +123,8 @@ double CycleModel::cycles_with_vector_axis(int axis) const {
   if (const int id = panel_factor(kernel_, axis); id >= 0) {
     // Register tiles hide the loads, and a panel is fetched once however many rows use it.
     const Kernel::Value& panel = kernel_.values[id];
-    const bool is_gather = panel.access >= 0 && !kernel_.is_contiguous(kernel_.accesses[panel.access], axis);
+    const int source = source_access(kernel_, id);
+    const bool is_gather = source >= 0 && !kernel_.is_contiguous(kernel_.accesses[source], axis);
     const double fetch = std::min(is_gather ? lanes : ir::info(panel.op).cost / machine::issue_width,
                                   transposable_axis(kernel_, id) >= 0 ? machine::transposed_copy : lanes);
     // A transposed panel of one vector leaves the other factor a load for every product.
@@ -137,7 +149,7 @@ double CycleModel::step_cycles(const Tiling& tiling, const std::vector<double>& 
   Work step = work.step + work.invariant;
   // A long innermost loop leaves the index arithmetic of the other axes outside.
   const auto is_hoisted = [&](int id) {
-    return kernel_.values[id].type == f32 || !has_axis(kernel_.values[id].axes, kernel_.rank() - 1);
+    return is_float(kernel_.values[id].type) || !has_axis(kernel_.values[id].axes, kernel_.rank() - 1);
   };
   if (kernel_.rank() > kernel_.spatial && kernel_.axes.back().extent >= 8 && std::ranges::all_of(inner_, is_hoisted))
     step.integers /= static_cast<double>(kernel_.axes.back().extent);

@@ -83,6 +83,7 @@ private:
   std::vector<int> inner_;
   std::vector<int> outer_;
   std::vector<int> factors_;
+  std::vector<int> packed_; ///< the factors that a tile loads ready-made, though they are no reads
 };
 
 } // namespace halograd::backend::cpu

@@ -31,7 +31,7 @@ int next_panel_axis(const Kernel& kernel, const Tiling& tiling) {
 
 /// Loops that reach each cache line of a panel, as their extents and their strides in elements, innermost first.
 std::vector<std::pair<std::int64_t, std::int64_t>> lines_of_panel(const Kernel& kernel, const Tiling& tiling) {
-  const Kernel::Access& access = kernel.accesses[kernel.values[tiling.panel].access];
+  const Kernel::Access& access = kernel.accesses[source_access(kernel, tiling.panel)];
   const std::int64_t line = 64 / size_of(kernel.buffers[access.buffer].type);
   std::vector<int> order = iota_vector(0, kernel.rank());
   std::ranges::sort(order, {}, [&](int axis) { return std::abs(access.strides[axis]); });
@@ -53,7 +53,7 @@ std::vector<std::pair<std::int64_t, std::int64_t>> lines_of_panel(const Kernel& 
 } // namespace
 
 bool can_fetch_panel(const Kernel& kernel, const Tiling& tiling) {
-  const int access = kernel.values[tiling.panel].access;
+  const int access = source_access(kernel, tiling.panel);
   return access >= 0 && tiling.panel_major && kernel.indirect_axes(kernel.accesses[access]) == 0 &&
          next_panel_axis(kernel, tiling) >= 0;
 }
@@ -61,7 +61,7 @@ bool can_fetch_panel(const Kernel& kernel, const Tiling& tiling) {
 Stmt fetch_next_panel(const Kernel& kernel, const Tiling& tiling, const Position& position, const HExpr& turn,
                       Names& names) {
   const Kernel::Value& panel = kernel.values[tiling.panel];
-  const Kernel::Access& access = kernel.accesses[panel.access];
+  const Kernel::Access& access = kernel.accesses[source_access(kernel, tiling.panel)];
   const auto loops = lines_of_panel(kernel, tiling);
   std::int64_t lines = 1;
   for (const auto& [extent, stride] : loops) lines *= extent;

@@ -35,6 +35,16 @@ Values ladder(std::int64_t limit) {
   return values;
 }
 
+/// All sizes here are reckoned for elements of four bytes, so for f64 the vectors and the caches count as half as
+/// large.
+Target as_seen_by(const Kernel& kernel, Target target) {
+  if (std::ranges::count(kernel.values, f64, &Kernel::Value::type) == 0) return target;
+  target.lanes /= 2;
+  target.l1_bytes /= 2;
+  target.l2_bytes /= 2;
+  return target;
+}
+
 } // namespace
 
 class Space::Decider {
@@ -285,8 +295,10 @@ private:
       const std::int64_t stride = kernel_.accesses[rows.access].strides[axis];
       crowds |= t_.tile[axis] > 1 && stride != 0 && 4 * stride % 4096 == 0;
     }
+    const bool converts = rows.access < 0 && source_access(kernel_, broadcast_factor(kernel_, t_)) >= 0;
     t_.pack_rows = ask_flag("pack_rows", 4 * packed_row_elements(kernel_, t_) <= largest_scratch,
-                            is_large_ && (strides_through_rows() ? uses >= 4 : crowds && uses >= 8), uses >= 2);
+                            converts || (is_large_ && (strides_through_rows() ? uses >= 4 : crowds && uses >= 8)),
+                            uses >= 2 || converts);
   }
 
   /// The processor's own prefetcher follows neither a tile's scattered rows nor steps from page to page.
@@ -324,7 +336,8 @@ private:
   bool is_large_ = false;
 };
 
-Space::Space(const Kernel& kernel, const Target& target) : kernel_(kernel), target_(target), model_(kernel, target) {
+Space::Space(const Kernel& kernel, const Target& target)
+    : kernel_(kernel), target_(as_seen_by(kernel, target)), model_(kernel, target_) {
   for (int axis = 0; axis < kernel.rank(); ++axis) {
     // The last vector of an assigning scatter could reach past the count, into rows that it must not write.
     const bool is_legal = axis < kernel.spatial ? !kernel.is_assigning_scatter || kernel.axes[axis].count < 0

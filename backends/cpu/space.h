@@ -27,7 +27,7 @@ private:
   class Decider;
 
   const Kernel& kernel_;
-  const Target& target_;
+  Target target_; ///< with the lanes and the caches as the kernel's widest floats find them
   CycleModel model_;
   Choice vector_{"vector"};
   double cycles_;                                                      ///< under the preferred vector axis

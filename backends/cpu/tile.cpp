@@ -214,7 +214,7 @@ Stmt TileCode::resum_if_not_finite(const Place& place, const Accumulators& sums)
     Accumulators moved = sums;
     size = 0;
     for (std::vector<Accumulator>& copies : moved[0]) {
-      for (Accumulator& one : copies) one = {name, f32, one.lanes, start + std::exchange(size, size + one.lanes)};
+      for (Accumulator& one : copies) one = {name, one.type, one.lanes, start + std::exchange(size, size + one.lanes)};
     }
     return moved;
   };
@@ -229,7 +229,7 @@ Stmt TileCode::resum_if_not_finite(const Place& place, const Accumulators& sums)
     for (std::size_t copy = 0; copy < sums[0][p].size(); ++copy)
       steps.push_back(sums[0][p][copy].set(careful[0][p][copy].get()));
   }
-  return hl::IfThenElse::make(may_be_non_finite(samples), allocate(name, f32, size, sequence(steps)));
+  return hl::IfThenElse::make(may_be_non_finite(samples), allocate(name, type_of(0), size, sequence(steps)));
 }
 
 Stmt TileCode::compute(const Place& place) {

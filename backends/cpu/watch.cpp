@@ -19,7 +19,7 @@ HExpr may_be_non_finite(const std::vector<HExpr>& vectors) {
   std::map<int, HExpr> sums;
   for (const HExpr& vector : vectors) {
     HExpr& sum = sums[vector.type().lanes()];
-    sum = sum.defined() ? operation(Op::Add, f32, {sum, vector}) : vector;
+    sum = sum.defined() ? operation(Op::Add, vector.type().bits() == 64 ? f64 : f32, {sum, vector}) : vector;
   }
   HExpr any;
   for (const auto& [lanes, sum] : sums) {
@@ -33,8 +33,13 @@ HExpr may_be_non_finite(const std::vector<HExpr>& vectors) {
 Stmt Watch::note(const HExpr& value) {
   const int lanes = value.type().lanes();
   widths_.insert(lanes);
-  const HExpr product = operation(Op::Mul, f32, {value, spread(opaque(0.0F), lanes)});
-  return store(result_name(lanes), ramp(0, lanes), result_of(lanes) | operation(Op::BitCast, u32, {product}));
+  const DType type = value.type().bits() == 64 ? f64 : f32;
+  const HExpr widened = value.type().is_float() ? value : operation(Op::Cast, f32, {value});
+  const HExpr product = operation(Op::Mul, type, {widened, spread(opaque(constant(type, {})), lanes)});
+  // The upper half of an f64 that is zero or NaN reads as such an f32.
+  const HExpr word = type == f32 ? operation(Op::BitCast, u32, {product})
+                                 : operation(Op::Cast, u32, {operation(Op::BitCast, i64, {product}) >> 32});
+  return store(result_name(lanes), ramp(0, lanes), result_of(lanes) | word);
 }
 
 Stmt Watch::around(const Stmt& stage) {

@@ -6,7 +6,7 @@
 
 namespace halograd::backend::cpu {
 
-/// Whether any lane of any of these f32 vectors is NaN or infinite. It may also hold if their sum overflows.
+/// Whether any lane of any of these vectors of floats is NaN or infinite. It may also hold if their sum overflows.
 HExpr may_be_non_finite(const std::vector<HExpr>& vectors);
 
 /// Makes a stage return 1 if it stores NaN or infinity where its kernel watches. That takes no branch: only a finite

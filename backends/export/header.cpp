@@ -20,7 +20,9 @@ struct Argument {
   std::vector<std::string> axes; ///< their lengths
 
   const char* type() const {
-    return std::array{"uint8_t", "uint8_t", "int32_t", "uint32_t", "int64_t", "float"}.at(info.type);
+    return std::array{"uint8_t", "uint8_t",  "int8_t",   "int32_t", "uint32_t",
+                      "int64_t", "uint16_t", "uint16_t", "float",   "double"}
+        .at(info.type);
   }
   bool is_scalar() const { return info.rank == 0; }
   std::string count() const { return info.batched != 0 ? "examples * " + row : row; }

@@ -4,6 +4,7 @@
 
 #include "backends/export/c_text.h"
 #include "backends/export/library.h"
+#include "backends/runtime/engine.h"
 #include "backends/runtime/memory.h"
 #include "backends/runtime/tensor_info.h"
 #include "support/files.h"
@@ -34,7 +35,7 @@ private:
     const halograd_program& p = table.program();
     const Target& target = table.target();
     const std::string tensors =
-        array("halograd_stored_tensor", std::span(p.tensors, p.tensor_count), [&](const auto& t) { return tensor(t); });
+        array("halograd_stored_tensor", runtime::tensors_and_parts(p), [&](const auto& t) { return tensor(t); });
     const std::string literals =
         array("void* const", table.literals(), [&](const ir::VariablePtr& v) { return literal(*v); });
     const std::string entries =
@@ -45,12 +46,13 @@ private:
     const std::string runs_here = fmt::format("runs_here{}", variants_++);
     definitions_ += fmt::format("static int {}(void) {{ return {}; }}\n", runs_here, supported);
     const char* const backend = !target.gpu ? "cpu" : target.is_cuda() ? "cuda" : "opencl";
-    return fmt::format("{{{}, &halograd_{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}u, {}, {}, "
-                       "{{{}, {}, {}u, {}, 0, 0}}}}",
-                       p.table_version, backend, c_string(p.name), c_string(p.target), runs_here, otherwise,
-                       p.weights_bytes, p.progress_bytes, p.arena_bytes, p.scratch_bytes, p.tensor_count, tensors,
-                       literals, p.entry_count, entries, p.most_threads, p.ranks, p.signature, p.frozen_bytes, p.derive,
-                       weights_source_, weights_.size(), weights_.digest(), weights_.frozen_offset(table));
+    return fmt::format(
+        "{{{}, &halograd_{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}u, {}, {}, "
+        "{{{}, {}, {}u, {}, 0, 0}}}}",
+        p.table_version, backend, c_string(p.name), c_string(p.target), runs_here, otherwise, p.weights_bytes,
+        p.progress_bytes, p.arena_bytes, p.scratch_bytes, p.tensor_count, p.part_count, tensors, literals,
+        p.entry_count, entries, p.most_threads, p.ranks, p.signature, p.frozen_bytes, p.derive, weights_source_,
+        weights_.size(), weights_.digest(), weights_.frozen_offset(table));
   }
 
   /// Defines a constant, or finds the equal one defined before, and returns its name.
@@ -102,8 +104,9 @@ private:
     const std::string layout =
         array("halograd_axis_layout", std::span(t.layout, t.info.rank),
               [](const halograd_axis_layout& axis) { return fmt::format("{{{}, {}}}", axis.stride, axis.block); });
-    return fmt::format("{{{}, {}, {}, {}, {}, {}, {}u, {}}}", info(t.info), place(t.place), layout, t.data_offset,
-                       t.data_bytes, t.is_frozen, t.digest, t.stays_finite);
+    return fmt::format("{{{}, {}, {}, {}, {}, {}, {}u, {}, {}, {}, {}}}", info(t.info), place(t.place), layout,
+                       t.data_offset, t.data_bytes, t.is_frozen, t.digest, t.stays_finite, fmt::underlying(t.coding),
+                       t.parts, t.is_exact);
   }
 
   std::string ports(const halograd_port* first, int count) {

@@ -34,7 +34,7 @@ WeightsFile::WeightsFile(const std::vector<ProgramTable>& tables)
     if (blocks_.emplace(block_key(table), size_).second) size_ += table.program().frozen_bytes;
   }
   for (const halograd_stored_tensor& tensor : tensors_of(tables.front())) {
-    if (is_in_block(tensor) || tensor.data_bytes == 0) continue;
+    if (is_in_block(tensor) || tensor.data_bytes == 0 || tensor.coding != HALOGRAD_PLAIN) continue;
     offsets_[tensor.info.name] = size_;
     size_ += runtime::aligned(tensor.data_bytes);
   }
@@ -59,12 +59,14 @@ void WeightsFile::write(const std::filesystem::path& path) {
       const std::int64_t size = runtime::size_of(tensor.info.type);
       data.for_each_piece([&](std::int64_t at, std::span<const std::byte> piece) {
         own.add(piece.data(), piece.size());
+        if (tensor.coding != HALOGRAD_PLAIN) return; // the file has only its parts
         is_in_block(tensor)
             ? runtime::lay_out(tensor, at / size, std::ssize(piece) / size, piece.data(), laid_out.data())
             : put(offset + at, as_text(piece));
       });
       if (is_in_block(tensor)) put(offset, as_text(laid_out));
-      if (tensor.is_frozen != 0 && data.size() == tensor.place.bytes) digests_[tensor.info.name] = own.number();
+      if (tensor.is_frozen != 0 && data.size() == runtime::byte_count(tensor.info))
+        digests_[tensor.info.name] = own.number();
     };
     put(0, runtime::weights_file_heading);
     for (const ProgramTable& table : tables_) {
@@ -78,6 +80,7 @@ void WeightsFile::write(const std::filesystem::path& path) {
     const ProgramTable& table = tables_.front();
     for (std::size_t i = 0; i < table.stored().size(); ++i) {
       const halograd_stored_tensor& tensor = tensors_of(table)[i];
+      if (tensor.coding != HALOGRAD_PLAIN) put_tensor(0, tensor, table.stored()[i]->data);
       if (offsets_.contains(tensor.info.name))
         put_tensor(offsets_.at(tensor.info.name), tensor, table.stored()[i]->data);
     }

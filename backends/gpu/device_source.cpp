@@ -28,12 +28,25 @@ private:
   HExpr visit(const hl::Add* op) override {
     const auto* product = op->a.as<hl::Mul>();
     if (!op->type.is_float() || product == nullptr) return hl::IRMutator::visit(op);
-    return call(cuda_ ? "__nv_fmaf" : "fma", {product->a, product->b, op->b});
+    return call(!cuda_ ? "fma" : op->type.bits() == 64 ? "__nv_fma" : "__nv_fmaf", {product->a, product->b, op->b});
+  }
+
+  /// Halide prints every constant of OpenCL C as a float.
+  HExpr visit(const hl::FloatImm* op) override {
+    if (cuda_ || op->type.bits() < 64) return op;
+    const HExpr bits = hl::make_const(Halide::UInt(64), std::bit_cast<std::uint64_t>(op->value));
+    return Call::make(op->type, "as_double", {bits}, Call::PureExtern);
   }
 
   HExpr visit(const Call* op) override {
     for (const char* name : {"sinf", "cosf", "powf", "fmodf"}) {
       if (op->name == name) return call(cuda_ ? "__nv_" + op->name : op->name.substr(0, op->name.size() - 1), op->args);
+    }
+    if (op->type.is_float() && op->type.bits() == 64 && cuda_) {
+      for (const char* name : {"sin", "cos", "pow", "fmod", "erf", "atan2"}) {
+        if (op->name == name) return call("__nv_" + op->name, op->args);
+      }
+      return hl::IRMutator::visit(op); // under strict floats, LLVM rounds each operation
     }
     if (!cuda_) return op->is_intrinsic(Call::popcount) ? call("popcount", op->args) : hl::IRMutator::visit(op);
     if (op->name == "sqrt_f32") return call("__nv_fsqrt_rn", op->args);
@@ -104,7 +117,10 @@ std::string renumbered(std::string_view text) {
 std::string complete_opencl(const std::string& text) {
   const std::size_t first = text.find("// Address spaces for");
   if (first == std::string::npos) throw InternalError("Halide's OpenCL has no kernel");
-  return "#pragma OPENCL FP_CONTRACT OFF\n"
+  const std::string doubles = "#ifndef cl_khr_fp64\n#error the step uses f64, and this device has none\n#endif\n"
+                              "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
+  return (text.find("double", first) != std::string::npos ? doubles : "") +
+         "#pragma OPENCL FP_CONTRACT OFF\n"
          "#define float_from_bits(x) as_float((uint)(x))\n"
          "#define halide_maybe_unused(x)\n" +
          renumbered(text.substr(first));
@@ -115,7 +131,8 @@ std::string complete_opencl(const std::string& text) {
 std::string device_source(const std::vector<Stage>& stages, const Code& code, const Target& target) {
   const bool cuda = target.is_cuda();
   // Without this feature, LLVM is told that no value is NaN.
-  const Halide::Target halide = Halide::Target(target.halide).with_feature(Halide::Target::StrictFloat);
+  Halide::Target halide = Halide::Target(target.halide).with_feature(Halide::Target::StrictFloat);
+  halide.set_feature(Halide::Target::CLDoubles, !cuda);
   const auto generator = cuda ? hl::new_CodeGen_PTX_Dev(halide) : hl::new_CodeGen_OpenCL_Dev(halide);
   generator->init_module();
   for (std::size_t i = 0; i < stages.size(); ++i) {

@@ -49,8 +49,9 @@ std::string value_text(const Kernel& kernel, const Kernel::Value& value) {
   if (value.access >= 0) return access_text(kernel.accesses[value.access]);
   if (value.reduction >= 0) return fmt::format("r{}", value.reduction);
   if (value.op != ir::Op::Const) return fmt::format("{}(v{})", ir::info(value.op).name, fmt::join(value.args, ", v"));
-  return value.type == f32 ? fmt::format("{}", static_cast<float>(value.constant.real))
-                           : fmt::format("{}", value.constant.integer);
+  if (value.type == f64) return fmt::format("{}", value.constant.real);
+  return is_float(value.type) ? fmt::format("{}", static_cast<float>(value.constant.real))
+                              : fmt::format("{}", value.constant.integer);
 }
 
 } // namespace
@@ -172,7 +173,8 @@ std::string Kernel::shape_text() const {
 double Kernel::flops() const {
   const auto count = [&](const std::vector<int>& ids) {
     double total = 0;
-    for (const int id : ids) total += values[id].type == f32 && !values[id].args.empty() ? points(values[id].axes) : 0;
+    for (const int id : ids)
+      total += is_float(values[id].type) && !values[id].args.empty() ? points(values[id].axes) : 0;
     return total;
   };
   return count(inner_values()) + count(outer_values()) +

@@ -125,7 +125,8 @@ private:
       require(take(")") && std::ssize(v.args) == ir::info(v.op).arity);
     } else {
       v.op = ir::Op::Const;
-      v.constant = v.type == f32 ? ir::Scalar{.real = number<float>()} : ir::Scalar{.integer = number()};
+      v.constant = !is_float(v.type) ? ir::Scalar{.integer = number()}
+                                     : ir::Scalar{.real = v.type == f64 ? number<double>() : number<float>()};
     }
     require(take("\n"));
     kernel_.values.push_back(std::move(v));

@@ -52,10 +52,26 @@ std::vector<std::int64_t> step_lengths(const Kernel& kernel, const Kernel::Acces
   return lengths;
 }
 
+int source_access(const Kernel& kernel, int value) {
+  if (kernel.values[value].access >= 0) return kernel.values[value].access;
+  int largest = -1;
+  bool widens = false;
+  for (const int id : kernel.needed_for({value}, false)) {
+    const Kernel::Value& own = kernel.values[id];
+    widens |= own.op == ir::Op::Pair ||
+              (own.access >= 0 && own.type != boolean && own.type < f32 && own.axes == kernel.values[value].axes);
+    const auto elements = [&](int access) { return kernel.buffers[kernel.accesses[access].buffer].elements; };
+    if (own.access >= 0 && (largest < 0 || elements(own.access) > elements(largest))) largest = own.access;
+  }
+  return widens ? largest : -1;
+}
+
 int transposable_axis(const Kernel& kernel, int value) {
-  const int access = kernel.values[value].access;
+  const int access = source_access(kernel, value);
   for (int axis = kernel.spatial; access >= 0 && axis < kernel.rank(); ++axis) {
-    if (kernel.is_contiguous(kernel.accesses[access], axis)) return axis;
+    const Kernel::Access& source = kernel.accesses[access];
+    const bool is_paired = kernel.values[value].op == ir::Op::Pair && axis == kernel.rank() - 1;
+    if (source.strides[axis] == (is_paired ? 2 : 1) && !has_axis(kernel.indirect_axes(source), axis)) return axis;
   }
   return -1;
 }
@@ -102,6 +118,18 @@ Traits kernel_traits(const Kernel& kernel) {
                    {"ops.stores", static_cast<double>(kernel.stores.size())},
                    {"ops.product", kernel.factors().empty() ? 0.0 : 1.0},
                    {"ops.guard", guarded ? 1.0 : 0.0}};
+  // These are left out for a kernel of f32 alone.
+  for (const auto& [name, type] : {std::pair("types.f64", f64), {"types.bf16", bf16}, {"types.f16", f16}}) {
+    if (const auto count = std::ranges::count(kernel.buffers, type, &Kernel::Buffer::type); count > 0)
+      traits.push_back({name, static_cast<double>(count)});
+  }
+  for (const int factor : kernel.factors()) {
+    const int source = kernel.values[factor].access < 0 ? source_access(kernel, factor) : -1;
+    if (source >= 0 && traits.back().name != "types.factor_bytes")
+      traits.push_back(
+          {"types.factor_bytes", static_cast<double>(size_of(kernel.buffers[kernel.accesses[source].buffer].type))});
+  }
+  if (std::ranges::count(kernel.values, ir::Op::PairDot, &Kernel::Value::op) > 0) traits.push_back({"ops.pair_dot", 1});
   for (int axis = 0; axis < std::min(kernel.rank(), described_axes); ++axis) {
     double contiguous = 0;
     double strided = 0;

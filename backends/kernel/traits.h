@@ -30,7 +30,9 @@ double bytes_moved(const Kernel& kernel);
 /// How far, in elements, a step along each axis moves an access. A computed index counts as moving by one.
 std::vector<std::int64_t> step_lengths(const Kernel& kernel, const Kernel::Access& access);
 
-/// A reduced axis along which the read `value` is contiguous, so that packing can transpose whole vectors; or -1.
+/// The access that a value comes from: its own, or the largest that it widens or pairs. Otherwise -1.
+int source_access(const Kernel& kernel, int value);
+/// A reduced axis along which the source of `value` is contiguous, so that packing can transpose whole vectors; or -1.
 int transposable_axis(const Kernel& kernel, int value);
 
 } // namespace halograd::backend

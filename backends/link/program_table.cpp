@@ -16,7 +16,7 @@ namespace {
 using Role = ir::Variable::Role;
 
 static_assert(HALOGRAD_BOOL == static_cast<int>(boolean) && HALOGRAD_U32 == static_cast<int>(u32) &&
-              HALOGRAD_F32 == static_cast<int>(f32));
+              HALOGRAD_F64 == static_cast<int>(f64) && HALOGRAD_AS_INT4 == static_cast<int>(FrozenType::Int4));
 static_assert(HALOGRAD_PROGRESS == static_cast<int>(Role::Progress) &&
               HALOGRAD_CONSTANT == static_cast<int>(Role::Constant));
 
@@ -189,7 +189,8 @@ void ProgramTable::add_variables(const Plan& plan) {
                        0, plan.finite_variables.contains(&variable) ? 1 : 0});
     tensors.back().info.role = static_cast<halograd_role>(variable.role);
   }
-  program_.tensor_count = static_cast<int>(tensors.size());
+  add_narrow_parameters(plan, tensors);
+  program_.tensor_count = static_cast<int>(tensors.size()) - program_.part_count;
   program_.tensors = keep(std::move(tensors));
   program_.literals = keep(std::move(literal_data));
   program_.first_values.context = stored_.get();
@@ -197,6 +198,41 @@ void ProgramTable::add_variables(const Plan& plan) {
     const ir::Variable& variable = *(*static_cast<const std::vector<ir::VariablePtr>*>(context))[tensor];
     variable.data.read(offset, {static_cast<std::byte*>(out), static_cast<std::size_t>(bytes)});
   };
+}
+
+/// Puts each narrow parameter where its first part was, and its parts at the end.
+void ProgramTable::add_narrow_parameters(const Plan& plan, std::vector<halograd_stored_tensor>& tensors) {
+  const std::vector<halograd_stored_tensor> all = std::exchange(tensors, {});
+  const std::vector<ir::VariablePtr> variables = std::exchange(*stored_, {});
+  std::map<ir::VariablePtr, const ir::NarrowParameter*> wholes;
+  for (const ir::NarrowParameter& narrow : plan.narrow_parameters) {
+    wholes[narrow.parts[0]] = &narrow;
+    program_.part_count += static_cast<int>(narrow.parts.size());
+  }
+  const auto visible = static_cast<int>(all.size() + wholes.size()) - program_.part_count;
+  std::vector<std::size_t> parts;
+  for (std::size_t i = 0; i < all.size();) {
+    if (!wholes.contains(variables[i])) {
+      tensors.push_back(all[i]);
+      stored_->push_back(variables[i++]);
+      continue;
+    }
+    const ir::NarrowParameter& narrow = *wholes.at(variables[i]);
+    const ir::Variable& parameter = *narrow.parameter;
+    tensors.push_back({.info = describe(parameter.name, f32, parameter.shape),
+                       .layout = keep(axis_layouts(Layout::row_major(parameter.shape.size()), parameter.shape)),
+                       .data_bytes = parameter.data.size(),
+                       .is_frozen = 1,
+                       .coding = static_cast<halograd_coding>(narrow.type),
+                       .parts = visible + static_cast<int>(parts.size()) - static_cast<int>(tensors.size()),
+                       .is_exact = narrow.is_exact ? 1 : 0});
+    stored_->push_back(narrow.parameter);
+    for (std::size_t part = 0; part < narrow.parts.size(); ++part) parts.push_back(i++);
+  }
+  for (const std::size_t i : parts) {
+    tensors.push_back(all[i]);
+    stored_->push_back(variables[i]);
+  }
 }
 
 void ProgramTable::set_stage(halograd_action& action, const Code& code, const Code::Stage& stage,

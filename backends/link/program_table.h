@@ -21,11 +21,12 @@ public:
   /// For each of the runtime's actions, the number of the plan's that it comes from.
   const std::vector<int>& origins(int entry) const { return origins_.at(entry); }
   const std::vector<ir::VariablePtr>& literals() const { return literals_; }
-  /// The variable of each of the program's tensors.
+  /// The variable of each of the program's tensors and parts.
   const std::vector<ir::VariablePtr>& stored() const { return *stored_; }
 
 private:
   void add_variables(const Plan& plan);
+  void add_narrow_parameters(const Plan& plan, std::vector<halograd_stored_tensor>& tensors);
   halograd_entry add_entry(const EntryPlan& plan, const std::vector<Kernel>& kernels, const std::vector<Code>& code,
                            const FindStage& find_stage);
   void set_stage(halograd_action& action, const Code& code, const Code::Stage& stage, const FindStage& find_stage);

@@ -1,14 +1,17 @@
 #include "backends/plan/entry_planner.h"
 
+#include "backends/kernel/pairs.h"
 #include "dsl/ir/support.h"
 
 namespace halograd::backend {
 
 using ir::NodePtr;
 
-EntryPlanner::EntryPlanner(const FusedEntry& fused, const Layouts& layouts, bool only_kernels,
+EntryPlanner::EntryPlanner(const FusedEntry& fused, const Layouts& layouts, const Target& target,
                            std::vector<Kernel>& kernels)
-    : fused_(fused), layouts_(layouts), only_kernels_(only_kernels), kernels_(kernels), ordering_(order(fused)) {
+    : fused_(fused), layouts_(layouts), only_kernels_(target.gpu.has_value()),
+      pairs_factors_(target.precision == Precision::BF16 && target.multiplies_pairs), kernels_(kernels),
+      ordering_(order(fused)) {
   result_.entry = fused.entry;
   for (const NodePtr& input : fused_.entry.inputs) storage_of(input);
   if (fused_.entry.batch_count) storage_of(fused_.entry.batch_count);
@@ -170,6 +173,7 @@ void EntryPlanner::add_kernel(const Group& group, std::vector<Cut> cuts) {
   BoundKernel bound = make_kernel(group, {layouts_, fused_.storage, storage, std::move(cuts), is_shared()});
   for (std::size_t i = 0; i < group.stores.size(); ++i)
     bound.kernel.stores[i].is_watched = watched_.contains(group.stores[i].node.get());
+  if (pairs_factors_ && !has_winograd_products(group)) bound.kernel = with_paired_factors(std::move(bound.kernel));
   add_run(std::move(bound), label(group));
 }
 

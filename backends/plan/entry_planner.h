@@ -10,7 +10,7 @@ class EntryPlanner {
 public:
   /// With `only_kernels`, copies and zeroing are kernels too, which a GPU can stop after a failed check.
   /// Each action gets a kernel of its own in `kernels`.
-  EntryPlanner(const FusedEntry& fused, const Layouts& layouts, bool only_kernels, std::vector<Kernel>& kernels);
+  EntryPlanner(const FusedEntry& fused, const Layouts& layouts, const Target& target, std::vector<Kernel>& kernels);
 
   EntryPlan run();
 
@@ -68,7 +68,8 @@ private:
 
   const FusedEntry& fused_;
   const Layouts& layouts_;
-  bool only_kernels_;
+  bool only_kernels_; ///< a GPU copies and zeroes by kernels too
+  bool pairs_factors_;
   std::vector<Kernel>& kernels_;
   Ordering ordering_;
   std::map<const void*, int> numbers_;

@@ -9,7 +9,7 @@ namespace {
 using ir::Op;
 
 bool has_kink_at_zero(const Expr& e) {
-  return e->type != f32 || e->op == Op::Relu || e->op == Op::Abs || e->op == Op::Min || e->op == Op::Max ||
+  return !is_float(e->type) || e->op == Op::Relu || e->op == Op::Abs || e->op == Op::Min || e->op == Op::Max ||
          e->op == Op::Floor;
 }
 

@@ -1,5 +1,7 @@
 #include "backends/plan/layout.h"
 
+#include "backends/plan/narrow_weights.h"
+
 #include "backends/kernel/contraction.h"
 #include "backends/kernel/kernel.h"
 #include "dsl/ir/support.h"
@@ -29,11 +31,14 @@ Layout layout_for(const Indices& at, const Indices& loops) {
   return layout;
 }
 
-/// The two reads whose product the group sums, if that is its only reduction.
+/// The two reads whose product the group sums, if that is its only reduction. They may be widened.
 std::vector<Expr> contraction_operands(const Group& group) {
   if (group.reductions.size() != 1) return {};
-  const ReducedTerm sum(group.reductions[0].node->reducer, group.reductions[0].body);
-  return std::ranges::all_of(sum.factors, [](const Expr& e) { return e->op == Op::Read; }) ? sum.factors : Indices();
+  std::vector<Expr> factors = ReducedTerm(group.reductions[0].node->reducer, group.reductions[0].body).factors;
+  for (Expr& factor : factors) {
+    if (factor->op == Op::Cast && size_of(factor->args[0].type()) == 2) factor = Expr(factor->args[0]);
+  }
+  return std::ranges::all_of(factors, [](const Expr& e) { return e->op == Op::Read; }) ? factors : Indices();
 }
 
 } // namespace
@@ -86,6 +91,28 @@ Layouts::Layouts(const std::vector<const FusedEntry*>& entries, std::int64_t lan
     std::for_each(fused->groups.rbegin(), fused->groups.rend(), [&](const Group& group) { propagate(group); });
   for (const FusedEntry* fused : entries) {
     for (const Group& group : fused->groups) choose(group, false);
+  }
+  for (const FusedEntry* fused : entries) {
+    for (const Group& group : fused->groups) {
+      for (const Expr& read : joined(group.inner_reads(), group.outer_reads())) follow_formula(*read->tensor);
+    }
+  }
+}
+
+/// Lays out the tensors that narrow weights are made of as those would be, so that a vector of them is one load.
+void Layouts::follow_formula(const Node& weights) {
+  const ir::NodePtr formula = formula_of(weights);
+  if (!formula) return;
+  const Layout whole = of(weights);
+  Indices loops;
+  for (const int axis : whole.order) loops.push_back(ir::make_index(axis, weights.shape[axis]));
+  for (const Expr& read : stored_reads(formula->body)) {
+    if (read->args.empty() || fixed_.contains(key(*read->tensor))) continue;
+    Layout layout = layout_for(read->args, loops);
+    const int innermost = layout.order.back();
+    if (ir::same(read->args[innermost], loops.back()) && read->tensor->shape[innermost] == loops.back()->dim)
+      layout.block = whole.block;
+    decided_.emplace(key(*read->tensor), layout);
   }
 }
 
@@ -174,9 +201,10 @@ Indices Layouts::contraction_order(const Group& group, const Expr& a, const Expr
 void Layouts::choose(const Group& group, bool may_decide_weights) {
   const std::vector<Expr> reads = joined(group.inner_reads(), group.outer_reads());
   for (const Expr& read : reads) {
-    // Rows that are looked up by id stay whole.
+    // Rows that are looked up by id stay whole. For narrow weights it matters more that a product widens them quickly.
     const bool looked_up = std::ranges::any_of(read->args, [](const Expr& index) { return index->has_read; });
-    if (looked_up && read->tensor->variable) decided_.emplace(key(*read->tensor), Layout::row_major(read->args.size()));
+    if (looked_up && read->tensor->variable && !formula_of(*read->tensor))
+      decided_.emplace(key(*read->tensor), Layout::row_major(read->args.size()));
   }
   if (group.stores_in_loop() || group.exchanges) return;
 

@@ -45,6 +45,7 @@ private:
   const void* key(const ir::Node& node) const;
   void choose(const Group& group, bool may_decide_weights);
   void propagate(const Group& group);
+  void follow_formula(const ir::Node& weights);
   /// The axes among `axes` that `read` moves along, outermost in memory first.
   Indices axes_by_stride(const Expr& read, const Indices& axes) const;
   Indices contraction_order(const Group& group, const Expr& a, const Expr& b, bool may_decide_weights);

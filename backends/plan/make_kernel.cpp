@@ -1,5 +1,7 @@
 #include "backends/plan/make_kernel.h"
 
+#include "backends/plan/narrow_weights.h"
+
 #include "backends/kernel/contraction.h"
 #include "backends/kernel/traits.h"
 #include "dsl/ir/support.h"
@@ -66,9 +68,39 @@ private:
     for (std::size_t i = 0; i < at.size(); ++i) at[i] = clamped(at[i], node->shape[i]);
     const Layout layout = around_.layouts.of(*node);
     NodePtr& array = arrays_[node.get()];
+    if (const NodePtr formula = formula_of(*node)) {
+      at = joined(joined(at, layout.storage_position(at)), places_in_vector(*formula, layout, at));
+      if (!array) array = ir::make_input("", node->type, Shape(at.size(), max_extent));
+      formulas_[array.get()] = formula;
+      return ir::make_read(array, at);
+    }
     if (!array) array = ir::make_input("", node->type, layout.storage_shape(around_.loop_storage.shape(*node)));
     origin_[array.get()] = node;
     return ir::make_read(array, layout.storage_position(around_.loop_storage.position(*node, at)));
+  }
+
+  /// The quotients and remainders that a formula takes of the innermost position. Axes are split for those, so that
+  /// vectors are loaded whole. Its other divisions are left for each vector to work out, which keeps loops long.
+  static Indices places_in_vector(const ir::Node& formula, const Layout& layout, const Indices& at) {
+    const Indices own = ir::bound_indices(formula.shape);
+    Indices places = ir::postorder({formula.body});
+    std::erase_if(places, [&](const Expr& e) {
+      return (e->op != Op::Div && e->op != Op::Mod) || e->has_read || !ir::uses(e, own[layout.order.back()]);
+    });
+    return ir::substitute(places, own, at);
+  }
+
+  /// Until the axes have been split, narrow weights are read as if they were stored.
+  std::vector<Expr> with_formulas(const std::vector<Expr>& expressions) {
+    if (formulas_.empty()) return expressions;
+    return ir::normalize(ir::rewrite(expressions, [&](const Expr& e, std::vector<Expr> at) {
+      if (!formulas_.contains(e->tensor.get())) return ir::with_args(e, std::move(at));
+      const ir::Node& formula = *formulas_.at(e->tensor.get());
+      const Expr stored = ir::rewrite_one(formula.body, [&](const Expr& part, std::vector<Expr> args) {
+        return part->op == Op::Read ? storage_read(part->tensor, args) : ir::with_args(part, std::move(args));
+      });
+      return ir::substitute(stored, ir::bound_indices(formula.shape), first(at, std::ssize(formula.shape)));
+    }));
   }
 
   /// The reductions' bodies or a unique's condition, then each store's value and destination.
@@ -96,9 +128,10 @@ private:
     for (const Expr& e : ir::postorder(is_live_.defined() ? joined(replacements_, {is_live_}) : replacements_))
       origin_[e->tensor.get()] = e->tensor;
     if (!replaced_.empty()) expressions = ir::substitute(expressions, replaced_, replacements_);
-    if (group_.takes_part.defined()) return ir::normalize(expressions); // its one axis numbers the positions
+    if (group_.takes_part.defined())
+      return with_formulas(ir::normalize(expressions)); // its one axis numbers the positions
     ir::split_axes({&axes_, &reduced_}, expressions);
-    return expressions;
+    return with_formulas(expressions);
   }
 
   int reduction_number(const Expr& read) const {
@@ -158,6 +191,7 @@ private:
   Expr is_live_; ///< defined if the kernel has fewer columns than its result
   ir::NodeMap<NodePtr> arrays_;
   ir::NodeMap<NodePtr> origin_;
+  ir::NodeMap<NodePtr> formulas_; ///< by their arrays
   std::map<int, int> slots_;
   ir::ExprMap<std::pair<Expr, int>> ids_;
   BoundKernel result_;

@@ -55,6 +55,14 @@ ir::EntryPoint recompute_cheap_maps(const ir::EntryPoint& entry, Thrift thrift, 
 /// weight. The copy is made before the loop, and has the layout that suits the contraction.
 ir::EntryPoint copy_loop_weights(const ir::EntryPoint& entry);
 
+/// Marks the products of Winograd's method, whose transforms would magnify the rounding of a narrow factor.
+inline constexpr const char* winograd_label = "Winograd's products";
+bool has_winograd_products(const Group& group);
+
+/// Gives the backward pass bf16 copies of the forward pass's large tensors, so that the f32 ones are freed early. The
+/// forward pass itself is unchanged. A tensor stays as it is where rounding could flip a comparison or be magnified.
+void save_activations_in_bf16(FusedEntry& fused);
+
 /// The estimated vector instructions for one evaluation of these expressions.
 std::int64_t cost_of(const std::vector<Expr>& expressions);
 

@@ -4,6 +4,7 @@
 
 #include "backends/plan/derived.h"
 #include "backends/plan/entry_planner.h"
+#include "backends/plan/narrow_weights.h"
 #include "dsl/ir/support.h"
 
 namespace halograd::backend {
@@ -34,10 +35,14 @@ FusedEntry fused_entry(const ir::EntryPoint& entry, const Target& target, Derive
   inlined = recompute_cheap_maps(inlined, target.thrift, decider);
   BlockedEntry blocked = target.gpu ? BlockedEntry{inlined} : form_blocks(copy_loop_weights(inlined), target, decider);
   const int threads = target.gpu || !target.fusion_groups ? 0 : target.threads;
+  for (const ir::EntryPoint::Update& update : blocked.entry.updates) {
+    if (update.value->type != update.variable->type) throw InternalError("an update has changed its type");
+  }
   FusedEntry fused{blocked.entry, {blocked.entry, threads, std::move(blocked.blocks)}};
   fused.groups = fuse(fused.entry, fused.loops, most_tensors, decider);
   if (copies_a_table(fused))
     fused.groups = fuse(fused.entry, fused.loops, most_tensors, decider, AssigningScatters::Apart);
+  if (target.precision == Precision::BF16) save_activations_in_bf16(fused);
   return fused;
 }
 
@@ -61,7 +66,9 @@ Plan draft_plan(const ir::Program& program, const Target& target, const std::vec
   std::vector<FusedEntry> fused;
   DerivedTensors derived(program, target.largest_derived);
   PlanDecider decider(choose);
-  for (const ir::EntryPoint& entry : program.entries) fused.push_back(fused_entry(entry, target, &derived, decider));
+  NarrowWeights narrow(derived.frozen());
+  for (const ir::EntryPoint& entry : program.entries)
+    fused.push_back(fused_entry(narrow.folded(entry), target, &derived, decider));
   const auto is_wanted = [&](const std::string& name) {
     return only.empty() || name == ir::initialize_entry || name == derive_entry || std::ranges::count(only, name) > 0;
   };
@@ -85,12 +92,12 @@ Plan draft_plan(const ir::Program& program, const Target& target, const std::vec
             .variables = program.variables,
             .finite_variables = program.finite_variables(),
             .frozen_variables = program.frozen_variables(),
+            .narrow_parameters = program.narrow_parameters,
             .ranks = program.ranks};
   for (const ir::EntryPoint::Update& update : derivation.updates) plan.variables.push_back(update.variable);
   for (const ir::VariablePtr& variable : plan.variables) plan.layouts.push_back(layouts.of(*variable));
   for (const FusedEntry& entry : fused) {
-    if (is_wanted(entry.entry.name))
-      plan.entries.push_back(EntryPlanner(entry, layouts, target.gpu.has_value(), plan.kernels).run());
+    if (is_wanted(entry.entry.name)) plan.entries.push_back(EntryPlanner(entry, layouts, target, plan.kernels).run());
   }
   plan.decisions = decider.decisions();
   return plan;

@@ -65,6 +65,7 @@ struct Plan {
   std::vector<Kernel> kernels;    ///< all distinct, unless it is a draft
   std::vector<EntryPlan> entries; ///< "initialize" is the first, and any `derive_entry` the last
   std::vector<PlanDecision> decisions;
+  std::vector<ir::NarrowParameter> narrow_parameters;
   int ranks = 1;
   bool is_bounded = false; ///< it was made to fit a limit on memory, with the target's threads
 

@@ -223,7 +223,9 @@ public:
     const Expr data = stored(concatenated({tiled, {c_.channel}}), data_in_tiles());
     const Expr other = c_.sums_taps ? filter() : stored(concatenated({tiled, {c_.other_channel}}), other_in_tiles());
     const Expr product = apply(c_.product, c_.data_is_first ? Values{data, other} : Values{other, data});
-    const NodePtr products = ir::make_node(ir::compute_node(kept, product, ir::Reducer::Sum, summed));
+    Node sums = ir::compute_node(kept, product, ir::Reducer::Sum, summed);
+    sums.label = winograd_label;
+    const NodePtr products = ir::make_node(std::move(sums));
     return result(node, ir::make_read(products, kept));
   }
 

@@ -72,6 +72,11 @@ public:
   virtual void move_frozen(std::byte* /*block*/) {}
 };
 
+/// The tensors that apps see, and then the parts of those that have a coding.
+inline std::span<const halograd_stored_tensor> tensors_and_parts(const halograd_program& program) {
+  return {program.tensors, static_cast<std::size_t>(program.tensor_count + program.part_count)};
+}
+
 /// The name of the first tensor that must stay finite and is not, or null. It allocates nothing.
 const char* first_not_finite(const halograd_program& program, const Engine& engine);
 

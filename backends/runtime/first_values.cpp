@@ -87,7 +87,7 @@ FrozenBlock FirstValues::frozen_block() const {
   // Kernels take all buffers as void*, and none writes to this block.
   if (start_ != nullptr) return {const_cast<std::byte*>(start_) + program_.first_values.frozen_offset, file_};
   FrozenBlock block = FrozenBlock::allocated(program_.frozen_bytes);
-  for (const halograd_stored_tensor& tensor : std::span(program_.tensors, program_.tensor_count)) {
+  for (const halograd_stored_tensor& tensor : tensors_and_parts(program_)) {
     if (tensor.place.block != HALOGRAD_IN_FROZEN) continue;
     for_each_piece(tensor.info, [&](std::int64_t first, std::int64_t count, std::span<std::byte> piece) {
       read(tensor, first * size_of(tensor.info.type), piece);

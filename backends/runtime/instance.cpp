@@ -1,5 +1,7 @@
 #include "backends/runtime/instance.h"
 
+#include "backends/runtime/checkpoint/coded_stream.h"
+
 #include <algorithm>
 #include <cinttypes>
 #include <cstring>
@@ -81,8 +83,8 @@ Instance::Instance(const halograd_program& library, halograd_options options, Se
 }
 
 void Instance::set_first_values(const FirstValues& values, std::uint64_t seed) {
-  for (const halograd_stored_tensor& tensor : tensors()) {
-    if (tensor.place.block == HALOGRAD_IN_FROZEN || tensor.data_bytes == 0) continue;
+  for (const halograd_stored_tensor& tensor : tensors_and_parts(program_)) {
+    if (tensor.place.block == HALOGRAD_IN_FROZEN || tensor.data_bytes == 0 || tensor.coding != HALOGRAD_PLAIN) continue;
     if (tensor.data_bytes < tensor.place.bytes) {
       fill(*engine_, tensor, values);
       continue;
@@ -168,7 +170,8 @@ const halograd_stored_tensor& Instance::matching(std::string_view name, halograd
   if (tensor == nullptr) invalid(std::string("'") + program_.name + "' has no tensor '" + std::string(name) + "'");
   const halograd_tensor_info& info = tensor->info;
   if (values == nullptr) invalid(std::string("the values for '") + info.name + "' are null");
-  if (type != info.type || static_cast<std::int64_t>(count) != element_count(shape_of(info))) {
+  const bool converts = type == info.type || (is_float(type) && is_float(info.type));
+  if (!converts || static_cast<std::int64_t>(count) != element_count(shape_of(info))) {
     invalid(std::string("'") + info.name + "' is " + type_name(info.type) + " " + shape_text(shape_of(info)) +
             ", not " + std::to_string(count) + " values of " + type_name(type));
   }
@@ -178,18 +181,27 @@ const halograd_stored_tensor& Instance::matching(std::string_view name, halograd
 void Instance::get(std::string_view name, halograd_type type, void* values, std::size_t count) const {
   const halograd_stored_tensor& tensor = matching(name, type, values, count);
   finish();
-  TensorStream(*engine_, tensor).read(0, static_cast<std::int64_t>(count), static_cast<std::byte*>(values));
+  TensorStream(*engine_, tensor).read_as(type, 0, static_cast<std::int64_t>(count), static_cast<std::byte*>(values));
 }
 
 void Instance::set(std::string_view name, halograd_type type, const void* values, std::size_t count) {
   const halograd_stored_tensor& tensor = matching(name, type, values, count);
+  const auto total = static_cast<std::int64_t>(count);
+  const auto* own = static_cast<const std::byte*>(values);
+  std::vector<std::byte> converted(type == tensor.info.type ? 0 : byte_count(tensor.info));
+  if (!converted.empty())
+    convert_for(tensor.info.name, type, std::exchange(own, converted.data()), total, tensor.info.type,
+                converted.data());
+  if (const std::string fault = coding_fault(tensor, own, total); !fault.empty()) invalid(fault);
   const PauseGate::Call call(gate);
-  writer(tensor).write(0, static_cast<std::int64_t>(count), static_cast<const std::byte*>(values));
-  note_values(tensor.info, values, count);
+  writer(tensor).write(0, total, own);
+  note_values(tensor.info, own, count);
 }
 
 TensorStream Instance::writer(const halograd_stored_tensor& tensor) {
-  if (tensor.place.block == HALOGRAD_IN_FROZEN && !engine_->device() && frozen_.is_shared()) {
+  const auto is_in_block = [](const halograd_stored_tensor& one) { return one.place.block == HALOGRAD_IN_FROZEN; };
+  if ((is_in_block(tensor) || std::ranges::any_of(parts_of(tensor), is_in_block)) && !engine_->device() &&
+      frozen_.is_shared()) {
     const FrozenBlock own = FrozenBlock::allocated(program_.frozen_bytes);
     std::memcpy(own.data, frozen_.data, program_.frozen_bytes);
     engine_->move_frozen(own.data);

@@ -10,6 +10,9 @@ namespace halograd::runtime {
 
 std::int64_t size_of(halograd_type type);
 const char* type_name(halograd_type type);
+inline bool is_float(halograd_type type) { return type >= HALOGRAD_F16 && type <= HALOGRAD_F64; }
+/// How many values come before the first NaN or infinity.
+std::int64_t finite_run(halograd_type type, const std::byte* values, std::int64_t count);
 inline std::span<const std::int64_t> shape_of(const halograd_tensor_info& info) {
   return {info.shape, static_cast<std::size_t>(info.rank)};
 }

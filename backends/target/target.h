@@ -16,6 +16,9 @@ enum class Winograd : std::uint8_t { Never, WhereFaster, Always };
 /// How readily a plan takes more time to save memory.
 enum class Thrift : std::uint8_t { None, Cheaply, Fully };
 
+/// Of the factors of large products, and of the activations that are kept for the backward pass.
+enum class Precision : std::uint8_t { F32, BF16 };
+
 /// What code is generated and scheduled for.
 struct Target {
   std::string halide;                ///< Halide's target string
@@ -31,6 +34,8 @@ struct Target {
   Winograd winograd = Winograd::WhereFaster; ///< on a CPU
   bool fusion_groups = true;                 ///< on a CPU
   std::int64_t largest_derived = INT64_MAX;  ///< the most elements of a tensor that is made of frozen weights and kept
+  Precision precision = Precision::F32;
+  bool multiplies_pairs = false; ///< it has a dot product of bf16 pairs. Any CPU can emulate that
   Thrift thrift = Thrift::None;
   bool segments_loops = false; ///< saves memory, and computes most steps of a loop twice
   /// If set, the code is for this GPU, which is then the processor too. Without one here, it describes a usual one.

@@ -35,6 +35,7 @@ PAGES = {
     "onnx": ("ONNX models", ["onnx.h"]),
     "model-file": ("TensorFlow Lite and circle models", ["model_file.h"]),
     "lora": ("Low-rank adapters", ["lora.h"]),
+    "frozen": ("Frozen weights in narrow formats", ["frozen.h"]),
     "interpreter": ("The interpreter and gradient checks", ["interpreter.h", "gradient_check.h"]),
     "runtime": ("The runtime's C++ and C API", ["runtime.hpp", "runtime.h", "mpi.h"]),
 }

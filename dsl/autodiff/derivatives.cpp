@@ -14,7 +14,7 @@ namespace {
 bool is_always_finite(const Expr& e) {
   switch (e->op) {
   case Op::Const: return std::isfinite(e->value.real);
-  case Op::Cast: return true;
+  case Op::Cast: return !is_float(e->args[0].type()) || (e->args[0].type() < e->type && is_always_finite(e->args[0]));
   case Op::Neg:
   case Op::StopGradient: return is_always_finite(e->args[0]);
   case Op::Read: {
@@ -79,13 +79,14 @@ bool carries_gradient(const Expr& e, std::size_t arg) {
   case Op::Round: return false;
   case Op::Select: return arg > 0;
   // Rounding to an integer is flat. Integers made by bit_cast are followed, so that their use is reported.
-  case Op::Cast: return e->args[0].type() != f32 && e->type != boolean;
+  case Op::Cast: return is_float(e->args[0].type()) ? is_float(e->type) : e->type != boolean;
   default: return !info(e->op).gives_bool;
   }
 }
 
 Adjoint pull_back(const Expr& e, std::size_t arg, const Expr& result, const Adjoint& adjoint) {
-  if (e->args[arg].type() != f32) throw Error("bit_cast has no derivative");
+  if (!is_float(e->args[arg].type())) throw Error("bit_cast has no derivative");
+  if (e->op == Op::Cast) return {adjoint.guard, cast(adjoint.value, computed_type(e->args[0].type()))};
   if (e->op == Op::Select) return {adjoint.guard && (arg == 1 ? e->args[0] : !e->args[0]), adjoint.value};
   if (e->op == Op::Relu) return {adjoint.guard, select(result <= 0, 0.0, adjoint.value)};
   return {adjoint.guard, chain_rule(e, arg, result, adjoint.value)};

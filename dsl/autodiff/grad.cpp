@@ -65,7 +65,7 @@ Expr keeping_zeros(const Expr& formula, const std::unordered_set<const Node*>& g
   return ir::rewrite_one(formula, [&](const Expr& e, std::vector<Expr> args) {
     const auto is_gradient = [&](const Expr& arg) { return of_gradient.contains(arg.get()); };
     if (gradients.contains(e->tensor.get()) || std::ranges::any_of(e->args, is_gradient)) of_gradient.insert(e.get());
-    if (e->type == f32 && e->args.size() == 2 && is_gradient(e->args[0]) != is_gradient(e->args[1])) {
+    if (is_float(e->type) && e->args.size() == 2 && is_gradient(e->args[0]) != is_gradient(e->args[1])) {
       const int side = is_gradient(e->args[0]) ? 0 : 1;
       if (e->op == Op::Mul) return ir::scaled(args[side], args[1 - side]);
       if (e->op == Op::Div && side == 0) return ir::divided(args[0], args[1]);
@@ -90,8 +90,9 @@ std::vector<NodePtr> instantiate(const ir::CustomGradient& custom, const NodePtr
       custom.inputs, finish);
 }
 
-NodePtr filled(const Shape& shape, double value) {
-  return ir::make_node(ir::compute_node(ir::bound_indices(shape), value));
+/// A gradient for a tensor of that type.
+NodePtr filled(const Shape& shape, DType type, double value) {
+  return ir::make_node(ir::compute_node(ir::bound_indices(shape), cast(Expr(value), computed_type(type))));
 }
 
 class Backward {
@@ -102,14 +103,14 @@ public:
     for (const Tensor& table : tables) lookups_.try_emplace(identity_of(*table.node()));
     for (const NodePtr& x : xs) active_.insert(identity_of(*x));
     find_active();
-    add_contribution(*y, {filled(y->shape, 1)}, true);
+    add_contribution(*y, {filled(y->shape, y->type, 1)}, true);
     start_reverse_loops(y);
     for (auto it = order_.rbegin(); it != order_.rend(); ++it) {
       const NodePtr& node = *it;
       if (node->is_leaf() || !active_.contains(node.get())) continue;
       const NodePtr cotangent = gradient(*node);
       if (const auto reverse = reverse_carries_.find(node.get()); reverse != reverse_carries_.end())
-        links_.push_back({reverse->second, cotangent ? cotangent : filled(node->shape, 0)});
+        links_.push_back({reverse->second, cotangent ? cotangent : filled(node->shape, node->type, 0)});
       if (cotangent) propagate(node, cotangent);
     }
   }
@@ -174,7 +175,7 @@ private:
       for (const NodePtr& node : order_) {
         if (!node->is_leaf() && !active_.contains(node.get()) && depends_on_active(*node)) active_.insert(node.get());
         for (const auto& [carry, next] : node->links)
-          again |= carry->type == f32 && active_.contains(next.get()) && active_.insert(carry.get()).second;
+          again |= is_float(carry->type) && active_.contains(next.get()) && active_.insert(carry.get()).second;
       }
     }
     std::set<std::vector<NodePtr>> checked;
@@ -203,8 +204,8 @@ private:
     for (const NodePtr& node : ir::children_first(std::vector{y}, active_sources)) {
       if (!nexts_.contains(node.get()) || !active_.contains(nexts_.at(node.get()).get())) continue;
       const int axis = node->time_axis;
-      const NodePtr reverse = reverse_carries_[node.get()] =
-          ir::make_carry(filled(without(node->shape, axis), 0), node->shape[axis], axis, !node->is_reversed);
+      const NodePtr reverse = reverse_carries_[node.get()] = ir::make_carry(
+          filled(without(node->shape, axis), node->type, 0), node->shape[axis], axis, !node->is_reversed);
       add_contribution(*nexts_.at(node.get()), {reverse}, true);
     }
   }
@@ -338,10 +339,11 @@ private:
 
 std::vector<ir::SplitGradient> ir::split_gradients(const Tensor& y, const std::vector<Tensor>& xs,
                                                    const std::vector<Tensor>& tables) {
-  if (y.type() != f32) fail(fmt::format("only f32 has a gradient, and the result is {}", to_string(y.type())));
+  if (!is_float(y.type())) fail(fmt::format("only floats have a gradient, and the result is {}", to_string(y.type())));
   std::vector<NodePtr> sources;
   for (const Tensor& x : xs) {
-    if (x.type() != f32) fail(fmt::format("only f32 has a gradient, and the argument is {}", to_string(x.type())));
+    if (!is_float(x.type()))
+      fail(fmt::format("only floats have a gradient, and the argument is {}", to_string(x.type())));
     sources.push_back(x.node());
   }
   Backward backward(y.node(), sources, tables);
@@ -372,7 +374,7 @@ std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, Locatio
                        "that very tensor, or take the gradient for its source; grad_if_used allows an unused one",
                        to_string(x->shape), x->name));
     }
-    gradients[i] = Tensor(filled(x->shape, 0));
+    gradients[i] = Tensor(filled(x->shape, x->type, 0));
   }
   return gradients;
 }
@@ -380,20 +382,21 @@ std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, Locatio
 Tensor custom_gradient(const Tensor& value, const std::vector<Tensor>& inputs, const GradientRule& rule,
                        Location where) {
   const OperatorScope scope("custom_gradient", where);
-  if (value.type() != f32) fail(fmt::format("only f32 has a gradient, and the value is {}", to_string(value.type())));
-  ir::CustomGradient custom{.cotangent = ir::make_input("", f32, value.shape())};
+  if (!is_float(value.type()))
+    fail(fmt::format("only floats have a gradient, and the value is {}", to_string(value.type())));
+  ir::CustomGradient custom{.cotangent = ir::make_input("", computed_type(value.type()), value.shape())};
   const std::vector<Tensor> gradients = rule(Tensor(custom.cotangent));
   if (gradients.size() != inputs.size())
     fail(fmt::format("the rule gave {} gradients for {} inputs", gradients.size(), inputs.size()));
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& x = inputs[i];
-    if (x.type() != f32 || capacities(gradients[i].shape()) != capacities(x.shape())) {
+    if (!is_float(x.type()) || capacities(gradients[i].shape()) != capacities(x.shape())) {
       fail(fmt::format("input {} is {} {}, and its gradient has shape {}", i, to_string(x.type()), to_string(x.shape()),
                        to_string(gradients[i].shape())));
     }
     custom.inputs.push_back(x.node());
     custom.gradients.push_back(
-        compute(x.shape(), [&](const Indices& at) { return cast(gradients[i](at), f32); }).node());
+        compute(x.shape(), [&](const Indices& at) { return cast(gradients[i](at), computed_type(x.type())); }).node());
   }
   Node node = *ir::make_copy(value.node());
   node.custom_gradient = std::move(custom);

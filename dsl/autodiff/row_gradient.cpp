@@ -26,7 +26,7 @@ IdSet ids_of(const ReadAdjoint& lookup) {
 std::optional<RowGradient> without_merging(const ReadAdjoint& lookup, const IdSet& set) {
   if (!is_const(set.used, 1) || !reads_distinct_values(set.id)) return std::nullopt;
   const Expr& index = set.over.front();
-  const NodePtr rows = make_input("", f32, with(lookup.read->tensor->shape, 0, index->dim));
+  const NodePtr rows = make_input("", lookup.read.type(), with(lookup.read->tensor->shape, 0, index->dim));
   const Expr read = make_read(rows, with(lookup.read->args, 0, index));
   return RowGradient{Tensor(make_node(compute_node({index}, cast(set.id, i32)))),
                      Tensor(transpose_read({lookup.domain, read, lookup.adjoint, lookup.seed})),

@@ -121,7 +121,7 @@ Expr read_padded(const Expr& read, const std::vector<bool>& padded) {
 /// The axes of the seed that may be read past their ends, given a zero border. The value must be the seed times a
 /// read that does not move along that axis, or it could meet an infinity that the forward pass never read.
 std::vector<bool> paddable_axes(const Adjoint& adjoint, const Expr& seed) {
-  const Expr factor = substitute(adjoint.value, {seed}, {make_number(f32, 1)});
+  const Expr factor = substitute(adjoint.value, {seed}, {make_number(seed.type(), 1)});
   const Indices elsewhere = indices_in({factor, adjoint.guard});
   std::vector<bool> paddable;
   for (const Expr& index : seed->args)

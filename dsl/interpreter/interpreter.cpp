@@ -10,6 +10,7 @@
 
 #include "dsl/interpreter/evaluate.h"
 #include "halograd/error.h"
+#include "support/half.h"
 
 namespace halograd {
 namespace {
@@ -22,12 +23,36 @@ using ir::Values;
 /// Calls `f` with a value of the C++ type that stores `type`.
 template <class F> void with_storage(DType type, const F& f) {
   switch (type) {
+  case DType::F16: return f(Half{});
+  case DType::BF16: return f(BrainFloat{});
   case DType::F32: return f(float{});
+  case DType::F64: return f(double{});
+  case DType::I8: return f(std::int8_t{});
   case DType::I32: return f(std::int32_t{});
   case DType::U32: return f(std::uint32_t{});
   case DType::I64: return f(std::int64_t{});
   default: return f(std::uint8_t{});
   }
+}
+
+template <class T> Scalar loaded(T stored) {
+  if constexpr (std::is_integral_v<T>)
+    return {.integer = +stored};
+  else if constexpr (std::is_floating_point_v<T>)
+    return {.real = stored};
+  else
+    return {.real = widened(stored)};
+}
+
+template <class T> T stored_as(const Scalar& element) {
+  if constexpr (std::is_same_v<T, Half>)
+    return as_half(static_cast<float>(element.real));
+  else if constexpr (std::is_same_v<T, BrainFloat>)
+    return as_brain_float(static_cast<float>(element.real));
+  else if constexpr (std::is_integral_v<T>)
+    return static_cast<T>(element.integer);
+  else
+    return static_cast<T>(element.real);
 }
 
 Array first_value(const ir::Variable& variable) {
@@ -115,10 +140,8 @@ Array Array::from_bytes(DType type, std::span<const std::byte> bytes) {
   with_storage(type, [&](auto stored) {
     for (std::size_t i = 0; i < array.elements.size(); ++i) {
       std::memcpy(&stored, &bytes[i * sizeof stored], sizeof stored);
-      if (type == f32)
-        array.elements[i].real = static_cast<double>(stored);
-      else
-        array.elements[i].integer = type == boolean ? stored != 0 : static_cast<std::int64_t>(stored);
+      array.elements[i] = loaded(stored);
+      if (type == boolean) array.elements[i].integer = array.elements[i].integer != 0 ? 1 : 0;
     }
   });
   return array;
@@ -127,7 +150,7 @@ Array Array::from_bytes(DType type, std::span<const std::byte> bytes) {
 std::vector<double> Array::values() const {
   std::vector<double> result;
   for (const Scalar& element : elements)
-    result.push_back(type == f32 ? element.real : static_cast<double>(element.integer));
+    result.push_back(is_float(type) ? element.real : static_cast<double>(element.integer));
   return result;
 }
 
@@ -135,7 +158,7 @@ std::vector<std::byte> Array::bytes() const {
   std::vector<std::byte> result(elements.size() * size_of(type));
   with_storage(type, [&]<class T>(T stored) {
     for (std::size_t i = 0; i < elements.size(); ++i) {
-      stored = type == f32 ? static_cast<T>(elements[i].real) : static_cast<T>(elements[i].integer);
+      stored = stored_as<T>(elements[i]);
       std::memcpy(&result[i * sizeof stored], &stored, sizeof stored);
     }
   });
@@ -161,7 +184,7 @@ Arrays Interpreter::run(std::string_view entry_name, const Arrays& inputs) {
   }
   for (const auto& update : entry.updates) variables.at(update.variable->name).elements = values.at(update.value.get());
   for (const auto& update : entry.updates) {
-    const auto is_finite = [](const Scalar& element) { return std::isfinite(static_cast<float>(element.real)); };
+    const auto is_finite = [&](const Scalar& element) { return ir::is_finite_as(update.value->type, element.real); };
     if (update.stays_finite && !std::ranges::all_of(values.at(update.value.get()), is_finite))
       fail(fmt::format("'{}' is not finite after its update", update.variable->name));
   }

@@ -58,7 +58,7 @@ std::int64_t id_limit(const ir::EntryPoint& entry, const NodePtr& input) { retur
 void fill_at_random(const ir::EntryPoint& entry, const NodePtr& input, std::span<std::byte> bytes,
                     std::mt19937_64& random, std::span<const std::int64_t> lengths) {
   constexpr std::size_t longest_piece = 1 << 14;
-  const bool is_real = input->type == f32;
+  const bool is_real = is_float(input->type);
   const Limit own = is_real || input->type == boolean ? Limit{0} : limit_of(entry, input, lengths);
   const auto limit = static_cast<double>(own.value > 0 ? own.value : input->type == u8 ? 256 : 2);
   std::uniform_real_distribution<double> draw(is_real            ? 0.01

@@ -79,7 +79,7 @@ Expr simplify_division(const Expr& e, std::int64_t divisor) {
 
 /// The range of `a - b`, or nothing if it cannot be told without overflow.
 std::optional<Range> difference(const Expr& a, const Expr& b) {
-  if (a.type() == f32 || !a->range.within(range_of(i32)) || !b->range.within(range_of(i32))) return std::nullopt;
+  if (is_float(a.type()) || !a->range.within(range_of(i32)) || !b->range.within(range_of(i32))) return std::nullopt;
   if (a.type() != i32) return Range{a->range.low - b->range.high, a->range.high - b->range.low};
   Affine result(a);
   result.add(Affine(b), -1);
@@ -100,7 +100,7 @@ Expr simplify_comparison(const Expr& e) {
 }
 
 Expr simplify_top(const Expr& e) {
-  if (e->type != f32 && e->range.low == e->range.high) return make_number(e->type, e->range.low);
+  if (!is_float(e->type) && e->range.low == e->range.high) return make_number(e->type, e->range.low);
   if (is_linear_op(e)) return if_exact(Affine(e), e);
   if (const std::int64_t divisor = constant_divisor(e)) return simplify_division(e, divisor);
   switch (e->op) {

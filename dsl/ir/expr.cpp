@@ -13,9 +13,10 @@ namespace {
 bool accepts(Operands operands, DType type) {
   switch (operands) {
   case Operands::Number: return type != boolean;
-  case Operands::Real: return type == f32;
-  case Operands::Bits: return type != f32;
-  case Operands::Integer: return type != f32 && type != boolean;
+  case Operands::Real: return is_float(type);
+  case Operands::Bits: return !is_float(type);
+  case Operands::Integer: return !is_float(type) && type != boolean;
+  case Operands::OnlyInKernels: return false;
   default: return true;
   }
 }
@@ -24,9 +25,12 @@ void check_types(Op op, DType result, const std::vector<Expr>& args) {
   const OpInfo& about = info(op);
   if (about.arity < 1 || std::ssize(args) != about.arity) fail(fmt::format("wrong arguments for {}", about.name));
   const DType type = args.back().type();
-  if (!accepts(about.operands, type)) fail(fmt::format("{} does not take {}", about.name, to_string(type)));
-  if (op == Op::BitCast && (size_of(type) != 4 || size_of(result) != 4))
-    fail(fmt::format("bit_cast is between 32-bit types, not {} and {}", to_string(type), to_string(result)));
+  if (!accepts(about.operands, type) || (op != Op::Cast && op != Op::Select && type != computed_type(type)))
+    fail(fmt::format("{} does not take {}", about.name, to_string(type)));
+  if (op == Op::BitCast && (size_of(type) != size_of(result) || type == boolean || result == boolean))
+    fail(fmt::format("bit_cast is between numbers of one size, not {} and {}", to_string(type), to_string(result)));
+  if (op == Op::Cast && type != result && (size_of(type) == 2 || size_of(result) == 2) && type != f32 && result != f32)
+    fail("a 16-bit float is cast by way of f32");
   if (op == Op::Cast || op == Op::BitCast) return;
   bool agree = result == (about.gives_bool ? boolean : type);
   for (std::size_t i = 0; i < args.size(); ++i)
@@ -34,7 +38,7 @@ void check_types(Op op, DType result, const std::vector<Expr>& args) {
   if (!agree) fail(fmt::format("mixed types in {}", about.name));
 }
 
-/// An argument that the operation leaves unchanged, if there is one. `x * 0` stays for f32: x may be NaN.
+/// An argument that the operation leaves unchanged, if there is one. `x * 0` stays for floats: x may be NaN.
 Expr fold_identity(Op op, DType result, const std::vector<Expr>& args) {
   const Expr& a = args.front();
   const Expr& b = args.back();
@@ -43,13 +47,15 @@ Expr fold_identity(Op op, DType result, const std::vector<Expr>& args) {
   const auto either = [](const Expr& first, const Expr& second) { return first.defined() ? first : second; };
   switch (op) {
   case Op::Cast:
+    if (size_of(result) == 2 && a->op == Op::Cast && a.type() == f32 && a->args[0].type() == result) return a->args[0];
+    [[fallthrough]];
   case Op::BitCast: return a.type() == result ? a : Expr();
   case Op::Select: return is_const(a, 1) || same(args[1], b) ? args[1] : is_const(a, 0) ? b : Expr();
   case Op::Neg:
   case Op::Not: return a->op == op ? a->args[0] : Expr();
   case Op::Add: return other_than(0);
   case Op::Sub: return is_const(b, 0) ? a : Expr();
-  case Op::Mul: return either(other_than(1), result == f32 ? Expr() : absorbing(0));
+  case Op::Mul: return either(other_than(1), is_float(result) ? Expr() : absorbing(0));
   case Op::Div:
   case Op::Pow: return is_const(b, 1) ? a : Expr();
   case Op::And: return same(a, b) ? a : result == boolean ? either(other_than(1), absorbing(0)) : Expr();
@@ -63,23 +69,25 @@ DType common_type(const Expr& a, const Expr& b) {
   if (a.is_literal() != b.is_literal()) {
     const Expr& literal = a.is_literal() ? a : b;
     const DType other = (a.is_literal() ? b : a).type();
-    if (literal.type() != f32 && other != boolean && literal->range.within(range_of(other))) return other;
+    if (!is_float(literal.type()) && other != boolean && literal->range.within(range_of(other))) return other;
   }
   const auto [low, high] = std::minmax({a.type(), b.type()});
-  return low == i32 && high == u32 ? i64 : high;
+  if (low == u8 && high == i8) return i32;
+  return (low == i8 || low == i32) && high == u32 ? i64 : high;
 }
 
 /// Small whole powers multiply out, which is exact at 0 and for negative bases.
 Expr constant_power(const Expr& base, const Expr& exponent) {
-  if (is_const(exponent, 0)) return make_number(f32, 1);
-  if (is_const(exponent, 0.5)) return make_op(Op::Sqrt, f32, {base});
+  const DType type = base.type();
+  if (is_const(exponent, 0)) return make_number(type, 1);
+  if (is_const(exponent, 0.5)) return make_op(Op::Sqrt, type, {base});
   Expr power = base;
   for (int n = 1; n <= 8; ++n) {
     if (is_const(exponent, n)) return power;
-    if (is_const(exponent, -n)) return make_op(Op::Div, f32, {make_number(f32, 1), power});
-    power = make_op(Op::Mul, f32, {power, base});
+    if (is_const(exponent, -n)) return make_op(Op::Div, type, {make_number(type, 1), power});
+    power = make_op(Op::Mul, type, {power, base});
   }
-  return make_op(Op::Pow, f32, {base, exponent});
+  return make_op(Op::Pow, type, {base, exponent});
 }
 
 } // namespace
@@ -87,7 +95,7 @@ Expr constant_power(const Expr& base, const Expr& exponent) {
 Expr make_const(DType type, Scalar value) { return intern({.op = Op::Const, .type = type, .value = value}); }
 
 Expr make_number(DType type, std::int64_t value) {
-  return make_const(type, type == f32 ? Scalar{.real = static_cast<double>(value)} : Scalar{.integer = value});
+  return make_const(type, is_float(type) ? Scalar{.real = static_cast<double>(value)} : Scalar{.integer = value});
 }
 
 Expr make_index(std::int64_t number, const Dim& dim) {
@@ -116,7 +124,8 @@ Expr make_read(NodePtr tensor, Indices at) {
   if (at.size() != tensor->shape.size())
     fail(fmt::format("a tensor of shape {} is read with {} indices", to_string(tensor->shape), at.size()));
   for (Expr& index : at) {
-    if (index.type() == f32) fail("an index is f32; cast it to an integer type");
+    if (is_float(index.type()))
+      fail(fmt::format("an index is {}; cast it to an integer type", to_string(index.type())));
     // Wide indices stay wide until they are checked, so that 2^32 cannot pass for 0.
     index = cast(index, index->range.within(range_of(i32)) ? i32 : i64);
   }
@@ -132,7 +141,7 @@ Expr make_op(Op op, DType result, std::vector<Expr> args) {
     return make_const(result, evaluate(op, result, args.back().type(), values));
   }
   if (op == Op::MulNoNan) {
-    if (is_const(args[0], 0)) return make_number(f32, 0);
+    if (is_const(args[0], 0)) return make_number(result, 0);
     if (args[0]->op == Op::Const || (args[1]->op == Op::Const && std::isfinite(args[1]->value.real))) op = Op::Mul;
   }
   if (const Expr kept = fold_identity(op, result, args); kept.defined())
@@ -146,11 +155,11 @@ Expr with_args(const Expr& e, std::vector<Expr> args) {
 }
 
 bool is_const(const Expr& e, double value) {
-  return e->op == Op::Const && (e->type == f32 ? e->value.real : static_cast<double>(e->value.integer)) == value;
+  return e->op == Op::Const && (is_float(e->type) ? e->value.real : static_cast<double>(e->value.integer)) == value;
 }
 
 std::optional<std::int64_t> as_integer(const Expr& e) {
-  return e->op == Op::Const && e->type != f32 ? std::optional(e->value.integer) : std::nullopt;
+  return e->op == Op::Const && !is_float(e->type) ? std::optional(e->value.integer) : std::nullopt;
 }
 
 } // namespace halograd::ir
@@ -174,7 +183,10 @@ DType Expr::type() const {
   return node_->type;
 }
 
-Expr cast(const Expr& x, DType type) { return ir::make_op(Op::Cast, type, {x}); }
+Expr cast(const Expr& x, DType type) {
+  const bool goes_by_f32 = x.type() != type && (size_of(x.type()) == 2 || size_of(type) == 2);
+  return ir::make_op(Op::Cast, type, {goes_by_f32 ? ir::make_op(Op::Cast, f32, {x}) : x});
+}
 
 Expr bit_cast(const Expr& x, DType type) { return ir::make_op(Op::BitCast, type, {x}); }
 
@@ -182,7 +194,8 @@ Expr apply(Op op, std::vector<Expr> args) {
   const ir::OpInfo& about = ir::info(op);
   const std::size_t first = op == Op::Select ? 1 : 0;
   DType type = ir::common_type(args.at(first), args.back());
-  if (about.operands == ir::Operands::Real) type = f32;
+  if (op != Op::Select || args[1].type() != args[2].type()) type = computed_type(type); // choosing rounds nothing
+  if (about.operands == ir::Operands::Real) type = real_type(type);
   if (type == boolean && !ir::accepts(about.operands, type)) type = i32;
   for (std::size_t i = 0; i < args.size(); ++i) args[i] = cast(args[i], i < first ? boolean : type);
   if (op == Op::Pow) return ir::constant_power(args[0], args[1]);

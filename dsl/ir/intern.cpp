@@ -8,7 +8,7 @@ namespace {
 
 struct Hash {
   std::size_t operator()(const ExprNode* e) const {
-    std::size_t hash = static_cast<std::size_t>(e->op) * 8 + static_cast<std::size_t>(e->type);
+    std::size_t hash = static_cast<std::size_t>(e->op) * 16 + static_cast<std::size_t>(e->type);
     const auto mix = [&](std::size_t part) { hash = std::rotl(hash ^ part, 23) * 0x9E3779B97F4A7C15U; };
     for (const Expr& arg : e->args) mix(std::hash<const void*>()(arg.get()));
     mix(std::bit_cast<std::uint64_t>(e->value.real));
@@ -62,7 +62,7 @@ std::optional<Range> exact_range(const ExprNode& e) {
   if (e.op == Op::Const) return Range{e.value.integer, e.value.integer};
   if (e.op == Op::Index) return Range{0, e.dim.capacity() - 1};
   if (e.op == Op::Read && e.tensor->kind == Node::Kind::Length) return Range{1, e.tensor->capacity};
-  if (e.op == Op::Read || e.args.back().type() == f32) return std::nullopt;
+  if (e.op == Op::Read || is_float(e.args.back().type())) return std::nullopt;
   const Range a = e.args[e.op == Op::Select ? 1 : 0]->range;
   const Range b = e.args.back()->range;
   const bool positive_constant = b.low == b.high && b.low > 0;
@@ -99,7 +99,7 @@ void derive(ExprNode& e) {
     e.has_read |= arg->has_read;
   }
   e.range = range_of(e.type);
-  if (e.type == f32) return;
+  if (is_float(e.type)) return;
   const std::optional<Range> exact = exact_range(e);
   e.wraps = !exact || !exact->within(e.range);
   if (!e.wraps) e.range = *exact;

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "dsl/ir/support.h"
+#include "support/half.h"
 
 namespace halograd::ir {
 namespace {
@@ -13,22 +14,52 @@ namespace {
 using enum Operands;
 
 constexpr auto ops = std::to_array<OpInfo>({
-    {"const", 0, Any, false, 0},       {"index", 0, Any, false, 0},          {"read", -1, Any, false, 1},
-    {"cast", 1, Any, false, 1},        {"bit_cast", 1, Any, false, 0},       {"stop_gradient", 1, Any, false, 0},
-    {"select", 3, Any, false, 1},      {"neg", 1, Number, false, 1},         {"abs", 1, Number, false, 1},
-    {"not", 1, Bits, false, 1},        {"relu", 1, Real, false, 1},          {"floor", 1, Real, false, 1},
-    {"round", 1, Real, false, 1},      {"is_finite", 1, Real, true, 2},      {"exp", 1, Real, false, 16},
-    {"expm1", 1, Real, false, 24},     {"log", 1, Real, false, 24},          {"log1p", 1, Real, false, 32},
-    {"sqrt", 1, Real, false, 10},      {"tanh", 1, Real, false, 20},         {"sigmoid", 1, Real, false, 24},
-    {"erf", 1, Real, false, 24},       {"sin", 1, Real, false, 36},          {"cos", 1, Real, false, 36},
-    {"add", 2, Number, false, 1},      {"sub", 2, Number, false, 1},         {"mul", 2, Number, false, 1},
-    {"mul_no_nan", 2, Real, false, 1}, {"div", 2, Number, false, 8},         {"mod", 2, Number, false, 10},
-    {"pow", 2, Real, false, 100},      {"atan2", 2, Real, false, 36},        {"min", 2, Any, false, 1},
-    {"max", 2, Any, false, 1},         {"less", 2, Number, true, 1},         {"less_equal", 2, Number, true, 1},
-    {"equal", 2, Any, true, 1},        {"and", 2, Bits, false, 1},           {"or", 2, Bits, false, 1},
-    {"xor", 2, Bits, false, 1},        {"shift_left", 2, Integer, false, 1}, {"shift_right", 2, Integer, false, 1},
+    {"const", 0, Any, false, 0},
+    {"index", 0, Any, false, 0},
+    {"read", -1, Any, false, 1},
+    {"cast", 1, Any, false, 1},
+    {"bit_cast", 1, Any, false, 0},
+    {"stop_gradient", 1, Any, false, 0},
+    {"select", 3, Any, false, 1},
+    {"neg", 1, Number, false, 1},
+    {"abs", 1, Number, false, 1},
+    {"not", 1, Bits, false, 1},
+    {"relu", 1, Real, false, 1},
+    {"floor", 1, Real, false, 1},
+    {"round", 1, Real, false, 1},
+    {"is_finite", 1, Real, true, 2},
+    {"exp", 1, Real, false, 16},
+    {"expm1", 1, Real, false, 24},
+    {"log", 1, Real, false, 24},
+    {"log1p", 1, Real, false, 32},
+    {"sqrt", 1, Real, false, 10},
+    {"tanh", 1, Real, false, 20},
+    {"sigmoid", 1, Real, false, 24},
+    {"erf", 1, Real, false, 24},
+    {"sin", 1, Real, false, 36},
+    {"cos", 1, Real, false, 36},
+    {"add", 2, Number, false, 1},
+    {"sub", 2, Number, false, 1},
+    {"mul", 2, Number, false, 1},
+    {"mul_no_nan", 2, Real, false, 1},
+    {"div", 2, Number, false, 8},
+    {"mod", 2, Number, false, 10},
+    {"pow", 2, Real, false, 100},
+    {"atan2", 2, Real, false, 36},
+    {"min", 2, Any, false, 1},
+    {"max", 2, Any, false, 1},
+    {"less", 2, Number, true, 1},
+    {"less_equal", 2, Number, true, 1},
+    {"equal", 2, Any, true, 1},
+    {"and", 2, Bits, false, 1},
+    {"or", 2, Bits, false, 1},
+    {"xor", 2, Bits, false, 1},
+    {"shift_left", 2, Integer, false, 1},
+    {"shift_right", 2, Integer, false, 1},
+    {"pair", 2, OnlyInKernels, false, 2},
+    {"pair_dot", 2, OnlyInKernels, false, 1},
 });
-static_assert(ops.size() == static_cast<std::size_t>(Op::ShiftRight) + 1);
+static_assert(ops.size() == static_cast<std::size_t>(Op::PairDot) + 1);
 
 constexpr std::array<std::string_view, 4> reducer_names = {"none", "sum", "max", "min"};
 
@@ -39,6 +70,7 @@ Scalar wrap(DType type, std::uint64_t bits) {
   switch (type) {
   case DType::Bool: return {.integer = static_cast<std::int64_t>(bits & 1U)};
   case DType::U8: return {.integer = static_cast<std::uint8_t>(bits)};
+  case DType::I8: return {.integer = static_cast<std::int64_t>((bits & 0xFFU) ^ 0x80U) - 0x80};
   case DType::I32: return {.integer = static_cast<std::int32_t>(bits)};
   case DType::U32: return {.integer = static_cast<std::uint32_t>(bits)};
   default: return {.integer = static_cast<std::int64_t>(bits)};
@@ -47,10 +79,16 @@ Scalar wrap(DType type, std::uint64_t bits) {
 
 Scalar truth(bool value) { return {.integer = value ? 1 : 0}; }
 
+/// f32 keeps all its digits here, as the reference for compiled code. The 16-bit types round.
+double rounded_to(DType type, double value) {
+  if (type == f16) return widened(as_half(static_cast<float>(value)));
+  return type == bf16 ? widened(as_brain_float(static_cast<float>(value))) : value;
+}
+
 Scalar convert(DType to, DType from, Scalar x) {
-  if (to == boolean) return truth(from == f32 ? x.real != 0 : x.integer != 0);
-  if (to == f32) return from == f32 ? x : real(static_cast<double>(x.integer));
-  if (from != f32) return wrap(to, x.integer);
+  if (to == boolean) return truth(is_float(from) ? x.real != 0 : x.integer != 0);
+  if (is_float(to)) return real(rounded_to(to, is_float(from) ? x.real : static_cast<double>(x.integer)));
+  if (!is_float(from)) return wrap(to, x.integer);
   const Range range = range_of(to);
   if (std::isnan(x.real) || x.real <= static_cast<double>(range.low)) return {.integer = range.low};
   if (x.real >= static_cast<double>(range.high)) return {.integer = range.high};
@@ -58,9 +96,23 @@ Scalar convert(DType to, DType from, Scalar x) {
 }
 
 Scalar reinterpret(DType to, DType from, Scalar x) {
-  const auto bits =
-      from == f32 ? std::bit_cast<std::uint32_t>(static_cast<float>(x.real)) : static_cast<std::uint32_t>(x.integer);
-  return to == f32 ? real(std::bit_cast<float>(bits)) : wrap(to, bits);
+  const std::uint64_t bits = from == f64   ? std::bit_cast<std::uint64_t>(x.real)
+                             : from == f32 ? std::bit_cast<std::uint32_t>(static_cast<float>(x.real))
+                                           : static_cast<std::uint64_t>(x.integer);
+  if (to == f64) return real(std::bit_cast<double>(bits));
+  return to == f32 ? real(std::bit_cast<float>(static_cast<std::uint32_t>(bits))) : wrap(to, bits);
+}
+
+Scalar pair_of(Scalar low, Scalar high) {
+  const auto bits = [](Scalar x) { return std::int64_t{as_brain_float(static_cast<float>(x.real)).bits}; };
+  return {.integer = bits(low) | bits(high) << 16};
+}
+
+Scalar dot_of_pairs(Scalar a, Scalar b) {
+  const auto half = [](Scalar x, int shift) -> double {
+    return widened(BrainFloat{static_cast<std::uint16_t>(x.integer >> shift)});
+  };
+  return real(half(a, 0) * half(b, 0) + half(a, 16) * half(b, 16));
 }
 
 Scalar evaluate_real(Op op, double a, double b) {
@@ -70,7 +122,7 @@ Scalar evaluate_real(Op op, double a, double b) {
   case Op::Relu: return real(a < 0 ? 0 : a);
   case Op::Floor: return real(std::floor(a));
   case Op::Round: return real(std::nearbyint(a));
-  case Op::IsFinite: return truth(std::abs(a) <= std::numeric_limits<float>::max());
+
   case Op::Exp: return real(std::exp(a));
   case Op::Expm1: return real(std::expm1(a));
   case Op::Log: return real(std::log(a));
@@ -97,7 +149,7 @@ Scalar evaluate_real(Op op, double a, double b) {
   case Op::Less: return truth(a < b);
   case Op::LessEqual: return truth(a <= b);
   case Op::Equal: return truth(a == b);
-  default: throw InternalError(fmt::format("{} of f32", info(op).name));
+  default: throw InternalError(fmt::format("{} of a float", info(op).name));
   }
 }
 
@@ -148,10 +200,13 @@ Scalar evaluate(Op op, DType result, DType from, std::span<const Scalar> args) {
   case Op::Cast: return convert(result, from, args[0]);
   case Op::BitCast: return reinterpret(result, from, args[0]);
   case Op::StopGradient: return args[0];
+  case Op::IsFinite: return truth(is_finite_as(from, args[0].real));
+  case Op::Pair: return pair_of(args[0], args[1]);
+  case Op::PairDot: return dot_of_pairs(args[0], args[1]);
   case Op::Select: return args[0].integer != 0 ? args[1] : args[2];
   default:
-    return from == f32 ? evaluate_real(op, args[0].real, args.back().real)
-                       : evaluate_integer(op, from, args[0].integer, args.back().integer);
+    return is_float(from) ? evaluate_real(op, args[0].real, args.back().real)
+                          : evaluate_integer(op, from, args[0].integer, args.back().integer);
   }
 }
 
@@ -163,7 +218,7 @@ Op combiner(Reducer reducer) {
 Scalar identity(Reducer reducer, DType type) {
   if (reducer == Reducer::Sum) return {};
   constexpr double infinity = std::numeric_limits<double>::infinity();
-  if (type == f32) return real(reducer == Reducer::Max ? -infinity : infinity);
+  if (is_float(type)) return real(reducer == Reducer::Max ? -infinity : infinity);
   return {.integer = reducer == Reducer::Max ? range_of(type).low : range_of(type).high};
 }
 
@@ -171,10 +226,15 @@ Range range_of(DType type) {
   switch (type) {
   case DType::Bool: return {0, 1};
   case DType::U8: return {0, UINT8_MAX};
+  case DType::I8: return {INT8_MIN, INT8_MAX};
   case DType::I32: return {INT32_MIN, INT32_MAX};
   case DType::U32: return {0, UINT32_MAX};
   default: return {INT64_MIN, INT64_MAX};
   }
+}
+
+bool is_finite_as(DType type, double value) {
+  return std::abs(value) <= (type == f64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max());
 }
 
 std::int64_t floor_div(std::int64_t a, std::int64_t b) {

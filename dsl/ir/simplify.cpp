@@ -46,7 +46,7 @@ private:
   /// Arithmetic that no index takes part in is done once, not for every element.
   std::vector<Expr> hoist_scalars(const std::vector<Expr>& expressions) {
     const auto hoisted = [&](const Expr& e) {
-      const bool worth_it = e->type == f32 && !e->has_index && e->has_read && e->op != Op::Read;
+      const bool worth_it = is_float(e->type) && !e->has_index && e->has_read && e->op != Op::Read;
       return worth_it ? make_read(unique(compute_node({}, e)), {}) : e;
     };
     std::vector<Expr> result = rewrite(expressions, [&](const Expr& old, std::vector<Expr> args) {

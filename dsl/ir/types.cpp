@@ -6,7 +6,15 @@
 
 namespace halograd {
 namespace {
-constexpr std::array<std::string_view, 6> type_names = {"bool", "u8", "i32", "u32", "i64", "f32"};
+constexpr auto type_names =
+    std::to_array<std::string_view>({"bool", "u8", "i8", "i32", "u32", "i64", "f16", "bf16", "f32", "f64"});
+constexpr auto frozen_type_names = std::to_array<std::string_view>({"f32", "bf16", "f16", "int8", "int4"});
+} // namespace
+
+std::string_view to_string(FrozenType type) { return frozen_type_names.at(static_cast<std::size_t>(type)); }
+
+FrozenType parse_frozen_type(std::string_view name) {
+  return ir::parse_enum<FrozenType>(frozen_type_names, name, "frozen type");
 }
 
 std::string_view to_string(DType type) { return type_names.at(static_cast<std::size_t>(type)); }

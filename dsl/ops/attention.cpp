@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "dsl/ops/support.h"
+#include "halograd/interpreter.h"
 
 namespace halograd {
 namespace {
@@ -29,7 +30,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Attent
   Tensor weights;
   if (options.mask.defined()) {
     const Tensor mask = broadcast_to(options.mask, scores.shape());
-    scores = mask.type() == f32 ? scores + mask : select(mask, scores, -INFINITY);
+    scores = is_float(mask.type()) ? scores + mask : select(mask, scores, -INFINITY);
     weights = softmax_or_zeros(scores);
   } else {
     weights = softmax(scores);
@@ -43,11 +44,12 @@ Tensor rotary_embedding(const Tensor& x, const RotaryOptions& options, Location 
     fail(fmt::format("shape {} is not [..., positions, width] with an even width", to_string(x.shape())));
   if (!(options.base > 0)) fail(fmt::format("the base is {}, but must be positive", options.base));
   const std::int64_t half = x.dim(-1).capacity() / 2;
-  std::vector<float> rates(half);
+  std::vector<double> rates(half);
   for (std::int64_t i = 0; i < half; ++i)
-    rates[i] = static_cast<float>(std::pow(options.base, -static_cast<double>(i) / static_cast<double>(half)));
+    rates[i] = std::pow(options.base, -static_cast<double>(i) / static_cast<double>(half));
+  const DType type = real_type(x.type());
   const Tensor positions = options.positions.defined() ? options.positions : arange(x.dim(-2));
-  const Tensor angles = unsqueeze(cast(positions, f32), -1) * constant({half}, rates);
+  const Tensor angles = unsqueeze(cast(positions, type), -1) * constant({half}, type, Array::of(type, rates).bytes());
   const int side = options.interleaved ? -1 : -2;
   const Tensor pairs =
       reshape(x, joined(part(x.shape(), 0, -1), options.interleaved ? Shape{half, 2} : Shape{2, half}));

@@ -144,7 +144,7 @@ Tensor avg_pool(const Tensor& x, const Sliding& sliding, bool count_padding) {
       const std::int64_t margin = count_padding ? sliding.padding[axis] : 0;
       count *= minimum(begin + sliding.size[axis], Expr(x.shape()[2 + axis]) + margin) - maximum(begin, -margin);
     }
-    return sums(at) / cast(count, f32);
+    return sums(at) / cast(count, real_type(x.type()));
   });
 }
 

@@ -56,8 +56,9 @@ Tensor ctc_loss(const Tensor& log_probabilities, const Tensor& targets, const Ct
                             })},
                    {}};
   };
-  const Tensor start =
-      compute({batch, states}, [](const Index&, const Index& s) { return select(s == 0, 0.0, impossible); });
+  const Tensor start = compute({batch, states}, [&](const Index&, const Index& s) {
+    return cast(select(s == 0, 0.0, impossible), emitted.type());
+  });
   const Tensor alpha = scan({start}, {emitted, arange(time) < unsqueeze(steps, 1)}, advance, {.axis = 1}).carries[0];
   Tensor losses(ir::make_map({batch}, [&](const Indices& at) {
     const Expr end = 2 * labels(at);

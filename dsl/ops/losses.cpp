@@ -14,7 +14,8 @@ Tensor reduced(const Tensor& losses, Reduction reduction, const Tensor& weights 
   if (reduction == Reduction::Sum) return sum(losses);
   if (!weights.defined()) return mean(losses);
   // A batch in which everything is ignored has loss 0 and no gradient, so that it does not end a run.
-  const Tensor total = sum(weights);
+  const Tensor whole = sum(weights);
+  const Tensor total = whole.type() < losses.type() ? cast(whole, losses.type()) : whole;
   return sum(losses) * select(total == 0, 0.0, 1.0 / total);
 }
 
@@ -26,7 +27,7 @@ void require_same_shape(const Tensor& prediction, const Tensor& target) {
 
 Tensor error(const Tensor& prediction, const Tensor& target) {
   require_same_shape(prediction, target);
-  return cast(prediction, f32) - target;
+  return to_real(prediction) - target;
 }
 
 void check_smoothing(double smoothing) {
@@ -37,12 +38,12 @@ Tensor binary_loss(const Tensor& log_yes, const Tensor& log_no, const Tensor& ta
                    const BinaryCrossEntropyOptions& options) {
   require_same_shape(log_yes, target);
   check_smoothing(options.label_smoothing);
-  const Tensor yes = cast(target, f32) * (1 - options.label_smoothing) + options.label_smoothing / 2;
+  const Tensor yes = cast(target, real_type(std::max(log_yes.type(), target.type()))) * (1 - options.label_smoothing) +
+                     options.label_smoothing / 2;
   Tensor losses = -(multiply_no_nan(options.positive_weight * yes, log_yes) + multiply_no_nan(1 - yes, log_no));
   if (options.weights.defined()) losses = multiply_no_nan(broadcast_to(options.weights, losses.shape()), losses);
   if (!options.ignore_label) return reduced(losses, options.reduction);
-  const Tensor counts =
-      std::isnan(*options.ignore_label) ? is_finite(cast(target, f32)) : target != *options.ignore_label;
+  const Tensor counts = std::isnan(*options.ignore_label) ? is_finite(target) : target != *options.ignore_label;
   return reduced(select(counts, losses, 0.0), options.reduction, cast(counts, f32));
 }
 
@@ -67,9 +68,9 @@ Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta, 
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options, Location where) {
   const OperatorScope scope("cross_entropy", where);
-  const bool soft = target.type() == f32;
+  const bool soft = is_float(target.type());
   if (logits.rank() == 0 || capacities(target.shape()) != capacities(part(logits.shape(), 0, soft ? 0 : -1)))
-    fail_shapes(logits, target, "logits [..., classes] take integer labels [...] or f32 probabilities [..., classes]");
+    fail_shapes(logits, target, "logits [..., classes] take integer labels [...] or probabilities [..., classes]");
   check_smoothing(options.label_smoothing);
   const Dim classes = logits.dim(-1);
   const bool weighted = options.class_weights.defined();
@@ -117,7 +118,7 @@ Tensor binary_cross_entropy(const Tensor& probability, const Tensor& target, con
     return custom_gradient(maximum(log(p), -100.0), {p},
                            [&](const Tensor& g) { return std::vector{g / maximum(p, 1e-12)}; });
   };
-  return binary_loss(bounded_log(cast(probability, f32)), bounded_log(1.0 - probability), target, options);
+  return binary_loss(bounded_log(to_real(probability)), bounded_log(1.0 - probability), target, options);
 }
 
 } // namespace halograd

@@ -14,6 +14,11 @@ Initializer or_default(const Initializer& chosen, std::int64_t fan_in) {
   return chosen ? chosen : init::uniform(-bound, bound);
 }
 
+/// A layer's parameters are f64 if its input is.
+Tensor parameter_for(const Tensor& x, Step& step, std::string_view name, const Shape& shape, const Initializer& first) {
+  return step.parameter(name, shape, first, real_type(x.type()));
+}
+
 using Convolution = Tensor (*)(const Tensor&, const Tensor&, const Tensor&, const ConvOptions&, Location);
 
 Tensor conv_layer(Step& step, std::string_view name, const Tensor& x, std::int64_t channels,
@@ -27,9 +32,9 @@ Tensor conv_layer(Step& step, std::string_view name, const Tensor& x, std::int64
   const Shape shape = joined(transposed ? Shape{inputs, channels / groups} : Shape{channels, inputs / groups},
                              Shape(size.begin(), size.end()));
   const std::int64_t fan_in = element_count(part(shape, 1));
-  const Tensor weight = step.parameter("weight", shape, or_default(options.weight_init, fan_in));
+  const Tensor weight = parameter_for(x, step, "weight", shape, or_default(options.weight_init, fan_in));
   const Tensor bias =
-      options.bias ? step.parameter("bias", {channels}, or_default(options.bias_init, fan_in)) : Tensor();
+      options.bias ? parameter_for(x, step, "bias", {channels}, or_default(options.bias_init, fan_in)) : Tensor();
   return as_layer(step,
                   convolution(x, weight, bias,
                               {options.stride, options.padding, options.dilation, groups, options.output_padding}, {}));
@@ -42,9 +47,9 @@ Tensor linear(Step& step, std::string_view name, const Tensor& x, std::int64_t o
   const OperatorScope operator_scope("nn::linear", where);
   const Scope scope = step.scope(name);
   const std::int64_t inputs = x.dim(-1).capacity();
-  const Tensor weight = step.parameter("weight", {outputs, inputs}, or_default(options.weight_init, inputs));
+  const Tensor weight = parameter_for(x, step, "weight", {outputs, inputs}, or_default(options.weight_init, inputs));
   const Tensor bias =
-      options.bias ? step.parameter("bias", {outputs}, or_default(options.bias_init, inputs)) : Tensor();
+      options.bias ? parameter_for(x, step, "bias", {outputs}, or_default(options.bias_init, inputs)) : Tensor();
   return as_layer(step, halograd::linear(x, weight, bias));
 }
 
@@ -91,10 +96,10 @@ Tensor batch_norm(Step& step, std::string_view name, const Tensor& x, const Batc
   const OperatorScope operator_scope("nn::batch_norm", where);
   const Scope scope = step.scope(name);
   const Shape channels{x.dim(1)};
-  const Tensor weight = step.parameter("weight", channels, init::ones());
-  const Tensor bias = step.parameter("bias", channels, init::zeros());
-  const Tensor running_mean = step.state("running_mean", channels);
-  const Tensor running_var = step.state("running_var", channels, f32, init::ones());
+  const Tensor weight = parameter_for(x, step, "weight", channels, init::ones());
+  const Tensor bias = parameter_for(x, step, "bias", channels, init::zeros());
+  const Tensor running_mean = step.state("running_mean", channels, weight.type());
+  const Tensor running_var = step.state("running_var", channels, weight.type(), init::ones());
   const Tensor batches = step.counter("num_batches_tracked");
 
   const auto spread = [&](const Tensor& t) { return reshape(t, with(Shape(x.rank(), 1), 1, x.dim(1))); };
@@ -105,7 +110,7 @@ Tensor batch_norm(Step& step, std::string_view name, const Tensor& x, const Batc
   Expr count = 1.0;
   for (int axis = 0; axis < x.rank(); axis += axis == 0 ? 2 : 1) {
     axes.push_back(axis);
-    count = count * cast(x.dim(axis), f32);
+    count = count * cast(x.dim(axis), weight.type());
   }
   const Standardized batch = standardize(x, axes, spread(weight), spread(bias), options.epsilon);
   // One value has no spread to measure, so it is normalised as in evaluation and changes no statistics.
@@ -127,14 +132,15 @@ Tensor batch_norm(Step& step, std::string_view name, const Tensor& x, const Batc
 Tensor layer_norm(Step& step, std::string_view name, const Tensor& x, double epsilon, Location where) {
   const OperatorScope operator_scope("nn::layer_norm", where);
   const Scope scope = step.scope(name);
-  const Tensor weight = step.parameter("weight", {x.dim(-1)}, init::ones());
-  return as_layer(step, halograd::layer_norm(x, weight, step.parameter("bias", {x.dim(-1)}, init::zeros()), epsilon));
+  const Tensor weight = parameter_for(x, step, "weight", {x.dim(-1)}, init::ones());
+  return as_layer(step,
+                  halograd::layer_norm(x, weight, parameter_for(x, step, "bias", {x.dim(-1)}, init::zeros()), epsilon));
 }
 
 Tensor rms_norm(Step& step, std::string_view name, const Tensor& x, double epsilon, Location where) {
   const OperatorScope operator_scope("nn::rms_norm", where);
   const Scope scope = step.scope(name);
-  return as_layer(step, halograd::rms_norm(x, step.parameter("weight", {x.dim(-1)}, init::ones()), epsilon));
+  return as_layer(step, halograd::rms_norm(x, parameter_for(x, step, "weight", {x.dim(-1)}, init::ones()), epsilon));
 }
 
 Tensor embedding(Step& step, std::string_view name, const Tensor& ids, std::int64_t rows, std::int64_t width,
@@ -151,9 +157,9 @@ Tensor group_norm(Step& step, std::string_view name, const Tensor& x, std::int64
                   Location where) {
   const OperatorScope operator_scope("nn::group_norm", where);
   const Scope scope = step.scope(name);
-  const Tensor weight = step.parameter("weight", {x.dim(1)}, init::ones());
-  return as_layer(step,
-                  halograd::group_norm(x, groups, weight, step.parameter("bias", {x.dim(1)}, init::zeros()), epsilon));
+  const Tensor weight = parameter_for(x, step, "weight", {x.dim(1)}, init::ones());
+  return as_layer(step, halograd::group_norm(x, groups, weight,
+                                             parameter_for(x, step, "bias", {x.dim(1)}, init::zeros()), epsilon));
 }
 
 Tensor sequential(Step& step, std::string_view name, Tensor x, const std::vector<Layer>& layers, Location where) {

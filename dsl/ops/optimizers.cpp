@@ -61,7 +61,8 @@ template <class Rule, class... Others> Optimizer make_named(const OptimizerSetti
   }
   if constexpr (sizeof...(Others) > 0) return make_named<Others...>(settings);
   fail(fmt::format(
-      "unknown optimizer '{}'; there are sgd, adam, adamw, adagrad, rowwise_adagrad, lazy_adam, keras_adam and rmsprop",
+      "unknown optimizer '{}'; there are sgd, adam, adamw, adagrad, rowwise_adagrad, lazy_adam, keras_adam, "
+      "rmsprop and lbfgs",
       settings.name));
 }
 
@@ -133,8 +134,10 @@ void RmsProp::operator()(Update& update) const {
   update.assign(update.parameter, update.parameter - update.rate * direction);
 }
 
+void Lbfgs::operator()(Update&) const { fail("L-BFGS trains all parameters together; give it to minimize itself"); }
+
 Optimizer make_optimizer(const OptimizerSettings& settings) {
-  return make_named<Sgd, Adam, AdamW, Adagrad, RowwiseAdagrad, LazyAdam, KerasAdam, RmsProp>(settings);
+  return make_named<Sgd, Adam, AdamW, Adagrad, RowwiseAdagrad, LazyAdam, KerasAdam, RmsProp, Lbfgs>(settings);
 }
 
 namespace schedule {

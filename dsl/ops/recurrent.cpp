@@ -61,19 +61,20 @@ public:
 private:
   Tensor first_state(const Tensor& given, const Tensor& x) const {
     const std::int64_t count = std::int64_t{options_.layers} * (options_.bidirectional ? 2 : 1);
-    if (!given.defined()) return zeros({x.dim(0), width_});
+    if (!given.defined()) return zeros({x.dim(0), width_}, real_type(x.type()));
     const Tensor all = given.rank() == 2 ? unsqueeze(given, 0) : given;
     if (capacities(all.shape()) != capacities({count, x.dim(0), width_}))
       fail_shapes(x, given, fmt::format("the first state must be [{}, batch, {}]", count, width_));
-    return compute({x.dim(0), width_},
-                   [&](const Index& b, const Index& j) { return cast(all(finals_[0].size(), b, j), f32); });
+    return compute({x.dim(0), width_}, [&](const Index& b, const Index& j) {
+      return cast(all(finals_[0].size(), b, j), real_type(x.type()));
+    });
   }
 
   Tensor direction(const Tensor& x, int layer, bool is_reversed) {
     const double bound = 1 / std::sqrt(static_cast<double>(width_));
     const auto parameter = [&](const char* name, const Shape& shape) {
       return step_.parameter(fmt::format("{}_l{}{}", name, layer, is_reversed ? "_reverse" : ""), shape,
-                             init::uniform(-bound, bound));
+                             init::uniform(-bound, bound), real_type(x.type()));
     };
     const std::int64_t rows = kind_.gates * width_;
     const Tensor input_weight = parameter("weight_ih", {rows, x.dim(2)});

@@ -44,7 +44,7 @@ Tensor reduce(ir::Reducer reducer, const Tensor& x, const Axes& axes, bool keep,
 Expr element_count_of(const Tensor& x, const Axes& axes) {
   const std::vector<bool> chosen = chosen_axes(x, axes);
   Expr count = 1.0;
-  for (int i = 0; i < x.rank(); ++i) count = chosen[i] ? count * cast(x.dim(i), f32) : count;
+  for (int i = 0; i < x.rank(); ++i) count = chosen[i] ? count * cast(x.dim(i), real_type(x.type())) : count;
   return count;
 }
 
@@ -75,7 +75,7 @@ Tensor min(const Tensor& x, const Axes& axes, bool keep, Location where) {
 
 Tensor mean(const Tensor& x, const Axes& axes, bool keep, Location where) {
   const OperatorScope scope("mean", where);
-  return sum(cast(x, f32), axes, keep) * full({}, 1.0 / element_count_of(x, axes));
+  return sum(to_real(x), axes, keep) * full({}, 1.0 / element_count_of(x, axes));
 }
 
 Averager mean_over(const Axes& axes) {
@@ -105,12 +105,12 @@ Tensor standard_deviation(const Tensor& x, const Axes& axes, bool keep, double c
 
 Tensor vector_norm(const Tensor& x, double p, const Axes& axes, bool keep, Location where) {
   const OperatorScope scope("vector_norm", where);
-  const Tensor size = abs(cast(x, f32));
+  const Tensor size = abs(to_real(x));
   if (std::isnan(p)) fail("the order is NaN");
   if (std::isinf(p)) return p > 0 ? max(size, axes, keep) : min(size, axes, keep);
-  if (p == 0) return sum(cast(x != 0, f32), axes, keep);
+  if (p == 0) return sum(cast(x != 0, real_type(x.type())), axes, keep);
   if (p == 1) return sum(size, axes, keep);
-  return root(sum(p == 2 ? square(cast(x, f32)) : p > 0 && p < 1 ? root(size, p) : pow(size, p), axes, keep), 1 / p);
+  return root(sum(p == 2 ? square(to_real(x)) : p > 0 && p < 1 ? root(size, p) : pow(size, p), axes, keep), 1 / p);
 }
 
 Tensor cumsum(const Tensor& x, int axis, Location where) {

@@ -37,7 +37,7 @@ Tensor apply_taps(const Tensor& x, int axis, const Taps& taps) {
 
 // Its gradient applies the transposed matrix, so each input gathers its share and nothing is scattered.
 Tensor resample(Tensor x, int axis, const Taps& taps) {
-  x = cast(with_full_axis(x, axis), f32);
+  x = to_real(with_full_axis(x, axis));
   Taps transposed(x.dim(axis).capacity());
   for (std::int32_t i = 0; i < std::ssize(taps); ++i) {
     for (const auto& [source, weight] : taps[i]) transposed[source].emplace_back(i, weight);

@@ -32,7 +32,9 @@ void check_carries(const std::vector<Tensor>& initial, const std::vector<Tensor>
   if (next.size() != initial.size())
     fail(fmt::format("the body takes {} carries, and gives {}", initial.size(), next.size()));
   for (std::size_t i = 0; i < next.size(); ++i) {
-    if (next[i].type() == initial[i].type() && capacities(next[i].shape()) == capacities(initial[i].shape())) continue;
+    if (computed_type(next[i].type()) == computed_type(initial[i].type()) &&
+        capacities(next[i].shape()) == capacities(initial[i].shape()))
+      continue;
     fail(fmt::format("carry {} starts as {} {}, and the body makes it {} {}", i, to_string(initial[i].type()),
                      to_string(initial[i].shape()), to_string(next[i].type()), to_string(next[i].shape())));
   }
@@ -97,7 +99,7 @@ Scanned run_loop(const std::vector<Tensor>& initial, const Dim& steps, const Inp
     const OperatorScope scope("scan", where);
     if (steps != 0) check_shape({steps});
     for (const Tensor& first : initial) {
-      carries.emplace_back(ir::make_input("", first.type(), first.shape()));
+      carries.emplace_back(ir::make_input("", computed_type(first.type()), first.shape()));
       firsts.push_back(in_shape(first, first.shape()));
     }
     inputs = inputs_at(ir::make_read(time, {}));

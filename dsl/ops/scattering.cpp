@@ -6,7 +6,7 @@ namespace {
 /// `x`, with `source` added where `position` says along `axis`, for each point of `domain`.
 Tensor add_at(const Tensor& x, int axis, Shape domain, const std::function<Expr(const Indices&)>& position,
               const Tensor& source) {
-  if (x.type() == boolean || (source.type() == f32 && x.type() != f32))
+  if (x.type() == boolean || (is_float(source.type()) && !is_float(x.type())))
     fail(fmt::format("{} cannot be added to {}; cast one of them", to_string(source.type()), to_string(x.type())));
   // An axis that both sides share can be divided among threads.
   Shape shape = x.shape();
@@ -20,7 +20,7 @@ Tensor add_at(const Tensor& x, int axis, Shape domain, const std::function<Expr(
   std::vector<ir::Check> checks;
   ir::guard_reads(place, checks);
   ir::Node node =
-      ir::scatter_node(shape, at, place->args, cast(ir::guard_reads(source(at), checks), x.type()), base.node());
+      ir::scatter_node(shape, at, place->args, cast(ir::guard_reads(source(at), checks), base.type()), base.node());
   node.checks = std::move(checks);
   return Tensor(ir::make_node(std::move(node)));
 }

@@ -58,8 +58,10 @@ Shortlist shortlist(Step& step, std::string_view name, const Tensor& hidden, std
     fail(fmt::format("top is {}, outside 0 to the vocabulary's {} words", options.top, vocabulary));
   const std::int64_t width = hidden.dim(-1).capacity();
   const double bound = 1 / std::sqrt(static_cast<double>(width));
-  const Tensor weight = step.parameter("weight", {vocabulary, width}, init::uniform(-bound, bound));
-  const Tensor bias = options.bias ? step.parameter("bias", {vocabulary}, init::uniform(-bound, bound)) : Tensor();
+  const Tensor weight =
+      step.parameter("weight", {vocabulary, width}, init::uniform(-bound, bound), real_type(hidden.type()));
+  const Tensor bias =
+      options.bias ? step.parameter("bias", {vocabulary}, init::uniform(-bound, bound), weight.type()) : Tensor();
 
   const Tensor wanted = checked_ids(targets, vocabulary, options.padding_id);
   const IdSet own = all_of(wanted);

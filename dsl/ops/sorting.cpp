@@ -12,7 +12,7 @@ namespace {
 /// Up to here, taking the best element again and again is quicker than sorting.
 constexpr std::int64_t most_rounds = 32;
 
-Expr is_nan(const Expr& x) { return x.type() == f32 ? x != x : Expr(false); } // NOLINT(misc-redundant-expression)
+Expr is_nan(const Expr& x) { return is_float(x.type()) ? x != x : Expr(false); } // NOLINT(misc-redundant-expression)
 
 Expr is_smaller(const Expr& a, const Expr& b) { return a < b || (is_nan(b) && !is_nan(a)); }
 
@@ -66,7 +66,7 @@ Tensor sorted_positions(const Tensor& keys, bool descending) {
 
 Tensor best_positions(Tensor keys, std::int64_t k, bool largest) {
   if (!largest)
-    keys = keys.type() == f32 ? select(keys == keys, -keys, -INFINITY) : ~keys; // NOLINT(misc-redundant-expression)
+    keys = is_float(keys.type()) ? select(keys == keys, -keys, -INFINITY) : ~keys; // NOLINT(misc-redundant-expression)
   const Expr lowest = ir::make_const(keys.type(), ir::identity(ir::Reducer::Max, keys.type()));
   const Dim length = keys.dim(-1);
   const auto take_best = [&](const std::vector<Tensor>& is_left, const std::vector<Tensor>&) {

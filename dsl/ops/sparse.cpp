@@ -70,7 +70,7 @@ Tensor embedding_bag(const Tensor& ids, const Tensor& table, const BagOptions& o
   const OperatorScope scope("embedding_bag", where);
   const Rows rows(ids, table, {options.padding_id, options.hashed});
   if (ids.rank() == 0) fail("the ids need a last axis, which holds each bag");
-  if (table.type() != f32) fail(fmt::format("the table is {}, but must be f32", to_string(table.type())));
+  if (!is_float(table.type())) fail(fmt::format("the table is {}, but must hold floats", to_string(table.type())));
   const Tensor& weights = options.weights;
   if (weights.defined() && options.mode == BagMode::Max) fail("a maximum takes no weights");
   if (weights.defined() && capacities(weights.shape()) != capacities(ids.shape()))
@@ -78,7 +78,9 @@ Tensor embedding_bag(const Tensor& ids, const Tensor& table, const BagOptions& o
 
   const int bag_rank = ids.rank() - 1;
   const Shape bags = first(ids.shape(), bag_rank);
-  const auto weight = [&](const Indices& id) { return weights.defined() ? cast(weights(id), f32) : Expr(1.0); };
+  const auto weight = [&](const Indices& id) {
+    return cast(weights.defined() ? weights(id) : Expr(1.0), real_type(table.type()));
+  };
   const Tensor sizes = compute(bags, [&](const Indices& bag) {
     return sum(ids.dim(-1),
                [&](Index i) { return select(rows.is_used(joined(bag, {i})), weight(joined(bag, {i})), 0.0); });

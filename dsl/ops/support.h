@@ -15,7 +15,7 @@ class Step;
 }
 
 inline void require_integers(const Tensor& x, std::string_view what) {
-  if (x.type() == f32) fail(fmt::format("{} must be integers, not f32", what));
+  if (is_float(x.type())) fail(fmt::format("{} must be integers, not {}", what, to_string(x.type())));
 }
 
 /// `x` with a fixed length on `axis`, for operators that would otherwise take the rows past a run-time length

@@ -15,7 +15,8 @@ bool reads_at(const Expr& e, const Indices& at) {
 
 bool rounds(const Expr& e) {
   return std::ranges::any_of(ir::postorder({e}), [](const Expr& part) {
-    return part->type == f32 && part->op != Op::Const && part->op != Op::Read && part->op != Op::Select;
+    const bool widens = part->op == Op::Cast && size_of(part->args[0].type()) == 2;
+    return is_float(part->type) && !widens && part->op != Op::Const && part->op != Op::Read && part->op != Op::Select;
   });
 }
 
@@ -92,7 +93,7 @@ ir::NodePtr Tensor::node() const {
   return ir::make_variable_read(variable, *variable->clock);
 }
 
-Expr Tensor::operator()(const Indices& at) const { return ir::make_read(node(), at); }
+Expr Tensor::operator()(const Indices& at) const { return cast(ir::make_read(node(), at), computed_type(type())); }
 
 void detail::check_arity(std::size_t parameters, std::size_t axes) {
   if (parameters != axes) fail(fmt::format("the body takes {} indices, but there are {} axes", parameters, axes));
@@ -111,6 +112,7 @@ Expr detail::reduce(ir::Reducer reducer, const Shape& shape, const Body& body, L
   check_shape(shape);
   const Indices reduced = ir::open_indices(shape);
   Expr value = evaluated(body, reduced);
+  if (size_of(value.type()) == 2) value = cast(value, f32);
   if (reducer == ir::Reducer::Sum && size_of(value.type()) == 1) value = cast(value, i32);
 
   const Indices used = ir::indices_in({value});
@@ -133,7 +135,7 @@ Expr detail::reduce(ir::Reducer reducer, const Shape& shape, const Body& body, L
 
 Dim counted(const Tensor& count, std::int64_t capacity, Location where) {
   const OperatorScope scope("counted", where);
-  if (count.rank() != 0 || count.type() == f32)
+  if (count.rank() != 0 || is_float(count.type()))
     fail(fmt::format("a count is an integer scalar, not {} {}", to_string(count.type()), to_string(count.shape())));
   check_shape({capacity});
   // The clamp keeps kernels within their memory until the check has stopped the call.
@@ -188,7 +190,7 @@ Tensor map(std::string_view name, const std::vector<Operand>& operands,
 
 Tensor operator/(const Operand& a, const Operand& b) {
   return map("operator/", {a, b}, [](const std::vector<Expr>& x) {
-    if (x[0].type() != f32 && x[1].type() != f32) {
+    if (!is_float(x[0].type()) && !is_float(x[1].type())) {
       fail(fmt::format("both sides are integers ({} and {}); use floor_divide to round down, or cast one to f32",
                        to_string(x[0].type()), to_string(x[1].type())));
     }

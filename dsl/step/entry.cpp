@@ -32,7 +32,8 @@ void Entry::output(std::string_view name, const Tensor& value, Location where) {
     const bool is_given = ir::is_batch(shape[i]) ? i == 0 : ir::is_named(shape[i]) && shape[i].count()->is_leaf();
     if (!is_given) shape[i] = shape[i].capacity();
   }
-  outputs.push_back({std::string(name), compute(shape, [&](const Indices& at) { return own(at); }).node()});
+  outputs.push_back(
+      {std::string(name), compute(shape, [&](const Indices& at) { return cast(own(at), own.type()); }).node()});
 }
 
 void Entry::metric(std::string_view name, const Metric& metric, Location where) {
@@ -50,7 +51,7 @@ void Entry::metric(std::string_view name, const Metric& metric, Location where) 
     // Kahan's summation: a plain f32 total would be a percent off after a million batches.
     const Tensor total = totals.emplace_back(state("total"));
     const Tensor excess = state("excess");
-    const Tensor added = stop_gradient(term) - excess;
+    const Tensor added = stop_gradient(term.type() == f64 ? cast(term, f32) : term) - excess;
     const Tensor next = total + added;
     assign(excess, select(is_finite(next), (next - total) - added, 0.0));
     assign(total, next);

@@ -5,6 +5,7 @@
 
 #include "dsl/ir/support.h"
 #include "dsl/step/step_data.h"
+#include "halograd/interpreter.h"
 
 namespace halograd::detail {
 namespace {
@@ -13,13 +14,17 @@ using ir::Node;
 using ir::NodePtr;
 using Role = ir::Variable::Role;
 
+bool all_finite(DType type, std::span<const std::byte> bytes) {
+  const auto is_finite = [](double value) { return std::isfinite(value); };
+  if (type != f32) return std::ranges::all_of(Array::from_bytes(type, bytes).values(), is_finite);
+  return std::ranges::all_of(std::span(reinterpret_cast<const float*>(bytes.data()), bytes.size() / 4), is_finite);
+}
+
 bool holds_non_finite(const ir::Variable& variable) {
-  if (variable.type != f32) return false;
+  if (!is_float(variable.type)) return false;
   bool found = false;
-  variable.data.for_each_piece([&](std::int64_t, std::span<const std::byte> piece) {
-    const std::span values(reinterpret_cast<const float*>(piece.data()), piece.size() / sizeof(float));
-    found = found || !std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
-  });
+  variable.data.for_each_piece(
+      [&](std::int64_t, std::span<const std::byte> piece) { found = found || !all_finite(variable.type, piece); });
   return found;
 }
 
@@ -49,7 +54,7 @@ std::set<ir::VariablePtr> trained_state(const ir::Program& program) {
       const ir::Variable& variable = *update.variable;
       const bool is_metric = variable.role == Role::Progress &&
                              !parameters.contains(std::string_view(variable.name).substr(0, variable.name.rfind('.')));
-      if (variable.type == f32 && !is_metric && !starts_non_finite(program, update.variable))
+      if (is_float(variable.type) && !is_metric && !starts_non_finite(program, update.variable))
         found.insert(update.variable);
     }
   }
@@ -78,7 +83,8 @@ NodePtr nan_unless_finite(const ir::EntryPoint& entry) {
     if (!update.stays_finite) continue;
     for (NodePtr node = update.value; node && !node->is_leaf(); node = node->base) {
       const Indices all = ir::bound_indices(node->domain);
-      const NodePtr own = ir::make_node(ir::compute_node({}, recomputed(*node) * 0.0, ir::Reducer::Sum, all));
+      const NodePtr own =
+          ir::make_node(ir::compute_node({}, cast(recomputed(*node) * 0.0, f32), ir::Reducer::Sum, all));
       total = ir::make_node(ir::compute_node({}, ir::make_read(total, {}) + ir::make_read(own, {})));
     }
   }

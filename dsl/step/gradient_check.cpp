@@ -16,7 +16,9 @@ std::vector<ir::EntryPoint::Output> detail::losses_of(const EntryData& entry) {
   for (const ir::Check& check : entry.checks) {
     for (const ir::EntryPoint::Output& output : entry.outputs) {
       const std::vector<ir::NodePtr> source = ir::operands(*output.value);
-      if (!check.position && source == std::vector{check.value}) losses.push_back(output);
+      const bool is_wide = output.value->type == f64; // its check is of an f32 made from it
+      if (!check.position && source == (is_wide ? ir::operands(*check.value) : std::vector{check.value}))
+        losses.push_back(output);
     }
   }
   return losses;

@@ -113,7 +113,7 @@ std::vector<NodePtr> Inspection::results() const {
   for (const ir::EntryPoint::Update& update : entry_.updates) {
     if (update.stays_finite) all.push_back(update.value);
   }
-  std::erase_if(all, [](const NodePtr& node) { return node->type != f32; });
+  std::erase_if(all, [](const NodePtr& node) { return !is_float(node->type); });
   return all;
 }
 
@@ -155,7 +155,7 @@ bool Inspection::is_finite(const Arrays& outputs) const {
 ir::Program Inspection::searching() const {
   std::vector<Output> outputs;
   for (const NodePtr& node : nest_.order) {
-    if (node->type != f32) continue;
+    if (!is_float(node->type)) continue;
     outputs.push_back(fault_of(node));
     add_lengths(*node, outputs);
   }
@@ -163,7 +163,7 @@ ir::Program Inspection::searching() const {
     const ir::LoopNest::Loop& loop = nest_.loops[number];
     const ir::NodeMap<ir::NodeAxis> times = nest_.time_axes(number);
     for (const NodePtr& node : joined(loop.carries, loop.members)) {
-      if (loop.parent >= 0 || node->type != f32) continue;
+      if (loop.parent >= 0 || !is_float(node->type)) continue;
       outputs.push_back(reduced("turn", node, ir::Reducer::Min, [&](const Expr& x, const Indices& at) {
         const Expr& time = at[times.at(node.get()).in_shape];
         return select(halograd::is_finite(x), INT32_MAX,
@@ -177,7 +177,7 @@ ir::Program Inspection::searching() const {
 /// After its first bad step, all of a loop is bad. So this is the first node that is bad at that step.
 std::pair<NodePtr, std::int64_t> Inspection::first_in_loop(int loop, const Arrays& outputs) const {
   std::vector<NodePtr> nodes = joined(nest_.loops[loop].carries, nest_.loops[loop].members);
-  std::erase_if(nodes, [](const NodePtr& node) { return node->type != f32; });
+  std::erase_if(nodes, [](const NodePtr& node) { return !is_float(node->type); });
   const auto turn = [&](const NodePtr& node) { return number_for("turn", *node, outputs); };
   const NodePtr found = *std::ranges::min_element(nodes, {}, turn);
   return {found, turn(found)};
@@ -188,7 +188,7 @@ Inspection::Origin Inspection::origin(const Arrays& outputs) const {
   const ir::NodeMap<int> outermost = nest_.outermost_loops();
   ir::NodeSet sources;
   for (const NodePtr& node : nest_.order) {
-    if (node->is_leaf() && node->type == f32 &&
+    if (node->is_leaf() && is_float(node->type) &&
         (!node->variable || node->variable->role != ir::Variable::Role::Literal))
       sources.insert(node.get());
   }

@@ -20,7 +20,7 @@ using Role = ir::Variable::Role;
 /// The norms are stored anyway, so a bad gradient is named before it spreads to all the others.
 void clip(Objective& objective, std::vector<Trained>& trained) {
   const auto check = [&](const std::string& subject, const Tensor& value) {
-    objective.checks.push_back({.subject = subject, .value = value.node(), .skips = objective.skip_non_finite});
+    require_finite(objective, subject, value);
   };
   Tensor total = zeros({});
   for (const Trained& t : trained) {
@@ -97,6 +97,12 @@ std::string objective_name(const StepData& step, const std::string& wanted) {
 
 } // namespace
 
+void detail::require_finite(Objective& objective, const std::string& subject, const Tensor& value) {
+  // A check takes an f32, which a large f64 would overflow.
+  const Tensor checked = value.type() == f32 ? value : full({}, cast(select(is_finite(value()), 0.0, value()), f32));
+  objective.checks.push_back({.subject = subject, .value = checked.node(), .skips = objective.skip_non_finite});
+}
+
 void detail::expand(StepData& step, Objective& objective) {
   if (objective.accumulate < 1) fail(fmt::format("accumulate is {}, but must be positive", objective.accumulate));
   if (!(objective.clip_norm >= 0)) fail(fmt::format("clip_norm is {}, but must not be negative", objective.clip_norm));
@@ -108,12 +114,14 @@ void detail::expand(StepData& step, Objective& objective) {
   }
 
   *step.clock = objective.time;
-  std::vector<Trained> trained = gradients_of(step, objective);
-  objective.checks.push_back(
-      {.subject = fmt::format("'{}'", objective.name), .value = objective.loss, .skips = objective.skip_non_finite});
+  const std::optional<OptimizerSettings>& settings = objective.groups[0].optimizer.settings;
+  const bool is_lbfgs = settings && settings->name == Lbfgs::name;
+  std::vector<Trained> trained = is_lbfgs ? std::vector<Trained>() : gradients_of(step, objective);
+  require_finite(objective, fmt::format("'{}'", objective.name), Tensor(objective.loss));
   if (objective.clip_norm > 0) clip(objective, trained);
 
   const Tensor rate = Tensor(ir::make_variable_read(objective.rate, *step.clock)) * Tensor(objective.rate_factor);
+  if (is_lbfgs) expand_lbfgs(step, objective, rate);
   for (const Trained& t : trained) {
     ParameterUpdate update(step, objective, t.variable);
     update.gradient = t.gradient;
@@ -126,15 +134,16 @@ void detail::expand(StepData& step, Objective& objective) {
 
 void Entry::minimize(const Tensor& loss, const Optimizer& optimizer, const MinimizeOptions& options, Location where) {
   const OperatorScope scope("minimize", where);
-  if (loss.rank() != 0 || loss.type() != f32)
-    fail(fmt::format("a loss is an f32 scalar, not {} {}", to_string(loss.type()), to_string(loss.shape())));
+  if (loss.rank() != 0 || loss.type() != real_type(loss.type()))
+    fail(fmt::format("a loss is an f32 or f64 scalar, not {} {}", to_string(loss.type()), to_string(loss.shape())));
   Objective objective{.name = objective_name(*step_, options.name),
                       .loss = step_->adapted(loss.node()), // this declares the adapters, which the groups then include
                       .groups = groups_of(*step_, optimizer, options),
                       .clip_norm = options.clip_norm,
                       .accumulate = options.accumulate,
                       .skip_non_finite = options.skip_non_finite,
-                      .normalization = options.normalization};
+                      .normalization = options.normalization,
+                      .state_type = options.state};
   output(objective.name, loss);
   metric(objective.name, loss);
 

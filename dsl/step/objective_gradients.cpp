@@ -143,7 +143,8 @@ private:
 
   /// The sum of `term` over the calls since the last update.
   Tensor carried(const std::string& prefix, std::string_view name, const Tensor& term) {
-    const Tensor pending = declare_state(step_, objective_, prefix + std::string(name), term.shape(), 0);
+    const Tensor pending =
+        declare_state(step_, objective_, prefix + std::string(name), term.shape(), 0, real_type(term.type()));
     Tensor total = pending + term;
     objective_.writes.push_back(step_.write(pending, select(Tensor(objective_.is_update), 0.0, total)));
     return total;

@@ -3,6 +3,7 @@
 // What optimizers act on: gradients, and a whole parameter or some of its rows.
 
 #include "dsl/step/step_data.h"
+#include "dsl/step/stored_forms.h"
 
 namespace halograd::detail {
 
@@ -19,7 +20,14 @@ struct Trained {
 std::vector<Trained> gradients_of(StepData& step, Objective& objective);
 
 /// State that a step file can do without, since expanding the objective makes it again.
-Tensor declare_state(StepData& data, Objective& objective, const std::string& name, const Shape& shape, double initial);
+Tensor declare_state(StepData& data, Objective& objective, const std::string& name, const Shape& shape, double initial,
+                     DType type = f32);
+
+/// Makes the objective fail, or skip its batch, unless the scalar is finite.
+void require_finite(Objective& objective, const std::string& subject, const Tensor& value);
+
+/// Adds the state and the writes of one call of L-BFGS.
+void expand_lbfgs(StepData& step, Objective& objective, const Tensor& rate);
 
 /// Adds state and writes to an objective.
 class ParameterUpdate final : public Update {
@@ -30,6 +38,10 @@ public:
   Tensor state(std::string_view name, const Shape& shape, double initial) override;
   void assign(const Tensor& variable, const Tensor& value) override;
 
+  /// The parameter and a state tensor, in the forms that they are stored in.
+  StoredForm stored_parameter();
+  StoredForm stored_state(std::string_view name, const Shape& shape, double initial);
+
   /// Applies an optimizer, once `gradient` and `rate` are set. If `rows` is defined, the optimizer sees only those
   /// distinct rows, which are the gradient's.
   void run(const Optimizer& optimizer, const Tensor& rows);
@@ -39,6 +51,7 @@ public:
   void leave_rows_without_gradient();
 
 private:
+  Tensor typed_state(const std::string& name, const Shape& shape, double initial, DType type);
   void count_updates(std::size_t first_write, const Tensor& rows);
 
   StepData& data_;

@@ -16,9 +16,10 @@ using enum Scaling::Kind;
 /// Splits a scalar's formula into parts that can be summed or averaged over batches.
 class Splitter {
 public:
-  Splitter(ScalingAnalysis& analysis, bool in_training) : analysis_(analysis), in_training_(in_training) {}
+  Splitter(ScalingAnalysis& analysis, bool in_training, DType type)
+      : analysis_(analysis), in_training_(in_training), type_(type) {}
 
-  /// `e` with placeholders for its parts, all of which are f32. `reached` is the condition under which `e` matters.
+  /// `e` with placeholders for its parts, which all have one type. `reached` is the condition under which `e` matters.
   /// Within a ratio a sum stays a total, whatever it is divided by.
   Expr split(const Expr& e, const Expr& reached, bool in_ratio = false) {
     const Scaling scaling = analysis_.of(e);
@@ -33,9 +34,9 @@ public:
     Expr result;
     if (is_formula && !e->tensor->custom_gradient && !is_whole)
       result = split(in_training_ ? ir::in_mode(e->tensor->body, true) : e->tensor->body, reached, in_ratio);
-    else if (e->op == Op::Read && e->type == f32 && e->args.empty() && analysis_.combines_sums(*e->tensor))
+    else if (e->op == Op::Read && is_float(e->type) && e->args.empty() && analysis_.combines_sums(*e->tensor))
       result = ir::make_read(split_tensor(e->tensor), {});
-    else if (is_whole || !has_meaning_in_f32(e))
+    else if (is_whole || !has_meaning_in_floats(e))
       result = part(e, reached, scaling.degree == 1 && (in_ratio || scaling.division < 0));
     else
       result = rebuilt(e, reached, in_ratio);
@@ -47,10 +48,10 @@ public:
   std::vector<NodePtr> stand_ins;
 
 private:
-  static bool has_meaning_in_f32(const Expr& e) {
+  static bool has_meaning_in_floats(const Expr& e) {
     if (e->op == Op::Read || e->op == Op::BitCast) return false;
-    if (e->type == f32 || e->type == boolean) return true;
-    if (e->op == Op::Cast) return e->args[0].type() != f32;
+    if (is_float(e->type) || e->type == boolean) return true;
+    if (e->op == Op::Cast) return !is_float(e->args[0].type());
     return ir::info(e->op).operands <= ir::Operands::Number && e->op != Op::Div && e->op != Op::Mod;
   }
 
@@ -63,11 +64,11 @@ private:
       result = ir::make_node(ir::with_operands(*node, [&](const NodePtr& operand) { return split_tensor(operand); }));
     } else if (node->shape.empty()) {
       result = full({}, cast(split(whole(), true, true), node->type)).node();
-    } else if (const Scaling scaling = analysis_.of(*node); scaling.is_factor() && node->type != f32) {
+    } else if (const Scaling scaling = analysis_.of(*node); scaling.is_factor() && !is_float(node->type)) {
       result = node;
     } else {
-      parts.push_back({cast(whole, f32), scaling.degree == 1});
-      result = cast(Tensor(stand_ins.emplace_back(ir::make_input("", f32, node->shape))), node->type).node();
+      parts.push_back({cast(whole, type_), scaling.degree == 1});
+      result = cast(Tensor(stand_ins.emplace_back(ir::make_input("", type_, node->shape))), node->type).node();
     }
     return tensors_[node.get()] = result;
   }
@@ -81,19 +82,20 @@ private:
     for (std::size_t i = 0; i < e->args.size(); ++i)
       args.push_back(
           split(e->args[i], !is_switch || i == 0 ? reached : reached && (i == 1 ? e->args[0] : !e->args[0]), in_ratio));
-    return e->op == Op::Cast ? cast(args[0], e->type == boolean ? boolean : f32) : apply(e->op, std::move(args));
+    return e->op == Op::Cast ? cast(args[0], e->type == boolean ? boolean : type_) : apply(e->op, std::move(args));
   }
 
   Expr part(const Expr& e, const Expr& reached, bool is_total) {
     const bool is_as_it_was =
-        e->op == Op::Read && e->tensor->shape.empty() && e->type == f32 && ir::is_const(reached, 1);
-    parts.push_back({is_as_it_was ? Tensor(e->tensor) : full({}, select(reached, cast(e, f32), 0.0)), is_total});
-    const Expr read = ir::make_read(stand_ins.emplace_back(ir::make_input("", f32, {})), {});
+        e->op == Op::Read && e->tensor->shape.empty() && e->type == type_ && ir::is_const(reached, 1);
+    parts.push_back({is_as_it_was ? Tensor(e->tensor) : full({}, select(reached, cast(e, type_), 0.0)), is_total});
+    const Expr read = ir::make_read(stand_ins.emplace_back(ir::make_input("", type_, {})), {});
     return e->type == boolean ? read > 0.5 : read;
   }
 
   ScalingAnalysis& analysis_;
   bool in_training_;
+  DType type_;                                                                   ///< of the parts
   std::map<std::tuple<const void*, const void*, bool>, std::vector<Expr>> done_; ///< it keeps its keys alive
   ir::NodeMap<NodePtr> tensors_;
 };
@@ -117,8 +119,9 @@ Tensor Pooling::finish(const std::vector<Tensor>& totals) const {
 
 Pooling pool(const Tensor& scalar, bool in_training) {
   ScalingAnalysis analysis({scalar.node()});
-  Splitter splitter(analysis, in_training);
-  const NodePtr formula = full({}, cast(splitter.split(scalar(), true), f32)).node();
+  const DType type = real_type(scalar.type());
+  Splitter splitter(analysis, in_training, type);
+  const NodePtr formula = full({}, cast(splitter.split(scalar(), true), type)).node();
   const auto combine = [formula, stand_ins = splitter.stand_ins](const std::vector<Tensor>& values) {
     const auto value_of = [&](const NodePtr& node) {
       const auto found = std::ranges::find(stand_ins, node);
@@ -126,7 +129,8 @@ Pooling pool(const Tensor& scalar, bool in_training) {
     };
     return Tensor(ir::with_replaced({formula}, value_of, {}).front());
   };
-  return {splitter.parts, analysis.batch_count() ? cast(Tensor(analysis.batch_count()), f32) : ones({}), combine};
+  return {splitter.parts, analysis.batch_count() ? cast(Tensor(analysis.batch_count()), type) : ones({}, type),
+          combine};
 }
 
 } // namespace halograd::detail

@@ -15,7 +15,7 @@ struct Pooling {
   };
 
   std::vector<Part> parts;
-  Tensor examples; ///< as an f32; 1 if the scalar depends on no batch axis
+  Tensor examples; ///< as a float; 1 if the scalar depends on no batch axis
   /// The scalar, from values for its parts.
   std::function<Tensor(const std::vector<Tensor>&)> combine;
 

@@ -52,6 +52,9 @@ private:
   void add_writes(const std::vector<Write>& writes) {
     for (const Write& write : writes) {
       if (write.variable->clock != step_.clock) throw InternalError("a write to another step's variable");
+      if (write.variable->formula)
+        fail(fmt::format("'{}' is stored in a narrow format, so it cannot be trained or assigned",
+                         write.variable->name));
       writes_[write.variable.get()][write.time] = write.value;
     }
   }
@@ -83,6 +86,7 @@ private:
 
   /// The value that a read of a variable sees, or null if nothing was assigned before it.
   NodePtr assigned_value(const Node& node) const {
+    if (node.kind == Node::Kind::Variable && node.variable->formula) return node.variable->formula;
     const auto history = node.kind == Node::Kind::Variable ? writes_.find(node.variable.get()) : writes_.end();
     if (history == writes_.end()) return nullptr;
     const auto later = history->second.lower_bound(node.time);
@@ -185,6 +189,7 @@ private:
 
 ir::Program resolve(const StepData& step) {
   ir::Program program{.name = step.name, .variables = {step.variables.begin(), step.variables.end()}};
+  std::erase_if(program.variables, [](const ir::VariablePtr& variable) { return variable->formula != nullptr; });
   std::map<std::string, ir::VariablePtr> literals;
   for (const EntryData& entry : step.entries) program.entries.push_back(Resolver(step, entry, literals).run());
   for (const auto& [name, literal] : literals) program.variables.push_back(literal);

@@ -133,7 +133,8 @@ void ScalingAnalysis::note_summary(const Node& node, const std::vector<NodePtr>&
 }
 
 Scaling ScalingAnalysis::of_formula(const Expr& e) {
-  if (e->op == Op::Const) return {Literal, 0, e->type == f32 ? e->value.real : static_cast<double>(e->value.integer)};
+  if (e->op == Op::Const)
+    return {Literal, 0, is_float(e->type) ? e->value.real : static_cast<double>(e->value.integer)};
   if (e->op == Op::Index) return {Fixed};
   if (e->op == Op::Read) {
     const Scaling source = nodes_.at(e->tensor.get());
@@ -143,7 +144,7 @@ Scaling ScalingAnalysis::of_formula(const Expr& e) {
   }
   const Scaling a = of(e->args.front());
   const Scaling b = of(e->args.back());
-  const bool rounds = e->type != f32 && (e->op == Op::Div || e->args[0].type() == f32);
+  const bool rounds = !is_float(e->type) && (e->op == Op::Div || is_float(e->args[0].type()));
   if (!rounds && e->type != boolean) {
     if (e->op == Op::Cast || e->op == Op::StopGradient || e->op == Op::Neg) return a;
     if (e->op == Op::Add || e->op == Op::Sub) return sum_of(a, b);

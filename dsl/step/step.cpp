@@ -127,8 +127,14 @@ Tensor Step::fixed_input(std::string_view name, const Shape& shape, DType type, 
 }
 
 Tensor Step::parameter(std::string_view name, const Shape& shape, const Initializer& initializer, Location where) {
+  return parameter(name, shape, initializer, f32, where);
+}
+
+Tensor Step::parameter(std::string_view name, const Shape& shape, const Initializer& initializer, DType type,
+                       Location where) {
   const OperatorScope scope("parameter", where);
-  return declare(*data_, name, Role::Parameter, f32, shape, initializer);
+  if (!is_float(type)) fail(fmt::format("a parameter holds floats, not {}; use state or constant", to_string(type)));
+  return declare(*data_, name, Role::Parameter, type, shape, initializer);
 }
 
 Tensor Step::state(std::string_view name, const Shape& shape, DType type, const Initializer& initializer,
@@ -182,6 +188,11 @@ Tensor Step::tensor(std::string_view name, Location where) const {
   const auto found = data_->by_name.find(name);
   if (found == data_->by_name.end()) fail(fmt::format("step '{}' has no variable '{}'", data_->name, name));
   return Tensor(ir::make_variable_read(found->second, *data_->clock));
+}
+
+std::string Step::name_of(const Tensor& variable, Location where) const {
+  const OperatorScope scope("name_of", where);
+  return data_->variable_of(variable)->name;
 }
 
 std::vector<Tensor> Step::parameters(std::string_view scope, Location where) const {
@@ -243,7 +254,7 @@ Tensor Step::random_key() {
   return key;
 }
 
-ir::Program Step::program() const { return detail::resolve(*data_); }
+ir::Program Step::program() const { return detail::with_narrow_parameters(detail::resolve(*data_)); }
 
 void check_subset(const Step& model, const Step& trained, Location where) {
   const OperatorScope scope("check_subset", where);

@@ -1,5 +1,8 @@
 #include "dsl/step/step_data.h"
 
+#include "dsl/ir/support.h"
+#include "halograd/interpreter.h"
+
 #include <algorithm>
 
 #include <fmt/core.h>
@@ -10,6 +13,19 @@
 namespace halograd::detail {
 
 using Role = ir::Variable::Role;
+
+namespace {
+
+ir::Bytes converted(const ir::Bytes& data, DType from, DType to) {
+  if (from == to) return data;
+  std::vector<std::byte> all;
+  data.for_each_piece([&](std::int64_t, std::span<const std::byte> piece) {
+    all = joined(std::move(all), Array::of(to, Array::from_bytes(from, piece).values()).bytes());
+  });
+  return ir::Bytes(std::move(all));
+}
+
+} // namespace
 
 std::string free_name(const std::string& wanted, const std::function<bool(const std::string&)>& is_taken) {
   std::string name = wanted;
@@ -65,8 +81,9 @@ std::shared_ptr<ir::Variable> StepData::variable_of(const Tensor& tensor) const 
 Write StepData::write(const Tensor& variable, const Operand& value) {
   const ir::VariablePtr target = variable_of(variable);
   const Tensor source = value.literal.defined() ? full({}, value.literal) : value.tensor;
-  if (source.type() == f32 && target->type != f32)
-    fail(fmt::format("'{}' is {}, and the value is f32; cast it", target->name, to_string(target->type)));
+  if (is_float(source.type()) && !is_float(target->type))
+    fail(fmt::format("'{}' is {}, and the value is {}; cast it", target->name, to_string(target->type),
+                     to_string(source.type())));
   if (!open_loop_steps().empty()) {
     const auto is_placeholder = [](const ir::NodePtr& node) {
       return node->kind == ir::Node::Kind::Input && node->name.empty();
@@ -78,16 +95,17 @@ Write StepData::write(const Tensor& variable, const Operand& value) {
     }
   }
   const Tensor wide = cast(broadcast_to(source, target->shape), target->type);
-  const Tensor whole = compute(target->shape, [&](const Indices& at) { return wide(at); });
+  const Tensor whole = compute(target->shape, [&](const Indices& at) { return cast(wide(at), target->type); });
   return {.time = (*clock)++, .variable = target, .value = whole.node()};
 }
 
 void StepData::initialize(const Tensor& variable, const Tensor& value) {
   const std::shared_ptr<ir::Variable> target = variable_of(variable);
   const ir::NodePtr node = value.node();
-  const bool alike = value.type() == target->type && capacities(value.shape()) == capacities(target->shape);
+  const bool converts = value.type() == target->type || (is_float(value.type()) && is_float(target->type));
+  const bool alike = converts && capacities(value.shape()) == capacities(target->shape);
   if (alike && node->kind == ir::Node::Kind::Variable && node->variable->role == Role::Literal) {
-    target->data = node->variable->data;
+    target->data = converted(node->variable->data, value.type(), target->type);
   } else if (!node->is_map() || !ir::is_const(node->body, 0)) {
     Write first = write(variable, value);
     entry(ir::initialize_entry).writes.push_back(std::move(first));

@@ -44,6 +44,7 @@ struct Objective {
   int accumulate = 1;
   bool skip_non_finite = false;
   GradientNormalization normalization = GradientNormalization::Sum;
+  OptimizerState state_type = OptimizerState::Full;
 
   std::vector<ir::VariablePtr> state;
   std::vector<Write> writes;
@@ -112,6 +113,10 @@ void expand(StepData& step, Objective& objective);
 std::vector<ir::EntryPoint::Output> losses_of(const EntryData& entry);
 /// Turns reads of variables into the values that they see, which makes each entry point a pure function.
 ir::Program resolve(const StepData& step);
+/// Replaces the parameters that have a frozen type with their parts.
+ir::Program with_narrow_parameters(ir::Program program);
+/// Whether a frozen type would apply to this variable, if it were frozen.
+bool may_be_narrow(const ir::Variable& variable);
 /// Marks the updates that must stay finite. An entry point that skips bad batches gets a check of their new values.
 void guard_updates(ir::Program& program);
 /// `wanted`, or if that is taken, the first of WANTED_2, WANTED_3 and so on that is not.
@@ -126,7 +131,8 @@ bool in_scope(std::string_view name, std::string_view scope);
 /// From the last two parts.
 Step read_step(std::string_view text, const ir::Bytes& blob, const StepOverrides& overrides);
 inline constexpr std::string_view step_magic = "halograd-step";
-inline constexpr int step_version = 4;
+inline constexpr int step_version = 5;
+inline constexpr std::array<std::string_view, 3> optimizer_state_names = {"full", "bf16", "int8"};
 
 inline constexpr std::array<std::string_view, 10> node_kind_names = {
     "input", "batch_count", "length", "training", "variable", "compute", "scatter", "unique", "carry", "loop"};

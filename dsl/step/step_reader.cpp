@@ -5,6 +5,7 @@
 #include "dsl/ir/support.h"
 #include "dsl/step/scaling.h"
 #include "dsl/step/step_data.h"
+#include "halograd/frozen.h"
 #include "halograd/step_file.h"
 
 #include "support/strict_json.h"
@@ -65,12 +66,17 @@ public:
     step_->entry(ir::initialize_entry);
 
     Step step(step_);
+    for (const StrictJson& pair : document.value("formulas", StrictJson::array()))
+      store_as(step, Tensor(ir::make_variable_read(variable(pair.at(0)))), Tensor(node(pair.at(1))), {});
     choose_what_trains(step);
     for (const StrictJson& item : document.at("entries")) add_entry(item);
     step_->writes_on_use = writes(document.at("writes_on_use"));
     for (Write& write : step_->writes_on_use) step_->adapt(write);
     if (overrides_.optimizer && !replaced_optimizer_)
       fail("its optimizer cannot be replaced: \"train\" has none, or one of the user's own");
+    if (overrides_.optimizer_state && !has_settings_)
+      fail(
+          "its optimizer's state cannot be changed: it has none, or one of the user's own; set MinimizeOptions::state");
     *step_->clock = document.at("time").get<std::int64_t>();
     return step;
   }
@@ -118,7 +124,9 @@ private:
                    .type = parse_dtype(text(item, "type")),
                    .shape = shape(item.at("shape")),
                    .rate_multiplier = item.value("rate_multiplier", 1.0),
-                   .frozen = item.value("frozen", false)};
+                   .frozen = item.value("frozen", false),
+                   .source_type = parse_dtype(item.value("source_type", "f32"))};
+    if (item.contains("frozen_type")) v.frozen_type = parse_frozen_type(text(item, "frozen_type"));
     check_shape(v.shape);
     if (item.contains("data")) {
       const std::int64_t start = item["data"].at(0);
@@ -150,8 +158,8 @@ private:
       const std::int64_t value = row.size() > 3 ? row[3].get<std::int64_t>() : 0;
       if (op == ir::Op::Const) {
         require(ir::Range{value, value}.within(ir::range_of(type)), "a constant's range");
-        rows.push_back(type == f32 ? ir::make_const(f32, {.real = std::bit_cast<double>(value)})
-                                   : ir::make_number(type, value));
+        rows.push_back(is_float(type) ? ir::make_const(type, {.real = std::bit_cast<double>(value)})
+                                      : ir::make_number(type, value));
       } else if (op == ir::Op::Index) {
         rows.push_back(ir::make_index(value, domain.at(value)));
       } else if (op == ir::Op::Read) {
@@ -177,7 +185,7 @@ private:
     n.targets.assign(results.begin() + 1, results.end());
     n.name = item.value("source", "");
     n.label = item.value("label", "");
-    const bool integers = std::ranges::none_of(n.targets, [](const Expr& e) { return e.type() == f32; });
+    const bool integers = std::ranges::none_of(n.targets, [](const Expr& e) { return is_float(e.type()); });
     require(!n.has_targets() || (integers && n.targets.size() == n.shape.size()), "a scatter's targets");
     if (kind == Node::Kind::Carry) {
       n.time_axis = item.at("time_axis");
@@ -336,7 +344,7 @@ private:
   Objective objective(const StrictJson& item, bool overridable, bool is_only_loss) {
     Objective o{.name = text(item, "name"),
                 .time = item.at("time"),
-                .loss = step_->adapted(scalar(item.at("loss"), f32)),
+                .loss = step_->adapted(scalar(item.at("loss"), real_type(node(item.at("loss"))->type))),
                 .rate = variable(item.at("rate")),
                 .rate_factor = node(item.at("rate_factor")),
                 .update_number = scalar(item.at("update_number"), f32),
@@ -344,6 +352,9 @@ private:
                 .clip_norm = item.at("clip_norm"),
                 .accumulate = item.at("accumulate"),
                 .skip_non_finite = item.at("skip_non_finite")};
+    o.state_type = overrides_.optimizer_state.value_or(
+        ir::parse_enum<OptimizerState>(detail::optimizer_state_names, item.value("state", "full"), "optimizer state"));
+    has_settings_ = true;
     if (item.value("mean_rows", false)) o.normalization = GradientNormalization::Mean;
     for (const StrictJson& group : item.at("groups")) {
       o.groups.push_back({{}, make_optimizer({text(group, "optimizer"), group.at("settings")})});
@@ -392,6 +403,7 @@ private:
   NodePtr rebatched_;
   std::set<ir::VariablePtr> newly_frozen_;
   bool replaced_optimizer_ = false;
+  bool has_settings_ = false; ///< of some objective
 };
 
 /// Fails if an entry point with this batch size seems to compute with it as a number, which a new size would not reach.

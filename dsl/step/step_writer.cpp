@@ -41,6 +41,9 @@ public:
                   {"time", *step_.clock}};
     for (const detail::EntryData& data : step_.entries) document["entries"].push_back(entry(data));
     document["writes_on_use"] = writes(step_.writes_on_use);
+    for (const auto& declared : step_.variables) {
+      if (declared->formula) document["formulas"].push_back({variable(declared), node(declared->formula)});
+    }
     document["variables"] = std::move(variables_);
     document["nodes"] = std::move(nodes_);
     return document.dump(-1, ' ', false, json::error_handler_t::replace);
@@ -79,6 +82,8 @@ private:
     item["shape"] = capacities(v->shape);
     if (v->rate_multiplier != 1) item["rate_multiplier"] = v->rate_multiplier;
     if (v->frozen) item["frozen"] = true;
+    if (v->frozen_type) item["frozen_type"] = to_string(*v->frozen_type);
+    if (v->source_type != f32) item["source_type"] = to_string(v->source_type);
     if (!v->data.empty()) {
       RunningDigest content;
       v->data.for_each_piece(
@@ -110,7 +115,7 @@ private:
     for (const Expr& e : ir::postorder(n.expressions())) {
       json row{ir::info(e->op).name, to_string(e->type), ids_of(e->args)};
       // JSON has no infinity or NaN, so a float is stored as its bits.
-      if (e->op == ir::Op::Const && e->type == f32)
+      if (e->op == ir::Op::Const && is_float(e->type))
         row.push_back(std::bit_cast<std::int64_t>(e->value.real));
       else if (e->op == ir::Op::Read)
         row.push_back(node_ids_.at(e->tensor.get()));
@@ -198,7 +203,8 @@ private:
               {"clip_norm", o.clip_norm},
               {"accumulate", o.accumulate},
               {"skip_non_finite", o.skip_non_finite},
-              {"mean_rows", o.normalization == GradientNormalization::Mean}};
+              {"mean_rows", o.normalization == GradientNormalization::Mean},
+              {"state", detail::optimizer_state_names.at(static_cast<std::size_t>(o.state_type))}};
     for (const Objective::Group& group : o.groups) {
       const OptimizerSettings described = group.optimizer.settings.value_or(OptimizerSettings());
       json parameters = json::array();

@@ -64,6 +64,8 @@ std::map<std::string, Samples> all_samples() {
          "v" + runtime::SafetensorsFile(stored / "formats/cost-model-1/cost.model").metadata.at("vocabulary")},
         {"hardware", "h" + read_file(stored / "formats/hardware-1/hardware.json")}}}};
   all["onnx"]["dense"] = proto::two_layers();
+  all["onnx"]["quantized"] = read_file(stored / "quantized/model.onnx");
+  all["model"]["quantized"] = read_file(stored / "quantized/model.tflite");
   for (const char* const name : {"decoder_legacy", "images_default", "recurrent_legacy", "operators"})
     all["onnx"][name] = read_file(stored / "onnx" / (std::string(name) + ".onnx"));
   for (const ModelCase& one : model_cases()) all["model"][one.name + ".tflite"] = one.bytes;

@@ -114,10 +114,13 @@ Arrays Compiled::run(std::string_view entry_name, const Arrays& inputs) {
 }
 
 Array Compiled::get(const std::string& name) const {
-  const halograd_stored_tensor* tensor = instance_->find(name);
-  if (tensor == nullptr) throw Error("no tensor " + name);
+  const auto all = runtime::tensors_and_parts(instance_->program());
+  const auto tensor = std::ranges::find_if(all, [&](const auto& one) { return one.info.name == name; });
+  if (tensor == all.end()) throw Error("no tensor " + name);
   std::vector<std::byte> bytes(runtime::byte_count(tensor->info));
-  instance_->get(name, tensor->info.type, bytes.data(), bytes.size() / runtime::size_of(tensor->info.type));
+  instance_->finish();
+  runtime::TensorStream(instance_->engine(), *tensor)
+      .read(0, runtime::element_count(runtime::shape_of(tensor->info)), bytes.data());
   return Array::from_bytes(static_cast<DType>(tensor->info.type), bytes);
 }
 
@@ -133,8 +136,8 @@ Arrays random_inputs(const ir::EntryPoint& entry, std::uint64_t seed, std::int64
       full *= entry.length_number(dim) >= 0 ? length_of(dim.count()->capacity) * dim.scale() : dim.capacity();
     std::vector<double> values(examples > 0 && entry.is_batched(*input) ? full / entry.batch * examples : full);
     for (double& value : values) {
-      value = input->type == f32 ? static_cast<float>(std::uniform_real_distribution<double>(low, high)(random))
-                                 : static_cast<double>(random() % ids);
+      value = is_float(input->type) ? static_cast<float>(std::uniform_real_distribution<double>(low, high)(random))
+                                    : static_cast<double>(random() % ids);
     }
     inputs[input->name] = Array::of(input->type, values);
   }
@@ -157,7 +160,9 @@ void require_agreement(const Step& step, Compiled& compiled, int calls, double l
   Interpreter interpreter(program);
   const auto compare = [&](const std::string& name, const Array& got, const Array& expected) {
     CAPTURE(name);
-    if (expected.type == f32) return require_close(got.values(), expected.values(), tolerance);
+    // A value between two 16-bit ones may round to either.
+    const double own = size_of(expected.type) == 2 ? std::max(tolerance, 0x1p-7) : tolerance;
+    if (is_float(expected.type)) return require_close(got.values(), expected.values(), own);
     REQUIRE(got.bytes() == expected.bytes());
   };
   for (int call = 0; call < calls; ++call) {

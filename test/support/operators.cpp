@@ -219,21 +219,22 @@ const std::vector<OperatorCase>& operator_table() {
   return table;
 }
 
-Step operator_step(const OperatorCase& row) {
+Step operator_step(const OperatorCase& row, DType real) {
   Step step(row.name);
   std::vector<Tensor> arguments;
-  for (const auto& [shape, type] : row.arguments) {
+  for (const auto& [shape, given] : row.arguments) {
+    const DType type = given == f32 ? real : given;
     const std::string name = std::to_string(arguments.size());
     const bool batched = !shape.empty() && shape[0] == row.arguments[0].shape[0];
     arguments.push_back(batched ? step.input(name, shape, type) : step.fixed_input(name, shape, type));
   }
   const Tensor y = row.apply(arguments);
   step.output("y", y);
-  if (y.type() != f32) return step;
-  const Tensor total = sum(y * (uniform(y.shape(), full({}, cast(7, i64))) + 0.5));
+  if (!is_float(y.type())) return step;
+  const Tensor total = sum(y * (cast(uniform(y.shape(), full({}, cast(7, i64))), real_type(real)) + 0.5));
   step.output("total", total);
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    if (arguments[i].type() == f32) step.output("d" + std::to_string(i), grad(total, arguments[i]));
+    if (is_float(arguments[i].type())) step.output("d" + std::to_string(i), grad(total, arguments[i]));
   }
   return step;
 }

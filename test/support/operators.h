@@ -21,7 +21,7 @@ struct OperatorCase {
 const std::vector<OperatorCase>& operator_table();
 
 /// A step whose "predict" gives the operator's value as "y", a weighted sum of it as "total", and that sum's
-/// gradient for each f32 argument "N" as "dN".
-Step operator_step(const OperatorCase& row);
+/// gradient for each f32 argument "N" as "dN". Those arguments have the type `real`.
+Step operator_step(const OperatorCase& row, DType real = f32);
 
 } // namespace halograd::testing

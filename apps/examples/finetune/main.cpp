@@ -72,6 +72,12 @@ void train(Llama& model, const std::string& data, const std::string& folder, lon
   }
 }
 
+void evaluate(Llama& model, const std::string& data) {
+  for (const Example& example : read_examples(data, model.limits().tokens))
+    model.evaluate(example.ids, example.labels, std::ssize(example.ids));
+  std::printf("loss %.4f\n", model.evaluate_metrics().loss);
+}
+
 void generate(Llama& model) {
   constexpr std::int64_t most_new_tokens = 100;
   const Ids prompt = ids_in({std::istreambuf_iterator<char>(std::cin), {}}, "the standard input");
@@ -102,15 +108,17 @@ int main(int argc, char** argv) try {
   const long epochs = words.size() == 4 ? std::strtol(words[3].c_str(), &end, 10) : 3;
   const bool trains =
       (words.size() == 3 || words.size() == 4) && words[0] == "train" && epochs > 0 && (end == nullptr || *end == '\0');
-  if (!trains && (words.empty() || words.size() > 2 || words[0] != "generate")) {
+  const bool evaluates = (words.size() == 2 || words.size() == 3) && words[0] == "evaluate";
+  if (!trains && !evaluates && (words.empty() || words.size() > 2 || words[0] != "generate")) {
     std::fprintf(stderr,
-                 "usage: %s train EXAMPLES ADAPTER_FOLDER [EPOCHS]\n       %s generate [ADAPTER_FOLDER] < PROMPT\n",
-                 argv[0], argv[0]);
+                 "usage: %s train EXAMPLES ADAPTER_FOLDER [EPOCHS]\n       %s evaluate EXAMPLES [ADAPTER_FOLDER]\n"
+                 "       %s generate [ADAPTER_FOLDER] < PROMPT\n",
+                 argv[0], argv[0], argv[0]);
     return 2;
   }
   Llama model;
-  if (!trains && words.size() == 2) model.load(words[1]);
-  trains ? train(model, words[1], words[2], epochs) : generate(model);
+  if (!trains && words.size() == (evaluates ? 3 : 2)) model.load(words.back());
+  trains ? train(model, words[1], words[2], epochs) : evaluates ? evaluate(model, words[1]) : generate(model);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());

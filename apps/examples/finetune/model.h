@@ -7,7 +7,7 @@
 namespace finetune {
 
 struct Config {
-  /// Reads a config.json. Fails if the model needs something that `logits` does not compute.
+  /// Reads a config.json or a GGUF file. Fails if the model needs something that `logits` does not compute.
   explicit Config(const std::filesystem::path& path);
 
   std::int64_t vocabulary;

@@ -1,5 +1,7 @@
-// LoRA on a language model, and generation from it. The build names the model's folder, and the most tokens.
+// LoRA on a language model, and generation from it. The build names its config.json or its GGUF file, and the most
+// tokens.
 
+#include "apps/examples/finetune/gguf.h"
 #include "apps/examples/finetune/model.h"
 
 namespace {
@@ -22,7 +24,7 @@ void add_generation(Step& step, const finetune::Config& config, const std::vecto
 }
 
 Step build() {
-  const finetune::Config config(FINETUNE_MODEL "/config.json");
+  const finetune::Config config(FINETUNE_MODEL);
   if (context > config.longest)
     throw Error("the model has a sliding window, which is shorter than twice FINETUNE_TOKENS");
   Step step("llama");
@@ -31,6 +33,7 @@ Step build() {
   const Tensor labels = step.fixed_input("labels", {time}, i32); // -1 where the next token is part of the prompt
   const Tensor scores =
       finetune::logits(step, config, pick(finetune::hidden_states(step, config, unsqueeze(ids, 0)), 0, 0));
+  if (finetune::Gguf::recognises(FINETUNE_MODEL)) take_weights(step, finetune::Gguf(FINETUNE_MODEL), config);
   add_lora(step, {.targets = "q_proj|v_proj", .rank = 8, .alpha = 16});
   step.minimize(cross_entropy(scores, labels, {.ignore_label = -1}), AdamW{.learning_rate = 1e-3, .weight_decay = 0},
                 {.clip_norm = 1});

@@ -4,16 +4,24 @@
 #include <cmath>
 #include <cstring>
 
+#include "support/half.h"
+
 namespace halograd::tuning {
 namespace {
 
 using Bytes = std::span<const std::byte>;
 
 /// Operands lie end to end in their file, so they need not be aligned.
-float float_at(Bytes bytes, std::size_t i) {
-  float value = 0;
+template <class T> T element_at(Bytes bytes, std::size_t i) {
+  T value{};
   std::memcpy(&value, bytes.data() + i * sizeof value, sizeof value);
   return value;
+}
+
+float float_at(const protocol::Buffer& buffer, Bytes bytes, std::size_t i) {
+  if (buffer.element_bytes == 4) return element_at<float>(bytes, i);
+  if (buffer.element_bytes == 8) return static_cast<float>(element_at<double>(bytes, i));
+  return buffer.is_bf16 ? widened(element_at<BrainFloat>(bytes, i)) : widened(element_at<Half>(bytes, i));
 }
 
 /// Calls `visit` with each live element of `a`, except in pages that `b` has too. Few pages of a table change.
@@ -36,21 +44,22 @@ void each_difference(const protocol::Buffer& buffer, Bytes a, Bytes b, const aut
 float largest_change(const protocol::Buffer& buffer, Bytes to, Bytes from) {
   float largest = 0;
   each_difference(buffer, to, from, [&](std::size_t i) {
-    const float change =
-        std::abs(float_at(to, i) - (!from.empty() && std::isfinite(float_at(from, i)) ? float_at(from, i) : 0));
+    const float start = from.empty() ? 0 : float_at(buffer, from, i);
+    const float change = std::abs(float_at(buffer, to, i) - (std::isfinite(start) ? start : 0));
     if (std::isfinite(change)) largest = std::max(largest, change);
   });
   return largest;
 }
 
 bool agrees(const protocol::Buffer& buffer, Bytes got, Bytes expected, float allowance) {
+  const float last_digits = buffer.element_bytes == 2 ? 0x1p-7F : 1e-6F;
   const auto is_close = [&](float a, float b) {
-    return a == b || (std::isnan(a) && std::isnan(b)) || std::abs(a - b) <= allowance + 1e-6F * std::abs(b);
+    return a == b || (std::isnan(a) && std::isnan(b)) || std::abs(a - b) <= allowance + last_digits * std::abs(b);
   };
   const std::size_t size = buffer.element_bytes;
   bool all = true;
   each_difference(buffer, got, expected, [&](std::size_t i) {
-    all = all && (buffer.is_float ? is_close(float_at(got, i), float_at(expected, i))
+    all = all && (buffer.is_float ? is_close(float_at(buffer, got, i), float_at(buffer, expected, i))
                                   : std::memcmp(&got[i * size], &expected[i * size], size) == 0);
   });
   return all;
@@ -99,7 +108,7 @@ void Expectation::find_residues() {
     for (std::size_t i = 0; i < buffers.size(); ++i) {
       if (!buffers[i].read || !buffers[i].is_float) continue;
       scale = std::max(scale, largest_change(buffers[i], nudged.buffer(i), {}));
-      nudged.nudge(i, salt);
+      if (buffers[i].element_bytes == sizeof(float)) nudged.nudge(i, salt);
     }
     nudged.run(1);
     for (std::size_t i = 0; i < buffers.size(); ++i) {

@@ -23,8 +23,11 @@ std::filesystem::path checked_library(const std::filesystem::path& folder, const
   return folder / folder::step_file(number, "gpu.so");
 }
 
-std::span<const float> floats(const std::vector<std::byte>& bytes) {
-  return {reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float)};
+std::vector<float> floats(const halograd_tensor_info& info, const std::vector<std::byte>& bytes) {
+  std::vector<float> values(bytes.size() / runtime::size_of(info.type));
+  runtime::convert_for(info.name, info.type, bytes.data(), std::ssize(values), HALOGRAD_F32,
+                       reinterpret_cast<std::byte*>(values.data()));
+  return values;
 }
 
 /// `b` may be empty, for zeros. Values that are not finite count only if the other is different.
@@ -38,10 +41,10 @@ double distance(std::span<const float> a, std::span<const float> b) {
   return std::isnan(total) ? INFINITY : std::sqrt(total);
 }
 
-std::vector<std::byte> contents(const runtime::Instance& instance, const halograd_tensor_info& info) {
-  std::vector<std::byte> bytes(runtime::byte_count(info));
-  instance.get(info.name, info.type, bytes.data(), bytes.size() / runtime::size_of(info.type));
-  return bytes;
+std::vector<float> contents(const runtime::Instance& instance, const halograd_tensor_info& info) {
+  std::vector<float> values(runtime::element_count(runtime::shape_of(info)));
+  instance.get(info.name, HALOGRAD_F32, values.data(), values.size());
+  return values;
 }
 
 } // namespace
@@ -95,20 +98,20 @@ nlohmann::ordered_json LoadedStep::check() {
     call(instance_, batch, &got);
     call(reference, batch, &expected);
     for (std::size_t i = 0; i < got.size(); ++i) {
-      if (entry().outputs[i].info.type != HALOGRAD_F32) continue;
-      const double size = std::max(distance(floats(expected[i]), {}), 1e-6);
-      output_error = std::max(output_error, distance(floats(got[i]), floats(expected[i])) / size);
+      const halograd_tensor_info& info = entry().outputs[i].info;
+      if (!runtime::is_float(info.type)) continue;
+      const double size = std::max(distance(floats(info, expected[i]), {}), 1e-6);
+      output_error = std::max(output_error, distance(floats(info, got[i]), floats(info, expected[i])) / size);
     }
   }
   std::pair<double, std::string> worst;
   for (const halograd_stored_tensor& tensor : reference.tensors()) {
     // A metric's `excess` is the rounding error of its total, so the two need not agree on it.
-    if (tensor.info.type != HALOGRAD_F32 || std::string_view(tensor.info.name).ends_with(".excess")) continue;
-    const std::vector<std::byte> expected = contents(reference, tensor.info);
-    const double change = std::max({distance(floats(expected), floats(contents(start, tensor.info))),
-                                    1e-4 * distance(floats(expected), {}), 1e-6});
-    worst = std::max(worst,
-                     {distance(floats(contents(instance_, tensor.info)), floats(expected)) / change, tensor.info.name});
+    if (!runtime::is_float(tensor.info.type) || std::string_view(tensor.info.name).ends_with(".excess")) continue;
+    const std::vector<float> expected = contents(reference, tensor.info);
+    const double change =
+        std::max({distance(expected, contents(start, tensor.info)), 1e-4 * distance(expected, {}), 1e-6});
+    worst = std::max(worst, {distance(contents(instance_, tensor.info), expected) / change, tensor.info.name});
   }
   return {{"agrees", output_error <= output_tolerance && worst.first <= change_tolerance},
           {"output_error", output_error},

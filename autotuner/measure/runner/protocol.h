@@ -59,13 +59,14 @@ struct DeadPart {
 };
 
 struct Buffer {
-  std::int64_t bytes;
+  std::int64_t bytes = 0;
   std::int64_t element_bytes = 1;
   bool is_float = false;
   bool read = false;
   bool written = false;
   bool is_table = false; ///< it is looked up by id, so real steps read other rows in each call
   std::vector<DeadPart> dead;
+  bool is_bf16 = false; ///< and not f16
 };
 
 /// A kernel's operands, as a real step gave them.
@@ -104,7 +105,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(File, file, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stage, symbol, tasks, parallel, threads, shared_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Program, library, stages, partial_bytes, scratch_bytes, source)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeadPart, stride, extent, live)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Buffer, bytes, element_bytes, is_float, read, written, is_table, dead)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Buffer, bytes, element_bytes, is_float, read, written, is_table, dead,
+                                                is_bf16)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Case, file, buffers, reference, threads, gpu)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, test, candidate, hopeless_seconds, budget_seconds, timeout_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, seconds, failure, is_last)

@@ -28,6 +28,15 @@ std::string with_ending(const std::string& name, std::string_view from, std::str
   return name.ends_with(from) ? name.substr(0, name.size() - from.size()).append(to) : name;
 }
 
+std::vector<std::string> layers_with_adapters(const Instance& instance) {
+  std::vector<std::string> layers;
+  for (const halograd_stored_tensor& tensor : instance.tensors()) {
+    if (std::string_view(tensor.info.name).ends_with(adapter::layout))
+      layers.push_back(with_ending(tensor.info.name, adapter::layout, ""));
+  }
+  return layers;
+}
+
 StrictJson config_of(const std::vector<Adapter>& adapters, const std::set<std::string>& whole_layers) {
   const Adapter& usual = adapters.front();
   StrictJson config = {{"peft_type", "LORA"}, {"r", usual.rank}, {"lora_alpha", usual.alpha},
@@ -47,28 +56,44 @@ bool belongs_to_adapter(std::string_view name) {
   return adapter::is_factor(name) || name.ends_with(adapter::alpha) || name.ends_with(adapter::layout);
 }
 
-std::optional<Adapter> Adapter::of(const Instance& instance, const halograd_tensor_info& matrix) {
-  if (matrix.role != HALOGRAD_PARAMETER || matrix.rank != 2) return std::nullopt;
-  const std::string layer = adapter::layer_of(matrix.name);
+std::optional<Adapter> Adapter::of_layer(const Instance& instance, const std::string& layer) {
   const std::array parts = {instance.find(layer + adapter::down), instance.find(layer + adapter::up),
                             instance.find(layer + adapter::alpha), instance.find(layer + adapter::layout)};
   if (std::ranges::count(parts, nullptr) > 0 || parts[0]->info.rank != 2) return std::nullopt;
   const long stored = std::lround(floats_of(instance, *parts[3])[0]);
   const long layout = stored % adapter::tied;
-  Adapter found{layer,
-                parts[0]->info.shape[0],
-                floats_of(instance, *parts[2])[0],
-                layout == adapter::out_by_in ? adapter::out_by_in
-                : layout == adapter::table   ? adapter::table
-                                             : adapter::in_by_out,
-                floats_of(instance, *parts[0]),
-                floats_of(instance, *parts[1]),
-                stored >= adapter::tied};
-  const int out_axis = found.layout == adapter::out_by_in ? 0 : 1;
-  if (std::ssize(found.up) != matrix.shape[out_axis] * found.rank ||
-      std::ssize(found.down) != matrix.shape[1 - out_axis] * found.rank)
-    throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, "the adapter of '" + layer + "' does not fit its matrix");
+  return Adapter{layer,
+                 parts[0]->info.shape[0],
+                 floats_of(instance, *parts[2])[0],
+                 layout == adapter::out_by_in ? adapter::out_by_in
+                 : layout == adapter::table   ? adapter::table
+                                              : adapter::in_by_out,
+                 floats_of(instance, *parts[0]),
+                 floats_of(instance, *parts[1]),
+                 stored >= adapter::tied};
+}
+
+std::optional<Adapter> Adapter::of(const Instance& instance, const halograd_tensor_info& matrix) {
+  if (matrix.role != HALOGRAD_PARAMETER || matrix.rank != 2) return std::nullopt;
+  std::optional<Adapter> found = of_layer(instance, adapter::layer_of(matrix.name));
+  if (!found) return found;
+  const int out_axis = found->layout == adapter::out_by_in ? 0 : 1;
+  if (std::ssize(found->up) != matrix.shape[out_axis] * found->rank ||
+      std::ssize(found->down) != matrix.shape[1 - out_axis] * found->rank)
+    throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, "the adapter of '" + found->layer + "' does not fit its matrix");
   return found;
+}
+
+void require_mergeable(const Instance& instance) {
+  for (const std::string& layer : layers_with_adapters(instance)) {
+    const auto is_stored = [&](std::string_view ending) {
+      return instance.find(layer + std::string(ending)) != nullptr;
+    };
+    if (std::ranges::any_of(adapter::matrix_endings, is_stored)) continue;
+    throw RuntimeError(HALOGRAD_INVALID_ARGUMENT,
+                       "the matrix of '" + layer +
+                           "' is quantised, so its adapter cannot be merged into it; save the adapters by themselves");
+  }
 }
 
 void Adapter::merge_into(std::int64_t first, std::span<float> values) const {
@@ -95,8 +120,8 @@ void save_adapter(const Instance& instance, const std::string& folder) try {
   if (instance.rank() > 0) return;
   std::vector<Adapter> adapters;
   std::set<std::string> tables;
-  for (const halograd_stored_tensor& tensor : instance.tensors()) {
-    if (const std::optional<Adapter> one = Adapter::of(instance, tensor.info)) adapters.push_back(*one);
+  for (const std::string& layer : layers_with_adapters(instance)) {
+    if (const std::optional<Adapter> one = Adapter::of_layer(instance, layer)) adapters.push_back(*one);
   }
   if (adapters.empty())
     throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, "the step has no adapters; give it some with add_lora or --lora");

@@ -24,9 +24,13 @@ struct Adapter {
 
   /// Empty if the tensor has none.
   static std::optional<Adapter> of(const Instance& instance, const halograd_tensor_info& matrix);
+  static std::optional<Adapter> of_layer(const Instance& instance, const std::string& layer);
   /// Adds the adapter's product to the matrix's row-major values from `first` on.
   void merge_into(std::int64_t first, std::span<float> values) const;
 };
+
+/// Fails if an adapter's matrix is stored in a format of its own, and so has no values to merge it into.
+void require_mergeable(const Instance& instance);
 
 /// Whether the variable is part of an adapter.
 bool belongs_to_adapter(std::string_view name);

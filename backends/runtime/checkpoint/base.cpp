@@ -10,10 +10,18 @@ namespace halograd::runtime {
 std::uint64_t digest_of(const Instance& instance, const halograd_stored_tensor& tensor) {
   std::uint64_t& known = instance.origin(tensor).digest;
   if (known != 0) return known;
+  // A base is known by its values before any coding, so that adapters move between frozen types.
+  const halograd_first_values& source = instance.program().first_values;
+  const bool takes_source = tensor.coding != HALOGRAD_PLAIN && instance.origin(tensor).is_base &&
+                            source.read != nullptr && tensor.data_bytes == byte_count(tensor.info);
   RunningDigest digest;
   TensorStream stream(instance.engine(), tensor);
   for_each_piece(tensor.info, [&](std::int64_t first, std::int64_t count, std::span<std::byte> piece) {
-    stream.read(first, count, piece.data());
+    if (takes_source)
+      source.read(source.context, static_cast<int>(&tensor - instance.program().tensors),
+                  first * size_of(tensor.info.type), std::ssize(piece), piece.data());
+    else
+      stream.read(first, count, piece.data());
     digest.add(piece.data(), piece.size());
   });
   return known = digest.number();

@@ -32,11 +32,11 @@ template <class From> auto element_at(const std::byte* at) {
 
 template <class To, class From> bool fits(From value, To highest) {
   if constexpr (std::is_integral_v<To> && std::is_integral_v<From>) {
-    return std::in_range<To>(value) && std::cmp_less_equal(value, highest);
+    return std::in_range<To>(+value) && std::cmp_less_equal(+value, highest);
   } else if constexpr (std::is_integral_v<To>) {
     const long double exact = value;
     return exact >= std::numeric_limits<To>::lowest() && exact <= highest && value == std::trunc(value);
-  } else if constexpr (std::is_same_v<From, double>) {
+  } else if constexpr (std::is_same_v<From, double> && std::is_same_v<To, float>) {
     return !std::isfinite(value) || std::abs(value) <= highest;
   }
   return true;
@@ -54,9 +54,40 @@ std::int64_t convert_all(const std::byte* from, std::int64_t count, std::byte* t
   return count;
 }
 
+/// A finite value does not fit if it would become infinite.
+template <class From, class To>
+std::int64_t narrow_all(const std::byte* from, std::int64_t count, std::byte* to, To (*narrowed)(float)) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto value = element_at<From>(from + i * sizeof(From));
+    if (!fits(value, std::numeric_limits<float>::max())) return i;
+    const To converted = narrowed(static_cast<float>(value));
+    if (std::isfinite(value) && !std::isfinite(widened(converted))) return i;
+    std::memcpy(to + i * sizeof converted, &converted, sizeof converted);
+  }
+  return count;
+}
+
+template <class From>
+std::int64_t convert_from(const std::byte* from, std::int64_t count, halograd_type type, std::byte* to) {
+  switch (type) {
+  case HALOGRAD_BOOL: return convert_all<std::uint8_t, From>(from, count, to, 1);
+  case HALOGRAD_U8: return convert_all<std::uint8_t, From>(from, count, to);
+  case HALOGRAD_I8: return convert_all<std::int8_t, From>(from, count, to);
+  case HALOGRAD_I32: return convert_all<std::int32_t, From>(from, count, to);
+  case HALOGRAD_U32: return convert_all<std::uint32_t, From>(from, count, to);
+  case HALOGRAD_I64: return convert_all<std::int64_t, From>(from, count, to);
+  case HALOGRAD_F16: return narrow_all<From>(from, count, to, as_half);
+  case HALOGRAD_BF16: return narrow_all<From>(from, count, to, as_brain_float);
+  case HALOGRAD_F64: return convert_all<double, From>(from, count, to);
+  default: return convert_all<float, From>(from, count, to);
+  }
+}
+
 } // namespace
 
-const char* dtype_of(halograd_type type) { return std::array{"BOOL", "U8", "I32", "U32", "I64", "F32"}.at(type); }
+const char* dtype_of(halograd_type type) {
+  return std::array{"BOOL", "U8", "I8", "I32", "U32", "I64", "F16", "BF16", "F32", "F64"}.at(type);
+}
 
 std::int64_t dtype_size(std::string_view dtype) {
   std::int64_t size = 0;
@@ -68,14 +99,7 @@ std::int64_t convert(std::string_view dtype, const std::byte* from, std::int64_t
                      std::byte* to) {
   if (dtype == dtype_of(type)) return std::copy_n(from, count * size_of(type), to), count;
   std::int64_t done = 0;
-  with_dtype(dtype, [&]<class From>(From) {
-    done = type == HALOGRAD_BOOL  ? convert_all<std::uint8_t, From>(from, count, to, 1)
-           : type == HALOGRAD_U8  ? convert_all<std::uint8_t, From>(from, count, to)
-           : type == HALOGRAD_I32 ? convert_all<std::int32_t, From>(from, count, to)
-           : type == HALOGRAD_U32 ? convert_all<std::uint32_t, From>(from, count, to)
-           : type == HALOGRAD_I64 ? convert_all<std::int64_t, From>(from, count, to)
-                                  : convert_all<float, From>(from, count, to);
-  });
+  with_dtype(dtype, [&]<class From>(From) { done = convert_from<From>(from, count, type, to); });
   return done;
 }
 

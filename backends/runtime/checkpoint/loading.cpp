@@ -1,5 +1,6 @@
 // Matches files' tensors with an instance's, and loads them.
 
+#include "backends/runtime/checkpoint/coded_stream.h"
 #include "backends/runtime/checkpoint/sources.h"
 #include "support/running_digest.h"
 
@@ -22,6 +23,9 @@ bool is_weight(const halograd_tensor_info& info) {
 
 /// A bias or a gain that a model file lacks. A checkpoint without it was made with its first value, of 0 or 1.
 bool is_added_weight(std::string_view name) { return name.substr(name.rfind('.') + 1).starts_with("added_"); }
+
+/// A constant that holds part of a quantised matrix, which the step has from its model's file.
+bool is_stored_part(std::string_view name) { return name.substr(name.rfind('.') + 1).starts_with("stored_"); }
 
 /// A model's shared constant that was saved once for each use, as NAME, NAME_2 and so on, and is still the same in all.
 bool is_spare_copy(const SafetensorsFile& file, const std::string& name) {
@@ -97,8 +101,10 @@ public:
                           shape_text(needed));
     }
     RunningDigest digest;
-    read(tensor,
-         [&](std::int64_t, std::int64_t, std::span<std::byte> piece) { digest.add(piece.data(), piece.size()); });
+    read(tensor, [&, &contents = file->contents](std::int64_t, std::int64_t count, std::span<std::byte> piece) {
+      if (const std::string fault = coding_fault(tensor, piece.data(), count); !fault.empty()) contents.fail(fault);
+      digest.add(piece.data(), piece.size());
+    });
     digests_[&tensor] = digest.number();
   }
 
@@ -207,6 +213,7 @@ private:
     const auto is_over_it = [&](const Sources::File& file) {
       return file.peft || (file.base && file.base->digests.contains(name));
     };
+    if (tensor.info.role == HALOGRAD_CONSTANT && is_stored_part(name)) return true;
     return is_added_weight(name) || is_skipped(name) || adapter::is_factor(name) ||
            std::ranges::any_of(files_.files, is_over_it);
   }

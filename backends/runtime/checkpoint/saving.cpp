@@ -3,6 +3,7 @@
 #include "backends/runtime/checkpoint/adapters.h"
 #include "backends/runtime/checkpoint/base.h"
 #include "backends/runtime/checkpoint/checkpoint.h"
+#include "backends/runtime/checkpoint/coded_stream.h"
 
 #include <algorithm>
 #include <cmath>
@@ -11,8 +12,9 @@
 namespace halograd::runtime {
 namespace {
 
-void require_finite(std::span<const float> values, const char* name, const std::string& path) {
-  if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return;
+void require_finite(halograd_type type, const std::byte* values, std::int64_t count, const char* name,
+                    const std::string& path) {
+  if (finite_run(type, values, count) == count) return;
   throw RuntimeError(HALOGRAD_NOT_FINITE, path + " is not written, because '" + name + "' is not finite");
 }
 
@@ -22,6 +24,7 @@ Contents contents_of(const Instance& instance, const std::string& path, int savi
   const bool merges = (saving & HALOGRAD_MERGED) != 0;
   const bool only_weights = merges || (saving & HALOGRAD_ONLY_WEIGHTS) != 0;
   Base base = (saving & HALOGRAD_ONLY_CHANGED) != 0 ? Base::of(instance, path) : Base();
+  if (merges) require_mergeable(instance);
   Contents contents{{}, instance.notes};
   for (const halograd_stored_tensor& tensor : instance.tensors()) {
     const halograd_tensor_info& info = tensor.info;
@@ -30,15 +33,17 @@ Contents contents_of(const Instance& instance, const std::string& path, int savi
     if (base.digests.contains(info.name) || (only_weights && info.role == HALOGRAD_PROGRESS) ||
         (merges && (belongs_to_adapter(info.name) || info.role == HALOGRAD_SCALAR)))
       continue;
-    const auto produce = [&tensor, path, merged, stream = TensorStream(instance.engine(), tensor)](
+    // 16 bits hold all of a parameter with that coding.
+    const halograd_stored_tensor& stored = !merges && parts_of(tensor).size() == 1 ? parts_of(tensor)[0] : tensor;
+    const halograd_type type = merged ? HALOGRAD_F32 : stored.info.type;
+    const auto produce = [&tensor, path, merged, type, stream = TensorStream(instance.engine(), stored)](
                              std::int64_t first, std::int64_t count, std::byte* out) mutable {
-      stream.read(first, count, out);
+      stream.read_as(type, first, count, out);
       if (tensor.info.role != HALOGRAD_PARAMETER && tensor.stays_finite == 0) return;
-      const std::span values(reinterpret_cast<float*>(out), count);
-      if (merged) merged->merge_into(first, values);
-      require_finite(values, tensor.info.name, path);
+      if (merged) merged->merge_into(first, std::span(reinterpret_cast<float*>(out), count));
+      require_finite(type, out, count, tensor.info.name, path);
     };
-    contents.tensors.push_back({info.name, info.type, {info.shape, info.shape + info.rank}, produce});
+    contents.tensors.push_back({info.name, type, {info.shape, info.shape + info.rank}, produce});
   }
   // A whole checkpoint keeps the first version, so that earlier releases can read it.
   contents.metadata[checkpoint_version_key] = base.digests.empty() ? "1" : "2";

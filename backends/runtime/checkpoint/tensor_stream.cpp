@@ -1,5 +1,8 @@
 #include "backends/runtime/checkpoint/tensor_stream.h"
 
+#include "backends/runtime/checkpoint/coded_stream.h"
+#include "backends/runtime/checkpoint/conversion.h"
+
 #include "backends/runtime/checkpoint/safetensors.h"
 
 #include <algorithm>
@@ -27,9 +30,14 @@ void for_each_run(const halograd_stored_tensor& tensor, std::int64_t first, std:
       start += axis_offset(tensor.layout[axis], rest % info.shape[axis]);
     const std::int64_t column = (first + done) % row;
     const std::int64_t length = std::min(row - column, count - done);
-    if (last.block == 0 && last.stride != 1 && size == sizeof(float)) { // most matrices, so it has a constant size
+    const auto one_by_one = [&](auto bytes) {
       for (std::int64_t i = 0; i < length; ++i)
-        copy((start + (column + i) * last.stride) * size, (done + i) * size, sizeof(float));
+        copy((start + (column + i) * last.stride) * bytes, (done + i) * bytes, bytes);
+    };
+    if (last.block == 0 && last.stride != 1 && size <= 4) { // most matrices, so each size has a loop of its own
+      size == 4   ? one_by_one(std::integral_constant<std::int64_t, 4>())
+      : size == 2 ? one_by_one(std::integral_constant<std::int64_t, 2>())
+                  : one_by_one(std::integral_constant<std::int64_t, 1>());
     } else {
       for (std::int64_t i = 0, run = 0; i < length; i += run) {
         run = last.block > 0     ? std::min(last.block - (column + i) % last.block, length - i)
@@ -68,6 +76,15 @@ void lay_out(const halograd_stored_tensor& tensor, std::int64_t first, std::int6
                [=](auto stored, auto plain, auto bytes) { std::memcpy(storage + stored, values + plain, bytes); });
 }
 
+void convert_for(const char* name, halograd_type from_type, const std::byte* from, std::int64_t count,
+                 halograd_type to_type, std::byte* to) {
+  const std::int64_t done = convert(dtype_of(from_type), from, count, to_type, to);
+  if (done == count) return;
+  throw RuntimeError(HALOGRAD_INVALID_ARGUMENT,
+                     "the value " + element_text(dtype_of(from_type), from + done * size_of(from_type)) + " of '" +
+                         name + "' does not fit " + type_name(to_type));
+}
+
 Producer transposing(Producer matrix, std::int64_t rows, std::int64_t columns) {
   return [=, all = std::vector<float>()](std::int64_t first, std::int64_t count, std::byte* out) mutable {
     if (first == 0) {
@@ -81,7 +98,8 @@ Producer transposing(Producer matrix, std::int64_t rows, std::int64_t columns) {
 }
 
 TensorStream::TensorStream(Engine& engine, const halograd_stored_tensor& tensor)
-    : engine_(engine), tensor_(tensor), on_host_(engine.host_address(tensor.place)) {}
+    : engine_(engine), tensor_(tensor), on_host_(engine.host_address(tensor.place)),
+      coded_(tensor.coding != HALOGRAD_PLAIN ? std::make_shared<CodedStream>(engine, tensor) : nullptr) {}
 
 halograd_place TensorStream::part(std::int64_t first, std::int64_t count) const {
   const std::int64_t size = size_of(tensor_.info.type);
@@ -93,6 +111,7 @@ bool TensorStream::is_last(std::int64_t first, std::int64_t count) const {
 }
 
 void TensorStream::read(std::int64_t first, std::int64_t count, std::byte* values) {
+  if (coded_) return coded_->read(first, count, values);
   if (is_row_major(tensor_)) return engine_.read(part(first, count), values);
   if (on_host_ == nullptr && first == 0) {
     copy_.resize(tensor_.place.bytes);
@@ -105,10 +124,24 @@ void TensorStream::read(std::int64_t first, std::int64_t count, std::byte* value
 }
 
 void TensorStream::write(std::int64_t first, std::int64_t count, const std::byte* values) {
+  if (coded_) return coded_->write(first, count, values);
   if (is_row_major(tensor_)) return engine_.write(part(first, count), values);
   if (on_host_ == nullptr) copy_.resize(tensor_.place.bytes);
   lay_out(tensor_, first, count, values, on_host_ != nullptr ? on_host_ : copy_.data());
   if (on_host_ == nullptr && is_last(first, count)) engine_.write(tensor_.place, copy_.data());
+}
+
+void TensorStream::read_as(halograd_type type, std::int64_t first, std::int64_t count, std::byte* values) {
+  if (type == tensor_.info.type) return read(first, count, values);
+  std::vector<std::byte> own(count * size_of(tensor_.info.type));
+  read(first, count, own.data());
+  convert_for(tensor_.info.name, tensor_.info.type, own.data(), count, type, values);
+}
+
+void TensorStream::write_from(halograd_type type, std::int64_t first, std::int64_t count, const std::byte* values) {
+  std::vector<std::byte> own(count * size_of(tensor_.info.type));
+  convert_for(tensor_.info.name, type, values, count, tensor_.info.type, own.data());
+  write(first, count, own.data());
 }
 
 } // namespace halograd::runtime

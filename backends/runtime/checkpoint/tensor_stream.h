@@ -14,10 +14,16 @@ void for_each_piece(
 void lay_out(const halograd_stored_tensor& tensor, std::int64_t first, std::int64_t count, const std::byte* values,
              std::byte* storage);
 
+/// Converts values for the tensor of that name, and throws at one that does not fit.
+void convert_for(const char* name, halograd_type from_type, const std::byte* from, std::int64_t count,
+                 halograd_type to_type, std::byte* to);
+
 /// Gives `count` elements of a tensor, from row-major position `first` on. It is asked in order.
 using Producer = std::function<void(std::int64_t first, std::int64_t count, std::byte* out)>;
 /// The transpose of an f32 matrix. It holds the whole matrix from the first piece to the last.
 Producer transposing(Producer matrix, std::int64_t rows, std::int64_t columns);
+
+class CodedStream;
 
 /// Reads or writes all of a stored tensor in row-major order, a piece at a time and from the first piece to the last.
 /// On a device, only a tensor with another layout has a whole copy on the host meanwhile.
@@ -27,6 +33,9 @@ public:
 
   void read(std::int64_t first, std::int64_t count, std::byte* values);
   void write(std::int64_t first, std::int64_t count, const std::byte* values);
+  /// The same for values of another type. They throw at one that does not fit.
+  void read_as(halograd_type type, std::int64_t first, std::int64_t count, std::byte* values);
+  void write_from(halograd_type type, std::int64_t first, std::int64_t count, const std::byte* values);
 
 private:
   halograd_place part(std::int64_t first, std::int64_t count) const;
@@ -36,6 +45,7 @@ private:
   const halograd_stored_tensor& tensor_;
   std::byte* on_host_;
   std::vector<std::byte> copy_;
+  std::shared_ptr<CodedStream> coded_; ///< set if the tensor has a coding
 };
 
 } // namespace halograd::runtime

@@ -183,11 +183,16 @@ ImportedModel nn::imported(Step& step, std::string_view name, const OnnxModel& m
   const NamePattern<Error> chosen(options.trainable.value_or(""));
   std::vector<std::string> passed_over;
   bool has_chosen = false;
+  const auto is_chosen = [&](int number) {
+    const onnx::ValueInfo& value = model.data()->values[number];
+    return !value.variable.empty() &&
+           (options.trainable ? chosen.matches(value.variable) || chosen.matches(value.name) : value.is_weight);
+  };
+  const std::set<int> in_quantized = import->declare_quantized_weights(is_chosen);
   for (int number = 0; number < std::ssize(model.data()->values); ++number) {
     const onnx::ValueInfo& value = model.data()->values[number];
-    if (value.variable.empty()) continue;
-    const bool trains =
-        options.trainable ? chosen.matches(value.variable) || chosen.matches(value.name) : value.is_weight;
+    if (value.variable.empty() || in_quantized.contains(number)) continue;
+    const bool trains = is_chosen(number);
     has_chosen |= trains;
     if (value.is_weight) passed_over.push_back(value.variable);
     if (value.is_folded && !trains && !options.variables.contains(value.variable)) continue;
@@ -197,6 +202,8 @@ ImportedModel nn::imported(Step& step, std::string_view name, const OnnxModel& m
     ir::Variable& variable = *step.data().variable_of(tensor);
     variable.data = value.stored->held();
     variable.frozen = value.is_weight && !trains;
+    if (const std::string type = operators::Type::name_of(value.stored->code); type.ends_with("f16"))
+      variable.source_type = parse_dtype(type);
     import->constants[number] = tensor;
   }
   if (options.trainable && !has_chosen) {

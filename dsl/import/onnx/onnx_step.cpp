@@ -124,7 +124,8 @@ ModelStep make_step(const OnnxModel& model, std::string_view name, const Trainin
     const Tensor loss = !given.defined()   ? detail::loss_of(result, applied, settings, options.accuracy)
                         : given.rank() > 0 ? mean(given)
                                            : given;
-    step.minimize(loss, detail::optimizer_of(settings), {.skip_non_finite = options.skip_non_finite});
+    step.minimize(loss, detail::optimizer_of(settings),
+                  {.skip_non_finite = options.skip_non_finite, .state = options.optimizer_state});
   });
   return result;
 }

@@ -169,8 +169,8 @@ Stored TensorReader::read(std::string_view bytes) {
     tensor.raw = external_data(name, {entries.begin(), entries.end()}, tensor.count() * width);
   } else if (const std::string_view raw = message.text(tensor_field::raw); !raw.empty()) {
     tensor.raw = part_of(file_, place_of(raw), std::ssize(raw));
-  } else if (width > 0) {
-    tensor.raw = listed_data(message, width);
+  } else {
+    tensor.raw = listed_data(message, std::max<std::int64_t>(width, 1)); // narrower codes are listed as packed bytes
   }
   if (width > 0 && tensor.raw.size() != tensor.count() * width) {
     fail(fmt::format("'{}' has {} bytes, and {} {} needs {}", name, tensor.raw.size(), Type::name_of(tensor.code),

@@ -16,7 +16,12 @@ void note_missing(const Import& import, const Graph& graph, const std::vector<in
                   const std::function<bool(int)>& is_given, detail::Unsupported& missing, std::set<int>& used) {
   used.insert(wanted.begin(), wanted.end());
   for (const Node* node : needed_nodes(graph, wanted, is_given)) {
-    for (const int need : node->needs()) used.insert(need);
+    const std::vector<int> quantized =
+        &graph == &import.model->main ? quantized_inputs(*import.model, *node) : std::vector<int>();
+    for (const int need : node->needs()) {
+      if (std::ranges::count(quantized, need) == 0) used.insert(need);
+    }
+    if (!quantized.empty()) continue;
     if (custom_rule(import.options.operators, *node) != import.options.operators.end()) continue;
     if (operators::find_rule(node->type) == nullptr && !has_graphs(node->type)) {
       ++missing.operators[node->type];
@@ -78,6 +83,8 @@ Value Walker::value(int number) {
   if (const auto found = values_.find(number); found != values_.end()) return found->second;
   const ValueInfo& info = import_.model->values[number];
   if (!info.stored) fail(fmt::format("it needs the input '{}'", detail::printable(info.name)));
+  if (!info.fault.empty())
+    fail(fmt::format("'{}' is {}, which is only for frozen weights", detail::printable(info.name), info.fault));
   const auto [known, is_new] = import_.constants.try_emplace(number);
   if (is_new) known->second = info.stored->literal();
   // Arithmetic with a lone number is simpler than a read of it.
@@ -92,9 +99,17 @@ Values Walker::results_of(const Node& node) {
   if (++added_ > most_nodes)
     fail(fmt::format("with its loops written out, the model has more than the limit of {} nodes", most_nodes));
   operators::Call call{import_.step, folder, {}, node.attributes, static_cast<int>(node.outputs.size()), node.opset};
+  const auto custom = custom_rule(import_.options.operators, node);
+  if (custom == import_.options.operators.end() && import_.quantized.contains(&node)) {
+    const Tensor& weight = import_.quantized.at(&node);
+    if (!node.is({block_product})) return {weight};
+    return {
+        linear(value(node.inputs[0]).tensor, weight, node.inputs.size() > 5 ? value(node.inputs[5]).tensor : Tensor())};
+  }
+  if (custom == import_.options.operators.end() && operators::find_rule(node.type) == nullptr && !has_graphs(node.type))
+    fail("its scales cannot be trained");
   for (const int input : node.inputs) call.inputs.push_back(value(input));
-  if (const auto custom = custom_rule(import_.options.operators, node); custom != import_.options.operators.end())
-    return operators::Results(custom->second(OnnxNode(call))).values;
+  if (custom != import_.options.operators.end()) return operators::Results(custom->second(OnnxNode(call))).values;
   if (node.outputs.size() > 4096) fail("it has too many outputs");
   return has_graphs(node.type) ? apply_control_flow(node, call, *this, import_.options.most_turns)
                                : apply_operator(node.type, call);

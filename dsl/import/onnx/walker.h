@@ -7,6 +7,11 @@ namespace halograd::onnx {
 using operators::Value;
 using Values = std::vector<Value>;
 
+inline constexpr std::string_view block_product = "com.microsoft.MatMulNBits";
+
+/// The constants of the quantised weight that a node stands for or multiplies by. Empty for other nodes.
+std::vector<int> quantized_inputs(const Model& model, const Node& node);
+
 /// A model, and the variables that a step has for it.
 struct Import {
   std::shared_ptr<const Model> model;
@@ -14,6 +19,10 @@ struct Import {
   OnnxOptions options;
   std::unordered_map<int, Value> constants; ///< the variables, and the literals that have been used
 
+  std::map<const Node*, Tensor> quantized; ///< the weight of each such node
+
+  /// Fills that in, except for nodes with a scale that `trains`. Returns the constants that nothing else needs.
+  std::set<int> declare_quantized_weights(const std::function<bool(int)>& trains);
   /// The number of a value of the main graph, by its name or its node's.
   int value_named(const std::string& name) const;
   /// Fails with one error that names all that these values need and halograd lacks.

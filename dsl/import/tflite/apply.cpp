@@ -5,6 +5,7 @@
 
 #include "dsl/import/tflite/operators.h"
 #include "dsl/import/tflite/structure.h"
+#include "dsl/step/step_data.h"
 
 #include "halograd/ir/node.h"
 
@@ -166,10 +167,21 @@ private:
   Tensor new_variable(const std::string& name, const PlannedWeight& weight, const Shape& added_shape) {
     const bool is_added = !added_shape.empty();
     const double neutral = weight.input == WeightUse::gain_after ? 1 : 0;
-    const Tensor first = is_added ? full(added_shape, neutral) : stored(graph_.stored_as(op_->inputs[weight.input]));
+    const std::int64_t index = is_added ? -1 : graph_.stored_as(op_->inputs[weight.input]);
+    if (!is_added && graph_.is_quantized(index) && graph_.shape_of(index).size() > 1) {
+      budget_.spend(index);
+      return declare_quantized(step_, name, graph_.quantized(index));
+    }
+    const Tensor first = is_added ? full(added_shape, neutral) : stored(index);
     const bool trains = is_added ? options_.trains_added : weight.trains || constants_ == Constants::Trained;
     if (!trains) return step_.constant(name, first);
-    return step_.parameter(name, first.shape(), [&](const Shape&, const Tensor&) { return Tensor(first); });
+    Tensor parameter = step_.parameter(name, first.shape(), [&](const Shape&, const Tensor&) { return Tensor(first); });
+    if (is_added) return parameter;
+    ir::Variable& variable = *step_.data().variable_of(parameter);
+    variable.source_type = graph_.tensor(index).type() == f16_type ? f16 : f32;
+    // Training would fill in the zeros, or leave the values that the codes can have.
+    variable.frozen = graph_.tensor(index).sparsity() != nullptr || graph_.is_quantized(index);
+    return parameter;
   }
 
   void declare(int number, const PlannedWeight& weight) {
@@ -189,6 +201,7 @@ private:
     if (tensor >= 0) variable_names_[tensor] = own_name;
     weights_[weight.input] = variable;
     const ir::Variable& declared = *variable.node()->variable;
+    if (declared.formula) return; // it stays in the file as it is
     result_.weights.push_back(
         {number, weight.input, declared.name, declared.role != ir::Variable::Role::Parameter, added_shape, name});
   }
@@ -216,8 +229,8 @@ private:
   Tensor stored(std::int64_t index) const {
     const Shape shape = graph_.shape_of(index);
     budget_.spend(index);
-    return graph_.tensor(index).type() == f16_type ? constant(shape, graph_.floats_of(index))
-                                                   : constant(shape, graph_.type_of(index), graph_.data_of(index));
+    return graph_.holds_floats(index) ? constant(shape, graph_.floats_of(index))
+                                      : constant(shape, graph_.type_of(index), graph_.data_of(index));
   }
 
   Tensor value_of(std::int64_t index) const {

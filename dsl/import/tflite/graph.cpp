@@ -1,11 +1,8 @@
 #include "dsl/import/tflite/graph.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include <fmt/format.h>
-
-#include "support/half.h"
 
 namespace halograd::detail {
 namespace {
@@ -116,29 +113,6 @@ DType ModelGraph::type_of(std::int64_t index) const {
   }
 }
 
-std::int64_t ModelGraph::stored_as(std::int64_t index) const {
-  static const int dequantize = operator_code("DEQUANTIZE");
-  if (producers[index] < 0) return index;
-  const Operator& op = operators[producers[index]];
-  const bool widens =
-      op.code == dequantize && op.inputs.size() == 1 && op.inputs[0] >= 0 && !data_of(op.inputs[0]).empty();
-  return widens ? op.inputs[0] : index;
-}
-
-std::vector<float> ModelGraph::floats_of(std::int64_t index) const {
-  const std::span<const std::byte> data = data_of(index);
-  const auto widen = [&]<class T>(T element, const auto& to_float) {
-    std::vector<float> values(data.size() / sizeof element);
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      std::memcpy(&element, &data[i * sizeof element], sizeof element);
-      values[i] = to_float(element);
-    }
-    return values;
-  };
-  return tensor(index).type() == f16_type ? widen(Half(), [](Half half) { return widened(half); })
-                                          : widen(0.0F, std::identity());
-}
-
 std::int8_t ModelGraph::activation_of(const Operator& op) const {
   const schema::Operator& table = *op.table;
   const auto of = [](const auto* options) { return options != nullptr ? options->activation() : std::int8_t{0}; };
@@ -149,7 +123,9 @@ std::int8_t ModelGraph::activation_of(const Operator& op) const {
 }
 
 void CopyBudget::spend(std::int64_t tensor) {
-  if ((room_ -= std::ssize(graph_.data_of(tensor))) < 0)
+  const bool is_sparse = graph_.tensor(tensor).sparsity() != nullptr;
+  if ((room_ -=
+       std::max(std::ssize(graph_.data_of(tensor)), is_sparse ? element_count(graph_.shape_of(tensor)) / 4 : 0)) < 0)
     fail("its constants are used so often that they come to more than 16 times its size");
 }
 

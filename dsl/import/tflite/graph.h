@@ -3,6 +3,7 @@
 #include <span>
 
 #include "dsl/import/common.h"
+#include "dsl/import/quantized.h"
 #include "model_generated.h"
 
 namespace halograd::detail {
@@ -16,7 +17,15 @@ inline constexpr std::size_t most_model_rank = 8;
 inline constexpr std::int64_t most_example_elements = 1 << 28;
 
 /// The numbers of element types in a file.
-enum FileType : std::int8_t { f32_type = 0, f16_type = 1, i32_type = 2, u8_type = 3, i64_type = 4, bool_type = 6 };
+enum FileType : std::int8_t {
+  f32_type = 0,
+  f16_type = 1,
+  i32_type = 2,
+  u8_type = 3,
+  i64_type = 4,
+  bool_type = 6,
+  i8_type = 9
+};
 
 /// A vector that a file leaves out is empty.
 template <class T> std::size_t size_of(const flatbuffers::Vector<T>* items) {
@@ -52,10 +61,14 @@ public:
   std::span<const std::byte> data_of(std::int64_t index) const { return buffer(tensor(index).buffer()); }
   std::span<const std::byte> buffer(std::size_t index) const;
   std::optional<std::span<const std::byte>> metadata(std::string_view name) const;
-  /// The tensor that `index` is a DEQUANTIZE of, if that is a constant; otherwise `index`.
+  /// The constant that `index` is a DEQUANTIZE or a DENSIFY of, or both; otherwise `index`.
   std::int64_t stored_as(std::int64_t index) const;
-  /// The values of an f32 or f16 constant.
+  /// Whether the tensor is a constant of f32 or f16, or one of bytes with scales. It may be sparse.
+  bool holds_floats(std::int64_t index) const;
+  bool is_quantized(std::int64_t index) const;
+  /// The values of such a constant.
   std::vector<float> floats_of(std::int64_t index) const;
+  QuantizedWeight quantized(std::int64_t index) const;
   /// Such as "CONV_2D".
   std::string name_of(const Operator& op) const;
   /// The fused activation of a layer or of arithmetic; otherwise 0, which is none.
@@ -74,6 +87,8 @@ public:
 private:
   Numbers indices(const flatbuffers::Vector<std::int32_t>* list, std::int64_t least) const;
   void read_operators();
+  /// A constant's elements, with zeros for those that a sparse one leaves out.
+  std::vector<std::byte> dense_data(std::int64_t index) const;
 };
 
 /// Limits the copying of constants, since a small file can name one buffer any number of times.

@@ -46,9 +46,11 @@ public:
       const std::span<const std::byte> old = graph_.data_of(index);
       const bool has_all_uses = tensor_uses_[index] == std::ssize(uses) &&
                                 std::ranges::all_of(uses, [&](const Use& use) { return tensor_of(use) == index; });
-      if (old.size() == data.size() && has_all_uses && data_uses_[old.data()] == 1) return change(old.data(), data);
+      const bool is_plain = graph_.tensor(index).type() == f32_type && graph_.tensor(index).sparsity() == nullptr;
+      if (is_plain && old.size() == data.size() && has_all_uses && data_uses_[old.data()] == 1)
+        return change(old.data(), data);
     }
-    // The weight gets a new tensor: the file lacks it, or other uses need the old values, or those are f16.
+    // The weight gets a new tensor: the file lacks it, or other uses need the old values, or those are no plain f32.
     const Numbers extents = capacities(shape);
     const std::int32_t own = add_tensor(
         {{extents.begin(), extents.end()}, {}, first.parameter + (is_added ? "" : "_trained"), add_buffer(data)});

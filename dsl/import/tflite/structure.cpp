@@ -51,8 +51,7 @@ Numbers Structure::extents(std::int64_t tensor) const {
 std::int64_t Structure::stored(InputSlot slot) const {
   if (input(slot.op, slot.input) < 0) return -1;
   const std::int64_t tensor = graph.stored_as(input(slot.op, slot.input));
-  const std::int8_t type = graph.tensor(tensor).type();
-  return (type == f32_type || type == f16_type) && !graph.data_of(tensor).empty() ? tensor : -1;
+  return graph.holds_floats(tensor) ? tensor : -1;
 }
 
 std::optional<InputSlot> Structure::constant_behind(InputSlot slot) const {

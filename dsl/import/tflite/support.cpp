@@ -48,14 +48,14 @@ void require_support(const ModelGraph& graph, const std::vector<int>& operators)
     const schema::Tensor& tensor = graph.tensor(index);
     const bool is_constant = !graph.data_of(index).empty();
     const std::int8_t type = tensor.type();
-    const bool is_plain = type == f32_type || type == i32_type || type == i64_type || type == bool_type ||
-                          (type == f16_type && is_constant);
+    const bool is_plain =
+        type == f32_type || type == i32_type || type == i64_type || type == bool_type || graph.holds_floats(index);
     const bool is_quantised = type < 0 || std::set<std::string>{"u8", "i8", "i16", "i4"}.contains(type_text(type));
-    if (is_plain && tensor.sparsity() == nullptr && tensor.packing() == 0) continue;
+    if (is_plain && (tensor.sparsity() == nullptr || graph.holds_floats(index)) && tensor.packing() == 0) continue;
     missing
-        .kinds[is_plain        ? "sparse, compressed or external weights"
+        .kinds[is_plain        ? "compressed or external weights"
                : !is_quantised ? "tensors of other types"
-               : is_constant   ? "quantised weights (convert the model as float32)"
+               : is_constant   ? "quantised weights other than bytes with a scale for each channel"
                                : "quantised activations"]
         .push_back(fmt::format("'{}' ({})", graph.name_of(index), type_text(type)));
   }

@@ -56,8 +56,9 @@ void add_training(ModelStep& result, const AppliedModel& applied, const Training
     for (const std::string_view entry : {ir::train_entry, ir::evaluate_entry}) step.entry(entry).output("loss", loss);
     return step.metric("loss", loss);
   }
-  step.minimize(loss, detail::optimizer_of(settings),
-                {.parameters = parameters, .skip_non_finite = options.skip_non_finite});
+  step.minimize(
+      loss, detail::optimizer_of(settings),
+      {.parameters = parameters, .skip_non_finite = options.skip_non_finite, .state = options.optimizer_state});
 }
 
 } // namespace

@@ -2,6 +2,7 @@
 
 // The whole language. docs/reference/language.md explains it.
 
+#include "halograd/frozen.h"
 #include "halograd/grad.h"
 #include "halograd/interpreter.h"
 #include "halograd/lexicon.h"

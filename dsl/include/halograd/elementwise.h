@@ -24,10 +24,10 @@ struct Operand {
 Tensor map(std::string_view name, const std::vector<Operand>& operands,
            const std::function<Expr(const std::vector<Expr>&)>& f);
 
-/// Converts every element, like PyTorch's `to(dtype)`. From f32 to an integer it rounds towards zero and saturates, and
-/// NaN gives the type's lowest value.
+/// Converts every element, like PyTorch's `to(dtype)`. From a float to an integer it rounds towards zero and saturates,
+/// and NaN gives the type's lowest value. Between floats it rounds to the nearest, and passes the gradient on.
 Tensor cast(const Tensor& x, DType type, Location where = Location::here());
-/// The same bits as another 32-bit type, like PyTorch's `view(dtype)`. It has no derivative.
+/// The same bits as another type of 8, 32 or 64 bits, like PyTorch's `view(dtype)`. It has no derivative.
 Tensor bit_cast(const Tensor& x, DType type, Location where = Location::here());
 
 // Internal: one line gives both forms of a function. `formula` uses the expressions `a`, `b` and `c`.
@@ -104,6 +104,8 @@ HALOGRAD_TERNARY(select, apply(ir::Op::Select, {a, b, c}))
 
 // # Maths
 
+/// `a` as f32, unless it is f64.
+HALOGRAD_UNARY(to_real, cast(a, real_type(a.type())))
 /// The smaller and the larger of two values. NaN in either gives NaN. To reduce a tensor, use `min` and `max`.
 HALOGRAD_BINARY(minimum, apply(ir::Op::Min, {a, b}))
 HALOGRAD_BINARY(maximum, apply(ir::Op::Max, {a, b}))
@@ -118,7 +120,7 @@ HALOGRAD_UNARY(sign, cast(a > 0, a.type()) - cast(a < 0, a.type()))
 HALOGRAD_UNARY(floor, apply(ir::Op::Floor, {a}))
 HALOGRAD_UNARY(ceil, -floor(-a))
 /// The quotient, rounded down. On integers, dividing by 0 gives 0.
-HALOGRAD_BINARY(floor_divide, (a / b).type() == f32 ? floor(a / b) : a / b)
+HALOGRAD_BINARY(floor_divide, is_float((a / b).type()) ? floor(a / b) : a / b)
 /// `a * b`, but 0 wherever `a` is 0, even if `b` is NaN or infinite. It suits weights and masks.
 HALOGRAD_BINARY(multiply_no_nan, apply(ir::Op::MulNoNan, {a, b}))
 /// Rounds to the nearest whole number. Halves round to even, as in PyTorch.
@@ -139,13 +141,13 @@ HALOGRAD_BINARY(atan2, apply(ir::Op::Atan2, {a, b}))
 HALOGRAD_UNARY(atan, atan2(a, Expr(1.0)))
 HALOGRAD_UNARY(asin, atan2(a, sqrt((1.0 - a) * (1.0 + a))))
 HALOGRAD_UNARY(acos, atan2(sqrt((1.0 - a) * (1.0 + a)), a))
-HALOGRAD_UNARY(sinh, 0.5 * (expm1(a) - expm1(-cast(a, f32))))
-HALOGRAD_UNARY(cosh, 0.5 * (exp(a) + exp(-cast(a, f32))))
+HALOGRAD_UNARY(sinh, 0.5 * (expm1(a) - expm1(-to_real(a))))
+HALOGRAD_UNARY(cosh, 0.5 * (exp(a) + exp(-to_real(a))))
 HALOGRAD_UNARY(asinh, select(abs(a) > 1e9, sign(a) * (log(abs(a)) + 0.6931471805599453),
-                             select(a < 0, -1.0, 1.0) * log1p(select(a < 0, -1.0, 1.0) * a +
-                                                              a * (a / (1 + sqrt(1.0 + square(cast(a, f32))))))))
+                             select(a < 0, -1.0, 1.0) *
+                                 log1p(select(a < 0, -1.0, 1.0) * a + a * (a / (1 + sqrt(1.0 + square(to_real(a))))))))
 HALOGRAD_UNARY(acosh, log1p(a - 1.0 + sqrt(a - 1.0) * sqrt(a + 1.0)))
-HALOGRAD_UNARY(atanh, 0.5 * (log1p(a) - log1p(-cast(a, f32))))
+HALOGRAD_UNARY(atanh, 0.5 * (log1p(a) - log1p(-to_real(a))))
 /// True where `a` is neither NaN nor infinite.
 HALOGRAD_UNARY(is_finite, apply(ir::Op::IsFinite, {a}))
 /// The value of `a`, treated as a constant by `grad`, like PyTorch's `detach`.

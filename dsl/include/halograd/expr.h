@@ -49,10 +49,10 @@ using Indices = std::vector<Expr>;
 /// Internal: applies an elementwise operation, promoting its arguments to a common type.
 Expr apply(ir::Op op, std::vector<Expr> args);
 
-/// Converts one element. From f32 to an integer it rounds towards zero and saturates, and NaN gives the type's lowest
-/// value.
+/// Converts one element. From a float to an integer it rounds towards zero and saturates, and NaN gives the type's
+/// lowest value. To a narrower float it rounds to the nearest, and ties to even.
 Expr cast(const Expr& x, DType type);
-/// The same 32 bits as another type. It has no derivative.
+/// The same 8, 32 or 64 bits as another type. It has no derivative.
 Expr bit_cast(const Expr& x, DType type);
 
 } // namespace halograd

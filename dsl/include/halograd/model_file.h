@@ -127,6 +127,7 @@ struct ModelStepOptions {
   bool skip_non_finite = false;
   std::optional<std::string> trainable; ///< a pattern for the weights to train, besides any adapters
   std::vector<LoraOptions> lora;
+  OptimizerState optimizer_state = OptimizerState::Full;
 };
 
 /// A model as a whole step.

@@ -158,6 +158,21 @@ struct RmsProp {
   }
 };
 
+/// L-BFGS, for small problems whose every call brings the same examples, best in f64. A call tries one step along the
+/// current direction. It takes the step if the loss falls enough, and otherwise the next call tries a shorter one. It
+/// trains all parameters together, so it takes no groups, multipliers, clipping or accumulation. Its state is
+/// `direction`, `last_grad`, and `history` of the latest steps and changes of gradient in `old_steps` and
+/// `old_changes`.
+struct Lbfgs {
+  double learning_rate = 1; ///< the length that is tried first
+  int history = 50;
+
+  /// Internal: it has no rule for one parameter, so this fails.
+  void operator()(Update& update) const;
+  static constexpr std::string_view name = "lbfgs";
+  void fields(auto visit) { visit("history", history); }
+};
+
 /// A built-in optimizer as data: its `name`, and the values of its fields.
 struct OptimizerSettings {
   std::string name;
@@ -173,7 +188,7 @@ concept one_of = (std::same_as<Rule, Known> || ...);
 struct Optimizer {
   template <std::invocable<Update&> Rule> Optimizer(Rule rule) : learning_rate(rule.learning_rate), apply(rule) {
     if constexpr (requires { rule.is_sparse(); }) is_sparse = rule.is_sparse();
-    if constexpr (one_of<Rule, Sgd, Adam, AdamW, Adagrad, RowwiseAdagrad, LazyAdam, KerasAdam, RmsProp>) {
+    if constexpr (one_of<Rule, Sgd, Adam, AdamW, Adagrad, RowwiseAdagrad, LazyAdam, KerasAdam, RmsProp, Lbfgs>) {
       OptimizerSettings described{std::string(Rule::name), {{"learning_rate", rule.learning_rate}}};
       rule.fields([&](const char* field, auto value) { described.values[field] = static_cast<double>(value); });
       settings = std::move(described);

@@ -29,6 +29,14 @@ enum class GradientNormalization : std::uint8_t {
   Mean ///< divides their sum by the number of times, so that a row's rate does not grow with its popularity
 };
 
+/// How an optimizer's large state tensors are stored. The narrow ones are rounded at random, so that small changes add
+/// up.
+enum class OptimizerState : std::uint8_t {
+  Full, ///< as f32, or as f64 for an f64 parameter
+  BF16,
+  Int8 ///< as STATE_codes, and STATE_scales with one f32 for each 64 of those
+};
+
 /// The options of `minimize`. A parameter's rate is the run-time scalar "learning_rate", times the schedule, times the
 /// parameter's multiplier.
 struct MinimizeOptions {
@@ -43,6 +51,7 @@ struct MinimizeOptions {
   int accumulate = 1;           ///< updates once in this many calls, as if their batches were one
   bool skip_non_finite = false; ///< skips a batch whose loss, gradients or new state are not finite
   GradientNormalization normalization = GradientNormalization::Sum;
+  OptimizerState state = OptimizerState::Full;
 };
 
 /// An entry point, which becomes one function of the compiled library. `Step::entry` makes one. It takes just the
@@ -111,6 +120,10 @@ public:
   /// An f32 variable that `minimize` trains, as in `step.parameter("w", {10, 784}, init::fan_in_uniform())`.
   Tensor parameter(std::string_view name, const Shape& shape, const Initializer& initializer,
                    Location where = Location::here());
+  /// The same in another float type. One of 16 bits trains through an f32 PARAMETER.remainder, so that small updates
+  /// add up.
+  Tensor parameter(std::string_view name, const Shape& shape, const Initializer& initializer, DType type,
+                   Location where = Location::here());
   /// A variable that is saved with the weights but not trained, like a PyTorch buffer. Without an initializer it starts
   /// at zero.
   Tensor state(std::string_view name, const Shape& shape, DType type = f32, const Initializer& initializer = {},
@@ -131,6 +144,8 @@ public:
 
   /// A variable by its full name.
   Tensor tensor(std::string_view name, Location where = Location::here()) const;
+  /// The full name of a variable.
+  std::string name_of(const Tensor& variable, Location where = Location::here()) const;
   /// The parameters named `scope` or "scope.*", in order of declaration. An empty scope means all.
   std::vector<Tensor> parameters(std::string_view scope = {}, Location where = Location::here()) const;
   /// Those of them that are not frozen.

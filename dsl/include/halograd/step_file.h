@@ -17,6 +17,7 @@ struct StepOverrides {
   bool skip_non_finite = false;         ///< turns that option on in "train"
   std::optional<std::string> trainable; ///< a pattern for `Step::train_only`, which is applied after `lora`
   std::vector<LoraOptions> lora;
+  std::optional<OptimizerState> optimizer_state;
 };
 
 /// A step as the bytes of a step file, and back. The same step always gives the same bytes.

@@ -30,6 +30,7 @@ public:
   int axis(int axis) const;
 
   /// Reads one element, as in `x(i, 2 * j + k)` or `table(ids(i), j)`. It takes one integer expression for each axis.
+  /// A 16-bit float is read as f32.
   Expr operator()(const Indices& at) const;
   template <std::convertible_to<Expr>... At> Expr operator()(const At&... at) const {
     return (*this)(Indices{Expr(at)...});

@@ -9,22 +9,43 @@
 
 namespace halograd {
 
-/// The types of elements. An operator with mixed operands gives the type that comes later in this list, except that i32
-/// with u32 gives i64. There is no f16 or f64.
-enum class DType : std::uint8_t { Bool, U8, I32, U32, I64, F32 };
+/// The types of elements. An operator with mixed operands gives the type that comes later in this list, except that a
+/// signed with an unsigned integer gives one that holds both. f16 and bf16 are for storage: every operator widens them
+/// to f32, and only `cast` makes them.
+enum class DType : std::uint8_t { Bool, U8, I8, I32, U32, I64, F16, BF16, F32, F64 };
 
 /// Short names for the types, as in `step.input("label", {64}, i32)`.
 inline constexpr DType boolean = DType::Bool;
 inline constexpr DType u8 = DType::U8;
+inline constexpr DType i8 = DType::I8;
 inline constexpr DType i32 = DType::I32;
 inline constexpr DType u32 = DType::U32;
 inline constexpr DType i64 = DType::I64;
+inline constexpr DType f16 = DType::F16;
+inline constexpr DType bf16 = DType::BF16;
 inline constexpr DType f32 = DType::F32;
+inline constexpr DType f64 = DType::F64;
 
 /// A type's name such as "f32", the type of such a name, and the bytes that one element takes.
 std::string_view to_string(DType type);
 DType parse_dtype(std::string_view name);
-constexpr std::int64_t size_of(DType type) { return type == boolean || type == u8 ? 1 : type == i64 ? 8 : 4; }
+constexpr std::int64_t size_of(DType type) {
+  return type <= i8 ? 1 : type == f16 || type == bf16 ? 2 : type == i64 || type == f64 ? 8 : 4;
+}
+
+/// Whether the type is one of the four floats.
+constexpr bool is_float(DType type) { return type >= f16; }
+/// The type in which operators take such elements: f32 for a 16-bit float, and otherwise the type itself.
+constexpr DType computed_type(DType type) { return size_of(type) == 2 ? f32 : type; }
+/// The type of a maths function's result: f64 for f64, and otherwise f32.
+constexpr DType real_type(DType type) { return type == f64 ? f64 : f32; }
+
+/// How frozen weights are stored. `Int8` and `Int4` have a scale for each 32 elements.
+enum class FrozenType : std::uint8_t { F32, BF16, F16, Int8, Int4 };
+
+/// A frozen type's name such as "int4", and the frozen type of such a name.
+std::string_view to_string(FrozenType type);
+FrozenType parse_frozen_type(std::string_view name);
 
 namespace ir {
 struct Node;

@@ -62,6 +62,27 @@ TEST_CASE("operators match the interpreter under random schedules") {
   for (const std::uint64_t seed : {1, 2}) check_table(seed, backend::make_target());
 }
 
+TEST_CASE("operators take 16-bit floats, and keep f64's digits") {
+  for (std::size_t i = 0; i < operator_table().size(); ++i) {
+    const OperatorCase& row = operator_table()[i];
+    if (row.name == "integers" || row.name == "random draws") continue; // these are about f32's bits and digits
+    DYNAMIC_SECTION(row.name) {
+      const Step wide = operator_step(row, f64);
+      Compiled compiled(wide, i % 2 * i);
+      const ir::Program program = wide.program();
+      const bool is_wide = program.entry("predict").outputs[0].value->type == f64;
+      require_agreement(wide, compiled, 1, row.low, is_wide ? 1e-12 : 1e-4);
+      const Step narrow = operator_step(row, i % 2 == 0 ? bf16 : f16);
+      const ir::Program narrow_program = narrow.program();
+      CHECK(!is_float(narrow_program.entry("predict").outputs[0].value->type) ==
+            !is_float(program.entry("predict").outputs[0].value->type));
+      if (i % 3 != 0) continue;
+      Compiled halves(narrow, i);
+      require_agreement(narrow, halves, 1, row.low);
+    }
+  }
+}
+
 // test/backends/gpu runs this one, with a target.
 TEST_CASE("operators match the interpreter on a GPU", "[.][gpu-operators]") {
   check_table(0, usual_target(), 3);

@@ -13,7 +13,7 @@ set(check_manual Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/check_manual.
 set(docs "${halograd_SOURCE_DIR}/docs")
 
 foreach(page guides/train guides/tune guides/ship guides/bring-a-model guides/fine-tune guides/sequences
-             internals/one-kernel)
+             guides/types internals/one-kernel)
   list(APPEND pages "${docs}/${page}.md")
   set(name "the manual's commands in ${page} run and print what it shows")
   add_test(NAME "${name}" COMMAND ${check_manual} run "${docs}/${page}.md")

@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* Changes with the layout or meaning of anything below. */
-enum { HALOGRAD_TABLE_VERSION = 8 };
+enum { HALOGRAD_TABLE_VERSION = 9 };
 enum { HALOGRAD_MOST_PLACES_IN_FUSION_GROUP = 64 }; /* of one action */
 
 /* Does tasks `begin` up to `end` on the calling thread. `scratch` is that thread's own. Returns 1 if it stored NaN
@@ -40,6 +40,15 @@ typedef struct halograd_axis_layout {
   int64_t block;
 } halograd_axis_layout;
 
+/* The frozen type of an f32 parameter. */
+typedef enum halograd_coding {
+  HALOGRAD_PLAIN,
+  HALOGRAD_AS_BF16,
+  HALOGRAD_AS_F16,
+  HALOGRAD_AS_INT8,
+  HALOGRAD_AS_INT4
+} halograd_coding;
+
 typedef struct halograd_stored_tensor {
   halograd_tensor_info info;
   halograd_place place;
@@ -51,6 +60,11 @@ typedef struct halograd_stored_tensor {
   int is_frozen;    /* no entry point but the first writes it */
   uint64_t digest;  /* of a frozen tensor's first value, or 0 if that is not known */
   int stays_finite; /* training writes it; NaN or infinity in it fails the call, and is never saved */
+  /* A tensor with a coding has no place of its own. Its parts start `parts` tensors after it: its 16-bit values, or its
+   * codes and their scales. Its digest is of the f32 values that they were made from. */
+  halograd_coding coding;
+  int parts;
+  int is_exact; /* it refuses values that its coding would round */
 } halograd_stored_tensor;
 
 /* A named axis. Each call's length goes to `place` as an i32. */
@@ -158,6 +172,7 @@ struct halograd_program {
   int64_t arena_bytes;
   int64_t scratch_bytes; /* for each thread; the workspace is the arena, then these */
   int tensor_count;
+  int part_count; /* of further tensors after those, which apps do not see */
   const halograd_stored_tensor* tensors;
   const void* const* literals;
   int entry_count;

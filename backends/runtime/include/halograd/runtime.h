@@ -28,14 +28,18 @@ typedef enum halograd_status {
   HALOGRAD_DEVICE_ERROR = -9 /* a call of the driver failed */
 } halograd_status;
 
-/* The type of a tensor's elements. A bool takes one byte. */
+/* The type of a tensor's elements. A bool takes one byte. C has no 16-bit floats, so those are passed as uint16_t. */
 typedef enum halograd_type {
   HALOGRAD_BOOL,
   HALOGRAD_U8,
+  HALOGRAD_I8,
   HALOGRAD_I32,
   HALOGRAD_U32,
   HALOGRAD_I64,
-  HALOGRAD_F32
+  HALOGRAD_F16,
+  HALOGRAD_BF16,
+  HALOGRAD_F32,
+  HALOGRAD_F64
 } halograd_type;
 
 /* What a stored tensor is for. */
@@ -142,7 +146,7 @@ const halograd_tensor_info* halograd_tensor_at(const halograd_instance* instance
 /* Describes the stored tensor of this name, or returns null if there is none. */
 const halograd_tensor_info* halograd_find_tensor(const halograd_instance* instance, const char* name);
 /* Copy a stored tensor out and in. Values are row-major in the declared shape, whatever layout the kernels use. `type`
- * and the number of elements `count` must be the tensor's own. */
+ * and the number of elements `count` must be the tensor's own, except that floats convert to one another. */
 halograd_status halograd_get(halograd_instance* instance, const char* name, halograd_type type, void* values,
                              size_t count);
 halograd_status halograd_set(halograd_instance* instance, const char* name, halograd_type type, const void* values,

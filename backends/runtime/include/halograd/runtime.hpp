@@ -48,7 +48,8 @@ public:
     return all;
   }
 
-  /// A copy of a stored tensor, row-major in its declared shape. `T` must be its element type.
+  /// A copy of a stored tensor, row-major in its declared shape. `T` must be its element type. Any
+  /// floats may be taken as `float` or `double`, and 16-bit ones also as their bits, in `uint16_t`.
   template <class T = float> std::vector<T> get(const std::string& name) {
     std::size_t count = 1;
     const halograd_tensor_info* info = halograd_find_tensor(handle(), name.c_str());
@@ -58,7 +59,7 @@ public:
     return values;
   }
 
-  /// Replaces a stored tensor, or a scalar. The type and the number of elements must be the tensor's own.
+  /// Replaces a stored tensor, or a scalar. `T` is as for `get`, and the number of elements must be the tensor's own.
   template <class T = float> void set(const std::string& name, std::span<const std::type_identity_t<T>> values) {
     check(halograd_set(handle(), name.c_str(), type_of<T>(name), values.data(), values.size()));
   }
@@ -152,13 +153,16 @@ protected:
 private:
   template <class T> halograd_type type_of(const std::string& name) const {
     if constexpr (std::is_same_v<T, float>) return HALOGRAD_F32;
+    if constexpr (std::is_same_v<T, double>) return HALOGRAD_F64;
     if constexpr (std::is_same_v<T, std::int32_t>) return HALOGRAD_I32;
     if constexpr (std::is_same_v<T, std::uint32_t>) return HALOGRAD_U32;
     if constexpr (std::is_same_v<T, std::int64_t>) return HALOGRAD_I64;
-    static_assert(std::is_same_v<T, float> || (std::is_integral_v<T> && sizeof(T) != 2), "no tensor has this type");
+    static_assert(std::is_arithmetic_v<T> && sizeof(T) <= 8, "no tensor has this type");
     const halograd_tensor_info* info = halograd_find_tensor(handle(), name.c_str());
-    const bool is_bool = sizeof(T) == 1 && info != nullptr && info->type == HALOGRAD_BOOL;
-    return is_bool ? HALOGRAD_BOOL : HALOGRAD_U8;
+    const halograd_type own = info != nullptr ? info->type : HALOGRAD_U8;
+    if (sizeof(T) == 2 && own != HALOGRAD_F16 && own != HALOGRAD_BF16)
+      throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, "'" + name + "' is no tensor of 16-bit floats");
+    return sizeof(T) == 2 || (sizeof(T) == 1 && own <= HALOGRAD_I8) ? own : HALOGRAD_U8;
   }
 
   struct Destroy {

@@ -4,6 +4,7 @@
 // loop's carry.
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -28,6 +29,11 @@ struct Variable {
   bool frozen = false;
   /// Counts the step's assignments, so that a read knows which of them came before it.
   std::shared_ptr<const std::int64_t> clock;
+  std::optional<FrozenType> frozen_type; ///< as the user chose it
+  DType source_type = f32;               ///< of the file that its values come from
+  /// If set, it has no memory of its own, and its value is this function of other variables. A step has such parameters
+  /// for `store_as`, and a plan for narrow weights. A program has none.
+  NodePtr formula;
 };
 using VariablePtr = std::shared_ptr<const Variable>;
 

@@ -17,16 +17,18 @@ enum class Op : std::uint8_t {
   Add, Sub, Mul, MulNoNan, Div, Mod, Pow, Atan2, Min, Max,
   Less, LessEqual, Equal,
   And, Or, Xor, ShiftLeft, ShiftRight,
+  Pair, PairDot,
 };
 // clang-format on
 
-/// MulNoNan is zero wherever its first factor is, even if the second is NaN or infinite.
-inline bool is_product(Op op) { return op == Op::Mul || op == Op::MulNoNan; }
+/// MulNoNan is zero wherever its first factor is, even if the second is NaN or infinite. Only kernels have the last two
+/// operations: Pair rounds two f32 to bf16 and joins them in a u32, and PairDot is the f32 dot product of two of those.
+inline bool is_product(Op op) { return op == Op::Mul || op == Op::MulNoNan || op == Op::PairDot; }
 
 enum class Reducer : std::uint8_t { None, Sum, Max, Min };
 
 /// The element types that an operation takes.
-enum class Operands : std::uint8_t { Any, Number, Real, Bits, Integer };
+enum class Operands : std::uint8_t { Any, Number, Real, Bits, Integer, OnlyInKernels };
 
 struct OpInfo {
   std::string_view name;
@@ -41,7 +43,7 @@ Op parse_op(std::string_view name);
 std::string_view to_string(Reducer reducer);
 Reducer parse_reducer(std::string_view name);
 
-/// One element. f32 values are held in float64 `real`; every other type is in `integer`.
+/// One element. Floats are held in float64 `real`; every other type is in `integer`.
 struct Scalar {
   double real = 0;
   std::int64_t integer = 0;
@@ -64,6 +66,8 @@ struct Range {
 };
 
 Range range_of(DType type);
+/// Whether a float is still finite when it is stored as `type`.
+bool is_finite_as(DType type, double value);
 std::int64_t floor_div(std::int64_t a, std::int64_t b);
 inline std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return -floor_div(-a, b); }
 

@@ -46,12 +46,21 @@ struct EntryPoint {
   int length_number(const Dim& dim) const;
 };
 
+/// An f32 parameter that is stored in a narrower type. Entry points see only its parts, and apps only the parameter.
+struct NarrowParameter {
+  VariablePtr parameter;
+  FrozenType type;
+  bool is_exact;                  ///< nobody asked for the type, so no value may be rounded to it
+  std::vector<VariablePtr> parts; ///< its 16-bit values, or its codes and their scales
+};
+
 /// What the interpreter runs and the back ends compile.
 struct Program {
   std::string name;
   std::vector<VariablePtr> variables;
   std::vector<EntryPoint> entries;
   int ranks = 1; ///< the processes that each run it on a part of the batch
+  std::vector<NarrowParameter> narrow_parameters;
 
   /// The variables that some update must keep finite.
   std::set<const Variable*> finite_variables() const;

@@ -16,15 +16,19 @@ Wide integer(Word value, Type type) {
   return type.kind == 's' ? Wide{static_cast<std::int64_t>(bits)} : Wide{bits};
 }
 
-float flushed(const Instruction& i, float x) {
-  return i.has(ftz) && std::abs(x) < 0x1p-126F ? std::copysign(0.0F, x) : x;
+template <class Float> Float flushed(const Instruction& i, Float x) {
+  return i.has(ftz) && std::abs(x) < std::numeric_limits<Float>::min() ? std::copysign(Float{0}, x) : x;
 }
-float real(const Instruction& i, Word value) {
-  return flushed(i, std::bit_cast<float>(static_cast<std::uint32_t>(value)));
+template <class Float> using BitsOf = std::conditional_t<sizeof(Float) == 4, std::uint32_t, Word>;
+template <class Float> Float real(const Instruction& i, Word value) {
+  return flushed(i, std::bit_cast<Float>(static_cast<BitsOf<Float>>(value)));
 }
-Word bits_of(const Instruction& i, float x) {
-  if (i.has(saturates)) x = std::isnan(x) ? 0 : std::clamp(x, 0.0F, 1.0F);
-  return std::bit_cast<std::uint32_t>(flushed(i, x));
+template <class Float> Word bits_of(const Instruction& i, Float x) {
+  if (i.has(saturates)) x = std::isnan(x) ? 0 : std::clamp<Float>(x, 0, 1);
+  return std::bit_cast<BitsOf<Float>>(flushed(i, x));
+}
+template <class Number> Word rounded_bits(const Instruction& i, Number x) {
+  return i.type.bits == 64 ? bits_of(i, static_cast<double>(x)) : bits_of(i, static_cast<float>(x));
 }
 
 template <class T> Word compare(const Instruction& i, T a, T b) {
@@ -33,21 +37,20 @@ template <class T> Word compare(const Instruction& i, T a, T b) {
 
 Word convert(const Instruction& i, Word value) {
   if (i.from.kind != 'f')
-    return i.type.kind == 'f' ? bits_of(i, static_cast<float>(integer(value, i.from)))
-                              : extended(extended(value, i.from), i.type);
-  float x = real(i, value);
+    return i.type.kind == 'f' ? rounded_bits(i, integer(value, i.from)) : extended(extended(value, i.from), i.type);
+  double x = i.from.bits == 64 ? real<double>(i, value) : real<float>(i, value);
   x = i.has(to_nearest) ? std::nearbyint(x)
       : i.has(to_zero)  ? std::trunc(x)
       : i.has(down)     ? std::floor(x)
       : i.has(up)       ? std::ceil(x)
                         : x;
-  if (i.type.kind == 'f') return bits_of(i, x);
+  if (i.type.kind == 'f') return rounded_bits(i, x);
   const Wide end = Wide{1} << (i.type.kind == 's' ? i.type.bits - 1 : i.type.bits);
-  const Wide whole = std::isnan(x) ? 0 : static_cast<Wide>(std::clamp(x, -0x1p100F, 0x1p100F));
+  const Wide whole = std::isnan(x) ? 0 : static_cast<Wide>(std::clamp(x, -0x1p100, 0x1p100));
   return static_cast<Word>(std::clamp(whole, i.type.kind == 's' ? -end : 0, end - 1));
 }
 
-float real_result(const Instruction& i, float a, float b, float c) {
+template <class Float> Float real_result(const Instruction& i, Float a, Float b, Float c) {
   switch (i.op) {
   case Op::Add: return a + b;
   case Op::Sub: return a - b;
@@ -66,6 +69,11 @@ float real_result(const Instruction& i, float a, float b, float c) {
   case Op::Copysign: return std::copysign(b, a);
   default: throw std::runtime_error("an instruction for integers has floats");
   }
+}
+
+template <class Float> Word on_floats(const Instruction& i, std::span<const Word, 4> x) {
+  if (i.op == Op::Setp) return compare(i, real<Float>(i, x[0]), real<Float>(i, x[1]));
+  return bits_of(i, real_result(i, real<Float>(i, x[0]), real<Float>(i, x[1]), real<Float>(i, x[2])));
 }
 
 Word low_bits(Word count) { return count >= 64 ? ~Word{0} : (Word{1} << count) - 1; }
@@ -141,8 +149,7 @@ Word evaluate(const Instruction& i, std::span<const Word, 4> x, bool& carry) {
   if (i.op == Op::Selp) return (x[2] & 1) != 0 ? x[0] : x[1];
   if (i.op == Op::Cvt) return convert(i, x[0]);
   if (i.type.kind != 'f') return integer_result(i, x, carry);
-  if (i.op == Op::Setp) return compare(i, real(i, x[0]), real(i, x[1]));
-  return bits_of(i, real_result(i, real(i, x[0]), real(i, x[1]), real(i, x[2])));
+  return i.type.bits == 64 ? on_floats<double>(i, x) : on_floats<float>(i, x);
 }
 
 } // namespace stand_in::ptx

@@ -73,7 +73,7 @@ Instruction decode(const std::string& mnemonic) {
     else
       result.flags |= flags_of(part);
   }
-  if (std::ranges::any_of(types, [](Type type) { return type.kind == 'f' && type.bits != 32; })) unknown(mnemonic);
+  if (std::ranges::any_of(types, [](Type type) { return type.kind == 'f' && type.bits < 32; })) unknown(mnemonic);
   if (!types.empty()) std::tie(result.type, result.from) = std::pair(types.front(), types.back());
   return result;
 }
@@ -171,7 +171,7 @@ private:
 
   Operand operand(const std::string& word) {
     if (addresses_.contains(word)) return {-1, addresses_.at(word)};
-    if (word.starts_with("0f")) return {-1, std::stoull(word.substr(2), nullptr, 16)};
+    if (word.starts_with("0f") || word.starts_with("0d")) return {-1, std::stoull(word.substr(2), nullptr, 16)};
     if (word[0] == '-' || std::isdigit(word[0]) != 0) return {-1, std::stoull(word, nullptr, 0)};
     const bool is_special = word.find('.') != std::string::npos || word.starts_with("%envreg");
     if (std::ispunct(word.back()) != 0 || (is_special && !registers_.contains(word))) unknown(word);

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backends/kernel/kernel.h"
+
+namespace halograd::backend {
+
+/// A large f32 contraction with bf16 factors, which takes two steps of its innermost axis at a time. A pair has the
+/// size of an f32, so the kernel is tiled and packed as any other. Other kernels are returned as they are.
+Kernel with_paired_factors(Kernel kernel);
+
+} // namespace halograd::backend
