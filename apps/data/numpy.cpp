@@ -109,8 +109,10 @@ FileArray parse_npy(const Bytes& bytes, const std::string& file, const std::stri
 }
 
 std::string npy_header(DType type, const Extents& shape) {
-  std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': (",
-                                 std::array{"|b1", "|u1", "<i4", "<u4", "<i8", "<f4"}.at(static_cast<int>(type)));
+  if (type == bf16) throw Error("a .npy file cannot hold bf16; write safetensors");
+  const char kind = type == boolean ? 'b' : to_string(type)[0];
+  std::string text = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': (",
+                                 size_of(type) == 1 ? '|' : '<', kind, size_of(type));
   for (const std::int64_t extent : shape) text += fmt::format("{}, ", extent);
   text += ")}";
   text.resize((text.size() + 11 + 63) / 64 * 64 - 11, ' '); // so that the data is aligned

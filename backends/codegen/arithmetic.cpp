@@ -132,6 +132,7 @@ HExpr operation(Op op, DType result, const std::vector<HExpr>& args) {
   if (op == Op::BitCast) return Halide::reinterpret(halide_type(result, a.type().lanes()), a);
   if (op == Op::Select) return choose(a, args[1], b);
   if (op == Op::Pair) return pair_of(a, b);
+  if (op == Op::IsFinite && a.type().bits() == 16) return real_operation(op, floats::widened(a), b);
   if (a.type().is_float()) return real_operation(op, a, b);
   return a.type().is_bool() ? bool_operation(op, a, b) : integer_operation(op, a, b);
 }

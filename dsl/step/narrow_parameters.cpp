@@ -103,20 +103,38 @@ NodePtr decoded(const NarrowParameter& narrow) {
   });
 }
 
+/// An element as one formula. Each use then draws it again, and the f32 matrix is not stored.
+Expr formula_at(const Tensor& tensor, const Indices& at) {
+  Expr formula = tensor(at);
+  for (Expr last; last.get() != formula.get();) {
+    formula = ir::rewrite_one(last = formula, [](const Expr& e, std::vector<Expr> args) {
+      const bool reads_map = e->op == ir::Op::Read && e->tensor->is_map() && !args.empty();
+      return reads_map ? ir::inline_at(*e->tensor, args) : ir::with_args(e, std::move(args));
+    });
+  }
+  return formula;
+}
+
 /// The parts' values as formulas, as `Quantization::encode` has them, for a first value that is drawn at random.
-std::vector<NodePtr> encoded(const NarrowParameter& narrow, const Tensor& value) {
+std::vector<NodePtr> encoded(const NarrowParameter& narrow, const Tensor& drawn) {
+  const auto value = [&](const Indices& at) { return formula_at(drawn, at); };
   const Shape& shape = narrow.parts[0]->shape;
   if (!has_codes(narrow.type))
     return {ir::make_map(shape, [&](const Indices& at) { return cast(value(at), narrow.parts[0]->type); })};
   const Quantization format = quantization_of(narrow);
   const auto within = [&](const Indices& at, const Expr& i) {
-    return with(at, 1, minimum(i, value.dim(1).capacity() - 1));
+    return with(at, 1, minimum(i, drawn.dim(1).capacity() - 1));
   };
+  const auto extreme = [&](ir::Reducer reducer) {
+    const Indices at = ir::open_indices(narrow.parts[1]->shape);
+    const Expr i = ir::open_index(Quantization::group);
+    return Tensor(
+        ir::make_node(ir::compute_node(at, value(within(at, at[1] * Quantization::group + i)), reducer, {i})));
+  };
+  const Tensor low = extreme(ir::Reducer::Min);
+  const Tensor high = extreme(ir::Reducer::Max);
   const Tensor scales = compute(narrow.parts[1]->shape, [&](const Indices& at) {
-    const auto element = [&](const Index& i) { return value(within(at, at[1] * Quantization::group + i)); };
-    const Expr low = min(Quantization::group, element);
-    const Expr high = max(Quantization::group, element);
-    return cast(select(-low > high, low, high) / format.lowest_code(), bf16);
+    return cast(select(-low(at) > high(at), low(at), high(at)) / format.lowest_code(), bf16);
   });
   const auto code = [&](const Indices& at) {
     const Expr scale = scale_of_group(scales, at);

@@ -103,8 +103,9 @@ Values Walker::results_of(const Node& node) {
   if (custom == import_.options.operators.end() && import_.quantized.contains(&node)) {
     const Tensor& weight = import_.quantized.at(&node);
     if (!node.is({block_product})) return {weight};
-    return {
-        linear(value(node.inputs[0]).tensor, weight, node.inputs.size() > 5 ? value(node.inputs[5]).tensor : Tensor())};
+    const bool has_bias = node.inputs.size() > block_product_bias;
+    const Tensor bias = has_bias ? value(node.inputs[block_product_bias]).tensor : Tensor();
+    return {linear(value(node.inputs[0]).tensor, weight, bias)};
   }
   if (custom == import_.options.operators.end() && operators::find_rule(node.type) == nullptr && !has_graphs(node.type))
     fail("its scales cannot be trained");

@@ -8,6 +8,7 @@ using operators::Value;
 using Values = std::vector<Value>;
 
 inline constexpr std::string_view block_product = "com.microsoft.MatMulNBits";
+inline constexpr int block_product_bias = 5; ///< the number of that input
 
 /// The constants of the quantised weight that a node stands for or multiplies by. Empty for other nodes.
 std::vector<int> quantized_inputs(const Model& model, const Node& node);

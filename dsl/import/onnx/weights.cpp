@@ -1,6 +1,6 @@
 // A file does not say which of its constants were trained. This infers it from how they are used and what they hold.
 
-#include "dsl/import/onnx/model.h"
+#include "dsl/import/onnx/walker.h"
 
 #include <cmath>
 #include <regex>
@@ -96,6 +96,7 @@ private:
                     "Split", "Expand", "Tile", "Concat", "Gather"});
   }
   static bool takes_weight(const Node& node, int input) {
+    if (node.is({block_product})) return input == block_product_bias;
     const operators::Rule* rule = operators::find_rule(node.type);
     return rule != nullptr && std::ranges::count(rule->weights, input) > 0;
   }
@@ -109,6 +110,7 @@ private:
   }
 
   bool is_layer(const Node& node) const {
+    if (node.is({block_product})) return true;
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       if (node.inputs[i] >= 0 && takes_weight(node, i) && from_floats_[node.inputs[i]] && !from_data_[node.inputs[i]])
         return true;
@@ -236,7 +238,8 @@ private:
     const bool follows_gain = source != nullptr && source->is({"Mul"}) &&
                               (normalises(other_source(*source, 0)) || normalises(other_source(*source, 1)));
     if (source != nullptr && is_vector(tensor) && !tensor.shape.empty() &&
-        (follows_gain || (is_layer(*source) && source->is({"MatMul", "Conv", "ConvTranspose", "Einsum"}))))
+        (follows_gain ||
+         (is_layer(*source) && source->is({"MatMul", "Conv", "ConvTranspose", "Einsum", block_product}))))
       return true;
     return is_inner && (!contents.is_uniform() || contents.is_all(0)) && !feeds(node, {"Softmax", "LogSoftmax"});
   }
@@ -262,7 +265,7 @@ private:
     const Node& node = *use.node;
     if (node.is({"RNN", "GRU", "LSTM"}))
       return use.input == 1 ? "W" : use.input == 2 ? "R" : use.input == 3 ? "B" : "P";
-    if (node.is({"Add"}) || (use.input == 2 && takes_weight(node, 2))) return "bias";
+    if (node.is({"Add", block_product}) || (use.input == 2 && takes_weight(node, 2))) return "bias";
     const auto flag = node.attributes.find("transB");
     const bool is_transposed = node.is({"MatMul", "Gemm"}) && use.input == 1 &&
                                (flag == node.attributes.end() || flag->second.integers == Numbers{0});

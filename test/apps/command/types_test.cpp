@@ -1,5 +1,6 @@
 // Narrow and wide types through the command: 16-bit files, frozen types, and other people's quantised models.
 
+#include "apps/data/data_file.h"
 #include "apps/examples/finetune/gguf.h"
 #include "apps/examples/finetune/model.h"
 #include "support/half.h"
@@ -57,7 +58,8 @@ TEST_CASE_METHOD(NarrowUser, "a 16-bit file stays 16-bit, and loses nothing") {
   const Words trained = {"--weights", "half", "--weights", "peft"};
   CHECK(distance(predict(trained), predict(trained + Words{"--frozen-type", "f32"})) < 1e-5);
   // A later file of f32 decides the type.
-  CHECK(predict({"--weights", "half", "--weights", "full"}) == predict({"--weights", "full"}));
+  train({"--weights", "half", "--weights", "full", "--save", "later", "--save-frozen", "yes"});
+  CHECK(values("later", "fc.weight") == values("full", "fc.weight"));
 
   result({"compile", "layers.step", "--weights", "half", "--single-threaded", "-o", "out"});
   write_file("app.cpp", R"(#include "layers.h"
@@ -90,7 +92,8 @@ TEST_CASE_METHOD(NarrowUser, "an adapter moves between frozen types, but not to 
 
 TEST_CASE_METHOD(NarrowUser,
                  "quantised ONNX and TensorFlow Lite models give their own runtimes' results, and take adapters") {
-  const auto [file, layer] = GENERATE(std::pair("model.onnx", "four|by_column"), std::pair("model.tflite", "bytes"));
+  const auto [file, layer] =
+      GENERATE(std::pair("model.onnx", "four|by_column"), std::pair("model.tflite", "DEQUANTIZE_0"));
   const std::string results = quantized_file("results.safetensors");
   const Floats expected = values(results, std::string(file).substr(6));
   const Floats x = values(results, "x");
@@ -170,4 +173,18 @@ TEST_CASE_METHOD(User, "the stored step of format 5 opens") {
   CHECK(step.program().narrow_parameters.at(0).type == FrozenType::Int4);
   CHECK(step.tensor("last.weight.exp_avg").type() == bf16);
   CHECK(result({"check", HALOGRAD_SOURCE_DIR "/test/data/formats/step-5/narrow.step"})["compared"] > 5);
+}
+
+TEST_CASE_METHOD(User, "predict writes each of NumPy's types") {
+  const auto [type, name] = GENERATE(std::pair(boolean, "BOOL"), std::pair(i8, "I8"), std::pair(u32, "U32"),
+                                     std::pair(f16, "F16"), std::pair(f64, "F64"));
+  Step step("cast");
+  step.output("y", cast(step.input("x", {1, 2}), type));
+  save_step(step, "cast.step");
+  write_file("x.csv", "1,0\n");
+  result({"predict", "cast.step", "--data", "x.csv", "-o", "y.npy"});
+  const data::FileArray written = data::read_data_file("y.npy", {}).arrays.at(0);
+  Floats y(2);
+  written.read(0, 2, f32, y.data());
+  CHECK((written.dtype == name && y == Floats{1, 0}));
 }

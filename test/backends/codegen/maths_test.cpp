@@ -21,7 +21,11 @@ void check_maths(const backend::Target& target, DType type = f32) {
       {"exp", exp(x)}, {"expm1", expm1(x)},     {"log", log(x)},   {"log1p", log1p(x)},      {"tanh", tanh(x)},
       {"erf", erf(x)}, {"sigmoid", sigmoid(x)}, {"relu", relu(x)}, {"max", maximum(x, 0)},   {"min", minimum(1, x)},
       {"sin", sin(x)}, {"cos", cos(x)},         {"atan", atan(x)}, {"atan2", atan2(0.75, x)}};
-  for (const auto& [name, y] : functions) step.output(name, y);
+  for (const auto& [name, y] : functions) {
+    // In f64 these call NVIDIA's own functions, and the stand-in for its driver runs no calls.
+    if (type == f32 || target.halide.find("cuda") == std::string::npos || (name != "sin" && name != "cos"))
+      step.output(name, y);
+  }
   const Arrays inputs = {{"x", Array::of(type, points)}};
   const Arrays got = Compiled(step, 0, target).run("predict", inputs);
   for (const auto& [name, exact] : Interpreter(step.program()).run("predict", inputs)) {
