@@ -62,9 +62,9 @@ void export_model(const Session& session, const runtime::Instance& instance, con
     return source.onnx->save(path, values, session.export_notes());
   }
   if (!source.model_file) return;
-  // Weights from a checkpoint have changed even if they were not trained now.
-  const bool has_others =
-      !session.options.weights.all().empty() || !session.options.weights.resumed.empty() || source.has_adapters();
+  // Weights from a checkpoint, and rounded ones, have changed even if they were not trained now.
+  const bool has_others = !session.options.weights.all().empty() || !session.options.weights.resumed.empty() ||
+                          source.has_adapters() || session.options.step.frozen_type;
   write_model_file(path, *source.model_file,
                    trainer::exported_model(*source.model_file, has_others ? source.made.weights : source.made.trained,
                                            instance, settings, session.export_notes()));

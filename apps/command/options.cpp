@@ -109,11 +109,7 @@ void add_type_flags(Flags& flags, SessionOptions& options) {
   flags.text("--precision", options.machine.precision, "Of the factors of large products, and of saved activations")
       ->check(CLI::IsMember({"f32", "bf16"}))
       ->capture_default_str();
-  const auto take_state = [&step](const std::string& name) {
-    step.optimizer_state = name == "int8"   ? OptimizerState::Int8
-                           : name == "bf16" ? OptimizerState::BF16
-                                            : OptimizerState::Full;
-  };
+  const auto take_state = [&step](const std::string& name) { step.optimizer_state = optimizer_state_named(name); };
   flags.parsed("--optimizer-state", take_state, "How the optimizer's large state tensors are stored")
       ->check(CLI::IsMember({"full", "bf16", "int8"}));
 }
@@ -130,6 +126,10 @@ runtime::LoadRules WeightOptions::rules(runtime::Match match) const {
   runtime::LoadRules chosen{partial ? runtime::Match::Partial : match};
   chosen.add_patterns(renames, skips);
   return chosen;
+}
+
+OptimizerState optimizer_state_named(std::string_view name) {
+  return name == "int8" ? OptimizerState::Int8 : name == "bf16" ? OptimizerState::BF16 : OptimizerState::Full;
 }
 
 void add_weight_flags(Flags& flags, WeightOptions& options) {

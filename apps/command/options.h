@@ -90,6 +90,7 @@ enum class DatabaseUse : std::uint8_t { Schedules, Read, Write };
 void add_step_files(Flags& flags, std::vector<std::string>& paths, bool several = false);
 /// The step with its settings, and the machine. Only a command that writes the database takes several steps.
 void add_step_flags(Flags& flags, SessionOptions& options, DatabaseUse use = DatabaseUse::Schedules);
+OptimizerState optimizer_state_named(std::string_view name);
 void add_weight_flags(Flags& flags, WeightOptions& options);
 /// For commands that run the step: the entry point, the seed, the weights and the data.
 void add_running_flags(Flags& flags, SessionOptions& options);

@@ -38,6 +38,8 @@ bool belongs_to_run(const ir::Program& program, const halograd_tensor_info& tens
 Session::Session(const SessionOptions& options, const std::string& path, Machine machine, Purpose purpose)
     : options(options), path(path), purpose(purpose), machine(std::move(machine)),
       source(load_source(options, path, purpose)), program(program_of(source.made.step, options.step.ranks, path)) {
+  if (options.step.frozen_type.value_or(FrozenType::F32) != FrozenType::F32 && program.narrow_parameters.empty())
+    warn("--frozen-type changes nothing, since no f32 matrix of 4,096 elements or more is frozen");
   std::set<std::string> axes;
   for (const ir::EntryPoint& entry : program.entries) {
     for (const ir::NodePtr& axis : entry.lengths) axes.insert(axis->name);

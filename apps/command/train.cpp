@@ -33,18 +33,29 @@ trainer::Checkpoints checkpoints_of(const TrainOptions& options) {
 /// The flags that choose what is trained, as checkpoints store them.
 json trained_by(const StepOptions& options) {
   const std::optional<int>& operators = options.settings.trainable_operators;
+  const auto& states = detail::optimizer_state_names;
   return {{"freeze", options.freeze},
           {"trainable", options.trainable ? json(*options.trainable) : json()},
           {"num_of_trainable_ops", operators ? json(*operators) : json()},
           {"train_constants", options.train_constants},
-          {"no_added_weights", options.no_added_weights}};
+          {"no_added_weights", options.no_added_weights},
+          {"frozen_type", options.frozen_type ? json(to_string(*options.frozen_type)) : json()},
+          {"optimizer_state",
+           options.optimizer_state ? json(states.at(static_cast<int>(*options.optimizer_state))) : json()}};
 }
 
 /// Fills in the flags that the run before this one had, where this one leaves them out.
 void inherit_flags(StepOptions& options, const trainer::Position& stored, bool resumes) {
   if (options.settings.optimizer.empty()) options.settings.optimizer = stored.optimizer;
-  if (!resumes) return; // going on with --checkpoint is the way to unfreeze
   const json& trained = stored.trained;
+  const json state = trained.value("optimizer_state", json());
+  if (state.is_string() && !options.optimizer_state)
+    options.optimizer_state = optimizer_state_named(state.get<std::string>());
+  if ((state == "int8") != (options.optimizer_state == OptimizerState::Int8))
+    warn("the optimizer's moments start afresh, since they are not converted to or from int8");
+  if (!resumes) return; // going on with --checkpoint is the way to unfreeze
+  if (const json type = trained.value("frozen_type", json()); type.is_string() && !options.frozen_type)
+    options.frozen_type = parse_frozen_type(type.get<std::string>());
   if (options.freeze.empty()) options.freeze = trained.value("freeze", options.freeze);
   if (const json count = trained.value("num_of_trainable_ops", json());
       count.is_number() && !options.settings.trainable_operators)
@@ -232,6 +243,7 @@ void train(const TrainOptions& given, Result& result) {
   const trainer::Options how = trainer_options(options, session, entry, dialect);
   session.forget_formulas();
   const auto instance = session.instantiate(executable);
+  if (!options.export_model.empty() || !options.export_with_settings.empty()) require_mergeable(*instance);
   TrainingPrinter printer{options, session, dialect, phases, result};
   trainer::Trainer loop(*instance, examples.training, examples.validation ? &*examples.validation : nullptr, how,
                         printer.callbacks());

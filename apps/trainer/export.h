@@ -28,7 +28,8 @@ inline std::vector<float> merged_values(const runtime::Instance& instance, const
 /// Whether those may differ from the step's first values. The instance must have the tensor.
 inline bool has_changed(const runtime::Instance& instance, const std::string& name) {
   const halograd_stored_tensor& tensor = *instance.find(name);
-  return !instance.origin(tensor).is_base || !instance.origin(tensor).file.empty() ||
+  const bool is_rounded = tensor.coding != HALOGRAD_PLAIN && tensor.is_exact == 0;
+  return is_rounded || !instance.origin(tensor).is_base || !instance.origin(tensor).file.empty() ||
          runtime::Adapter::of(instance, tensor.info);
 }
 

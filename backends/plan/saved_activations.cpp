@@ -43,11 +43,17 @@ bool magnifies_rounding(const Expr& e) {
   }
 }
 
+/// Whether two values of the forward pass may nearly cancel, as a norm's input and its mean do.
+bool may_cancel(const Expr& e, const std::set<ir::NodePtr>& gradients) {
+  if ((e->op != Op::Add && e->op != Op::Sub) || !e->args[0]->has_read || !e->args[1]->has_read) return false;
+  return std::ranges::none_of(ir::postorder({e}), [&](const Expr& own) { return gradients.contains(own->tensor); });
+}
+
 /// The tensors that the group needs in full precision.
-std::vector<ir::NodePtr> exact_operands(Group& group) {
+std::vector<ir::NodePtr> exact_operands(Group& group, const std::set<ir::NodePtr>& gradients) {
   if (!group.loops.empty() || group.exchanges || has_winograd_products(group)) return group.operands();
   std::vector<Expr> sensitive = ir::postorder(values_of(expressions_of(group)));
-  std::erase_if(sensitive, [](const Expr& e) { return !magnifies_rounding(e); });
+  std::erase_if(sensitive, [&](const Expr& e) { return !magnifies_rounding(e) && !may_cancel(e, gradients); });
   std::vector<ir::NodePtr> found;
   for (const Expr& e : ir::postorder(sensitive)) found.push_back(e->tensor);
   for (const Group::Store& store : group.stores) found.push_back(store.node->base);
@@ -75,12 +81,17 @@ void save_activations_in_bf16(FusedEntry& fused) {
   const std::span backward = std::span(fused.groups).subspan(forward.size());
   std::set<ir::NodePtr> saved;
   for (const Group& group : backward) std::ranges::copy(group.operands(), std::inserter(saved, saved.end()));
+  std::set<ir::NodePtr> gradients;
+  for (const Group& group : backward) {
+    for (const Group::Store& store : group.stores) gradients.insert(store.node);
+    for (const Group::Reduction& reduction : group.reductions) gradients.insert(reduction.node);
+  }
   std::set<ir::NodePtr> for_outputs;
   for (const auto& output : fused.entry.outputs) for_outputs.insert(output.value);
   for (auto group = backward.rbegin(); group != backward.rend(); ++group) {
     if (std::ranges::any_of(group->stores, [&](const Group::Store& store) { return for_outputs.contains(store.node); }))
       std::ranges::copy(group->operands(), std::inserter(for_outputs, for_outputs.end()));
-    for (const ir::NodePtr& node : exact_operands(*group)) saved.erase(node);
+    for (const ir::NodePtr& node : exact_operands(*group, gradients)) saved.erase(node);
   }
   for (const ir::NodePtr& node : for_outputs) saved.erase(node);
   for (const ir::NodePtr& root : fused.entry.roots()) saved.erase(root);

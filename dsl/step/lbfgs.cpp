@@ -140,8 +140,10 @@ void expand_lbfgs(StepData& step, Objective& objective, const Tensor& rate) {
     remember(own.changes, own.gradient - own.last_gradient);
   }
 
-  const Tensor next = -preconditioned(gradient, joined_parts(all, &Coordinates::steps, history),
-                                      joined_parts(all, &Coordinates::changes, history));
+  const Tensor proposed = -preconditioned(gradient, joined_parts(all, &Coordinates::steps, history),
+                                          joined_parts(all, &Coordinates::changes, history));
+  // Near a flat minimum the curvatures underflow. Without a direction, the next call starts afresh.
+  const Tensor next = select(is_finite(sum(abs(proposed))), proposed, 0.0);
   std::int64_t start = 0;
   for (const Coordinates& own : all) {
     const std::int64_t end = start + element_count(own.value.shape());

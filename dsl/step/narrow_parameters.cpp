@@ -31,7 +31,7 @@ std::vector<float> first_values(const NarrowParameter& narrow, std::int64_t firs
   parameter.data.read(is_one_for_all ? 0 : first * size_of(f32), std::as_writable_bytes(std::span(values)));
   values.resize(count, float{values[0]});
   const auto is_too_large = [&](float value) {
-    if (has_codes(narrow.type)) return !std::isfinite(value);
+    if (has_codes(narrow.type)) return !std::isfinite(widened(as_brain_float(value)));
     return narrow.type == FrozenType::F16 && std::isfinite(value) && !std::isfinite(widened(as_half(value)));
   };
   if (const auto bad = std::ranges::find_if(values, is_too_large); bad != values.end())

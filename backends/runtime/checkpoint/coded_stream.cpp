@@ -22,9 +22,8 @@ std::string coding_fault(const halograd_stored_tensor& tensor, const std::byte* 
   for (std::int64_t i = 0; i < count && tensor.coding != HALOGRAD_PLAIN; ++i) {
     float value = 0;
     std::memcpy(&value, values + i * sizeof value, sizeof value);
-    const float stored = tensor.coding == HALOGRAD_AS_F16    ? widened(as_half(value))
-                         : tensor.coding == HALOGRAD_AS_BF16 ? widened(as_brain_float(value))
-                                                             : value;
+    // A group's scale is bf16, so codes have that range.
+    const float stored = tensor.coding == HALOGRAD_AS_F16 ? widened(as_half(value)) : widened(as_brain_float(value));
     const bool overflows = !std::isfinite(stored) && (has_codes(tensor.coding) || std::isfinite(value));
     if (!overflows && (tensor.is_exact == 0 || stored == value || std::isnan(value))) continue;
     return std::string("'") + tensor.info.name + "' is stored as " +

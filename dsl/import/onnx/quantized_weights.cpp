@@ -120,21 +120,23 @@ std::set<int> Import::declare_quantized_weights(const std::function<bool(int)>& 
   }
   std::set<int> taken;
   std::set<int> needed(model->main.outputs.begin(), model->main.outputs.end());
-  std::map<std::vector<int>, Tensor> declared;
+  std::map<std::pair<std::vector<int>, std::map<std::string, Numbers>>, Tensor> declared; // by inputs and attributes
   for (const Node& node : model->main.nodes) {
     std::vector<int> inputs = node.outputs.size() == 1 ? quantized_inputs(*model, node) : std::vector<int>();
     if (std::ranges::any_of(inputs, trains)) inputs.clear();
     for (const int need : node.needs()) (std::ranges::count(inputs, need) > 0 ? taken : needed).insert(need);
     if (inputs.empty()) continue;
     const bool is_product = node.is({block_product});
-    if (!declared.contains(inputs)) {
+    decltype(declared)::key_type key = {inputs, {}};
+    for (const auto& [name, attribute] : node.attributes) key.second[name] = attribute.integers;
+    if (!declared.contains(key)) {
       operators::Folder folder;
       const operators::Call call{step, folder, {}, node.attributes};
-      declared[inputs] = detail::declare_quantized(
+      declared[key] = detail::declare_quantized(
           step, matrix_name(*model, node, is_product ? &node : users[node.outputs[0]]),
           is_product ? blocked_matrix(*model, node, call) : dequantized_constant(*model, node, call));
     }
-    quantized[&node] = declared.at(inputs);
+    quantized[&node] = declared.at(key);
   }
   std::erase_if(taken, [&](int number) { return needed.contains(number); });
   return taken;

@@ -108,7 +108,7 @@ Values Walker::results_of(const Node& node) {
     return {linear(value(node.inputs[0]).tensor, weight, bias)};
   }
   if (custom == import_.options.operators.end() && operators::find_rule(node.type) == nullptr && !has_graphs(node.type))
-    fail("its scales cannot be trained");
+    fail("its scales cannot be trained; leave them out of --trainable, and do not give --train-constants");
   for (const int input : node.inputs) call.inputs.push_back(value(input));
   if (custom != import_.options.operators.end()) return operators::Results(custom->second(OnnxNode(call))).values;
   if (node.outputs.size() > 4096) fail("it has too many outputs");

@@ -131,6 +131,25 @@ TEST_CASE_METHOD(NarrowUser,
   CHECK(std::filesystem::file_size(file) < std::filesystem::file_size(quantized_file(file)) + 1000);
 }
 
+TEST_CASE_METHOD(NarrowUser, "a resumed run keeps its frozen type and its optimizer state's") {
+  const Words types = {"--frozen-type", "int4", "--optimizer-state", "int8"};
+  train(types + Words{"--weights", "full", "--epochs", "2", "--save", "whole"});
+  train(types + Words{"--weights", "full", "--epochs", "1", "--save", "parts"});
+  train({"--weights", "full", "--epochs", "2", "--save", "parts", "--resume"});
+  CHECK(values("parts", "fc.lora_B.weight") == values("whole", "fc.lora_B.weight"));
+}
+
+TEST_CASE_METHOD(NarrowUser, "an exported model has the rounded weights that it was trained with") {
+  write_file("model.onnx", proto::two_layers(80));
+  write_weights("x", {{"x", {8, 80}}}, HALOGRAD_F32);
+  write_weights("y", {{"expected", {8, 3}}}, HALOGRAD_F32);
+  const Words frozen = {"--frozen-type", "int4", "--freeze", "fc1"};
+  result(Words{"train", "model.onnx", "--data", "x", "--data", "y", "--batch-size", "8", "--loss", "mse"} + frozen +
+         Words{"--optimizer", "sgd,learning_rate=0.01", "--save", "run", "--export", "out.onnx"});
+  CHECK(distance(predict({}, "out.onnx", "x"),
+                 predict({"--frozen-type", "int4", "--weights", "run"}, "model.onnx", "x")) < 1e-4);
+}
+
 TEST_CASE_METHOD(User, "each of GGUF's types gives the values of llama.cpp's own package") {
   const finetune::Gguf file(quantized_file("types.gguf"));
   Step step("types");

@@ -67,6 +67,15 @@ TEST_CASE("L-BFGS finds the bottom of Rosenbrock's valley, and its loss never ri
   require_close(compiled.get("y").values(), {1, 1, 1}, 1e-10);
 }
 
+TEST_CASE("L-BFGS goes on where the loss has become flat") {
+  Step step("separable");
+  step.minimize(mean(softplus(-step.parameter("w", {2}, init::zeros()) * constant({2}, std::vector{1.0F, 3.0F}))),
+                Lbfgs{});
+  Compiled compiled(step);
+  for (int call = 0; call < 300; ++call) compiled.run("train");
+  CHECK(compiled.run("train").at("loss").values()[0] < 1e-15);
+}
+
 TEST_CASE("L-BFGS refuses the options that it cannot follow") {
   Step step("refused");
   const Tensor loss = sum(square(step.parameter("x", {2}, init::ones())));

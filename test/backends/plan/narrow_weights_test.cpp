@@ -178,6 +178,19 @@ TEST_CASE("bf16 precision saves activations in half the memory, and leaves the f
   CHECK(arena(with_precision(usual_target(), false)) < 0.65 * arena(usual_target()));
 }
 
+TEST_CASE("bf16 precision does not round the input of a norm, whose mean may dwarf its spread") {
+  Step step("shifted");
+  const Tensor x = 0.1 * nn::linear(step, "first", step.input("x", {256, 32}), 128) + 100;
+  const Tensor y = GENERATE(false, true) ? nn::batch_norm(step, "norm", x) : nn::layer_norm(step, "norm", x);
+  step.minimize(mse_loss(y, step.input("y", {256, 128})), Sgd{.learning_rate = 1});
+  const Arrays inputs = random_inputs(step.program().entry("train"), 0);
+  Compiled exact(step);
+  Compiled narrow(step, 0, with_precision(usual_target(), false));
+  exact.run("train", inputs);
+  narrow.run("train", inputs);
+  require_close(narrow.get("first.weight").values(), exact.get("first.weight").values(), 1e-3);
+}
+
 TEST_CASE("products of bf16 pairs round their factors, and sum in f32") {
   const bool is_narrow = GENERATE(false, true);
   const auto product = [&](bool rounds) {
