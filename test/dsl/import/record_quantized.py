@@ -60,7 +60,9 @@ def record_onnx():
     nodes.append(helper.make_node("Concat", names, ["y"], axis=1))
     ports = [[helper.make_tensor_value_info(n, 1, ["batch", w])] for n, w in (("x", WIDTH), ("y", 56 * len(names)))]
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(helper.make_graph(nodes, "quantized", *ports, tensors), opset_imports=opsets, ir_version=10)
+    model = helper.make_model(
+        helper.make_graph(nodes, "quantized", *ports, tensors), opset_imports=opsets, ir_version=10
+    )
     (FOLDER / "model.onnx").write_bytes(model.SerializeToString())
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -84,7 +86,9 @@ def sparse_blocks(matrix):
     }
     level = schema.DimensionMetadataT
     levels = [filled(level(), denseSize=len(matrix)), filled(level(), format=1, **lists), filled(level(), denseSize=4)]
-    return blocks[kept], filled(schema.SparsityParametersT(), traversalOrder=[0, 1, 2], blockMap=[1], dimMetadata=levels)
+    return blocks[kept], filled(
+        schema.SparsityParametersT(), traversalOrder=[0, 1, 2], blockMap=[1], dimMetadata=levels
+    )
 
 
 def record_tflite():
@@ -102,7 +106,9 @@ def record_tflite():
         code = getattr(schema.BuiltinOperator, name)
         model.operatorCodes.append(filled(schema.OperatorCodeT(), builtinCode=code, deprecatedBuiltinCode=code))
         output = tensor(f"{name}_{len(graph.operators)}", shape, kind)
-        graph.operators.append(filled(schema.OperatorT(), opcodeIndex=len(graph.operators), inputs=inputs, outputs=[output]))
+        graph.operators.append(
+            filled(schema.OperatorT(), opcodeIndex=len(graph.operators), inputs=inputs, outputs=[output])
+        )
         return output
 
     square = [WIDTH, WIDTH]
