@@ -4,6 +4,8 @@
 #include "autotuner/hardware/hardware.h"
 #include "backends/link/compile.h"
 #include "backends/runtime/checkpoint/checkpoint.h"
+#include "dsl/ir/support.h"
+#include "dsl/step/step_data.h"
 #include "support/statistics.h"
 
 namespace halograd::command {
@@ -129,7 +131,7 @@ runtime::LoadRules WeightOptions::rules(runtime::Match match) const {
 }
 
 OptimizerState optimizer_state_named(std::string_view name) {
-  return name == "int8" ? OptimizerState::Int8 : name == "bf16" ? OptimizerState::BF16 : OptimizerState::Full;
+  return ir::parse_enum<OptimizerState>(detail::optimizer_state_names, name, "optimizer state");
 }
 
 void add_weight_flags(Flags& flags, WeightOptions& options) {

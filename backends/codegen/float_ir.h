@@ -85,6 +85,12 @@ HExpr polynomial(const HExpr& x, const std::vector<double>& coefficients);
 HExpr single_function(ir::Op op, const HExpr& a, const HExpr& b);
 HExpr double_function(ir::Op op, const HExpr& a, const HExpr& b);
 
+HExpr exponential(const HExpr& argument);
+HExpr exponential_minus_one(const HExpr& x);
+/// ln(2) in two parts, of which the first multiplies every exponent of `x`'s type exactly.
+double ln2_high(const HExpr& x);
+double ln2_low(const HExpr& x);
+
 /// Between f32 and the 16-bit floats, as support/half.h has it. It needs no instruction for them.
 HExpr widened(const HExpr& half);
 HExpr narrowed(const HExpr& x, DType type);

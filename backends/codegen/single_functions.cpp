@@ -19,37 +19,6 @@ namespace {
 
 // The coefficients below are minimax fits of relative error. test/backends/codegen/maths_test.cpp checks the bounds.
 
-/// factor * (exp(r) - 1 - r) / r^2 for |r| up to ln(2) / 2.
-HExpr exp_tail(const HExpr& r, double factor) {
-  std::vector<double> coefficients = {0.499999996, 0.166665772, 0.0416668532, 0.00836316309, 0.0013901344};
-  for (double& c : coefficients) c *= factor;
-  return polynomial(r, coefficients);
-}
-
-// ln(2) in two parts, of which the first multiplies small integers exactly.
-constexpr double ln2_high = 0x1.63p-1;
-constexpr double ln2_low = std::numbers::ln2 - ln2_high;
-
-/// 2^(n - 1) * 2 exp(r). At the limits, the first factor is 0 or the product overflows, as it should.
-HExpr exponential(const HExpr& argument) {
-  constexpr double rounder = 0x1.8p23; // adding this constant leaves the nearest integer in the low bits
-  return let(clamp(argument, -87.5, 89), [&](const HExpr& x) {
-    return let(multiply_add(x, like(x, std::numbers::log2e), like(x, rounder)), [&](const HExpr& shifted) {
-      return let(sub(shifted, like(x, rounder)), [&](const HExpr& n) {
-        return let(multiply_add(n, like(x, -ln2_low), sub(x, mul(n, like(x, ln2_high)))), [&](const HExpr& r) {
-          const HExpr twice = multiply_add(multiply_add(exp_tail(r, 2), r, like(x, 2)), r, like(x, 2));
-          return mul(twice, as_float((bits(shifted) + word(x, 126)) << word(x, 23)));
-        });
-      });
-    });
-  });
-}
-
-HExpr exponential_minus_one(const HExpr& x) {
-  return choose(less(magnitude(x), like(x, 0.3466)), multiply_add(mul(x, x), exp_tail(x, 1), x),
-                sub(exponential(x), like(x, 1)));
-}
-
 /// x = 2^e * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
 HExpr logarithm(const HExpr& x) {
   const HExpr root_half = word(x, 0x3F3504F3U);
@@ -59,7 +28,8 @@ HExpr logarithm(const HExpr& x) {
       return let(sub(as_float((shifted & word(x, 0x007FFFFFU)) + root_half), like(x, 1)), [&](const HExpr& f) {
         const HExpr tail = polynomial(f, {-0.499999976, 0.333333254, -0.250007788, 0.200016367, -0.166270899,
                                           0.141961321, -0.131140607, 0.127774507, -0.0777812201});
-        return multiply_add(e, like(x, ln2_high), add(f, multiply_add(mul(f, f), tail, mul(e, like(x, ln2_low)))));
+        return multiply_add(e, like(x, ln2_high(x)),
+                            add(f, multiply_add(mul(f, f), tail, mul(e, like(x, ln2_low(x))))));
       });
     });
   });
