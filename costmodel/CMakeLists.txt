@@ -15,11 +15,11 @@ add_custom_command(
   VERBATIM)
 
 halograd_sources(sources records tokens training evaluation)
-add_library(halograd_costmodel STATIC ${sources} network/cost_model.cpp network/cost_model_file.cpp
+add_library(halograd_costmodel STATIC ${sources} network/batch.cpp network/cost_model.cpp network/cost_model_file.cpp
             "${network}/cost_network.h")
 halograd_configure(halograd_costmodel)
 target_include_directories(halograd_costmodel PRIVATE "${network}")
 target_link_libraries(halograd_costmodel PUBLIC halograd::dsl nlohmann_json::nlohmann_json
                       PRIVATE "${network}/libcost_network.a" halograd::runtime fmt::fmt ${CMAKE_DL_LIBS})
 
-halograd_ship(share/halograd cost.model corpus)
+halograd_ship(share/halograd cost.model pretrained.model corpus)

@@ -1,5 +1,6 @@
 #include "apps/command/commands.h"
 #include "apps/trainer/batches.h"
+#include "autotuner/measure/candidates.h"
 #include "support/statistics.h"
 
 namespace halograd::command {
@@ -8,7 +9,23 @@ namespace {
 struct BenchOptions : SessionOptions {
   std::optional<double> seconds;
   std::string against;
+  bool changed_only = false;
 };
+
+/// The ratio of the step's times and its uncertainty, judged only by the kernels whose code differs.
+std::pair<double, double> ratio_of_changes(tuning::StepTimer& timer, const backend::Executable& first,
+                                           const backend::Executable& second, double seconds) {
+  const auto missing_from = [](const backend::Executable& own, const backend::Executable& other) {
+    std::set<std::string> theirs;
+    for (const backend::LoadedCode& kernel : other.kernels()) theirs.insert(tuning::identity_of(kernel.code));
+    std::vector<int> numbers = backend::iota_vector(0, std::ssize(own.kernels()));
+    std::erase_if(numbers, [&](int i) { return theirs.contains(tuning::identity_of(own.kernels()[i].code)); });
+    return numbers;
+  };
+  const tuning::StepTimer::Gain gain =
+      timer.compare_parts(first, second, {{missing_from(first, second), missing_from(second, first)}}, seconds).front();
+  return {1 - gain.share, gain.noise};
+}
 
 /// Times the step in turns with the plan and the schedules of another database, so that noise treats both alike.
 void compare(const BenchOptions& options, const Session& session, const backend::Executable& executable,
@@ -16,10 +33,16 @@ void compare(const BenchOptions& options, const Session& session, const backend:
   const tuning::Database database(options.against, session.machine.target, tuning::Database::Mode::Read);
   const backend::Plan plan = session.plan_with({entry}, backend::replay_plan(database.plan_schedules()));
   const backend::Executable other(plan, session.machine.target, database.schedules(plan));
-  const tuning::StepTimer::Comparison times =
-      session.timer(executable, entry, data).compare(other, executable, -1, options.seconds.value_or(1));
-  result.json.update({{"ratio", times.step_ratio}, {"ratio_noise", times.step_noise}});
-  result.line("{:.3f} +- {:.3f} of the time with {}", times.step_ratio, times.step_noise,
+  tuning::StepTimer timer = session.timer(executable, entry, data);
+  const double seconds = options.seconds.value_or(1);
+  const auto whole_ratio = [&] {
+    const tuning::StepTimer::Comparison times = timer.compare(other, executable, -1, seconds);
+    return std::pair(times.step_ratio, times.step_noise);
+  };
+  const auto [ratio, noise] =
+      options.changed_only ? ratio_of_changes(timer, other, executable, seconds) : whole_ratio();
+  result.json.update({{"ratio", ratio}, {"ratio_noise", noise}});
+  result.line("{:.3f} +- {:.3f} of the time with {}", ratio, noise,
               std::filesystem::exists(options.against)
                   ? options.against
                   : fmt::format("the default schedules, since {} does not exist", options.against));
@@ -56,15 +79,17 @@ void bench(const BenchOptions& options, Result& result) {
     }
     return samples;
   };
-  const double seconds = options.seconds.value_or(1);
-  measure(std::min(seconds / 5, 0.2), 2);
-  const std::vector<double> samples = measure(seconds, 10);
+  // A comparison needs the time more.
+  const bool is_brief = !options.against.empty();
+  const double seconds = std::min(options.seconds.value_or(1), is_brief ? 0.5 : INFINITY);
+  measure(std::min(seconds / 5, 0.2), is_brief ? 1 : 2);
+  const std::vector<double> samples = measure(seconds, is_brief ? 2 : 10);
 
   const std::int64_t arena = executable.program().arena_bytes;
   const double step = median(samples);
   const double slow = quantile(samples, 0.99);
   // Drift shows whether a step gets slower as training goes on, as it would if denormals were not flushed.
-  const auto tenth = std::ssize(samples) / 10;
+  const auto tenth = std::max<std::ptrdiff_t>(std::ssize(samples) / 10, 1);
   const double drift =
       median({samples.end() - tenth, samples.end()}) / median({samples.begin(), samples.begin() + tenth});
   result.json = {{"step_us", step * 1e6},
@@ -88,6 +113,10 @@ void declare_bench(Flags& flags) {
   add_running_flags(flags, options);
   add_time(flags, options.seconds, "How long to measure [1s]");
   flags.input("--against", options.against, "Also time the step in turns with another database's schedules");
+  flags
+      .flag("--changed-only", options.changed_only,
+            "Judge that by the kernels that differ, which is steadier for a slow step")
+      ->needs("--against");
 }
 
 } // namespace halograd::command

@@ -23,6 +23,7 @@ void declare_runner(Flags& flags);
 void declare_model_collect(Flags& flags);
 void declare_model_export(Flags& flags);
 void declare_model_import(Flags& flags);
+void declare_model_pretrain(Flags& flags);
 void declare_model_train(Flags& flags);
 void declare_model_score(Flags& flags);
 void declare_model_eval(Flags& flags);

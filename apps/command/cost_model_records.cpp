@@ -14,6 +14,9 @@ struct CollectOptions {
   int kernels = 500;
   bool large = false;
   bool sparse = false;
+  bool for_tests = false;
+  std::string guide = "none";
+  std::string cost_model;
   std::optional<double> seconds;
   std::uint64_t seed = 0;
   std::vector<std::string> targets;
@@ -36,6 +39,8 @@ void model_collect(const CollectOptions& options, Result& result) {
   if (targets.empty()) targets = tuning::target_configurations(options.threads);
   using tuning::Family;
   const Family family = options.sparse ? Family::Sparse : options.large ? Family::Large : Family::Dense;
+  std::optional<cost::CostModel> cost_model;
+  if (options.guide == "model") cost_model = load_cost_model(options.cost_model);
   defer_interrupts();
   ProgressLine line;
   const auto show = [&](const tuning::CollectReport& report) {
@@ -43,10 +48,12 @@ void model_collect(const CollectOptions& options, Result& result) {
   };
   const tuning::CollectReport report =
       tuning::collect(options.database, targets,
-                      {options.kernels, options.seed, family, [&] { return interrupted() || now() > deadline; }, show});
+                      {options.kernels, options.seed, family, options.for_tests, cost_model ? &*cost_model : nullptr,
+                       [&] { return interrupted() || now() > deadline; }, show});
   result.json = {{"kernels", report.kernels},
                  {"records", report.records},
                  {"measured", report.measured},
+                 {"plans_tried", report.plan_trials},
                  {"interrupted", interrupted()}};
   result.line("{} of {} kernels are in {}, with {} records; {} were measured now{}", report.kernels, options.kernels,
               options.database, report.records, report.measured,
@@ -75,9 +82,15 @@ void declare_model_collect(Flags& flags) {
   flags.option("--kernels", options.kernels, "How many kernels, counting those of earlier runs")
       ->capture_default_str()
       ->check(at_least(1));
-  flags.flag("--large", options.large, "Only large kernels, which are rare otherwise");
+  flags.flag("--large", options.large, "Layers of real size, in place of small models");
   flags.flag("--sparse", options.sparse, "Only kernels that look up, merge and update rows of tables")
       ->excludes("--large");
+  flags.text("--guide", options.guide, "What proposes most schedules; none is chance and evolution")
+      ->capture_default_str()
+      ->check(CLI::IsMember({"model", "none"}));
+  add_cost_model(flags, options.cost_model);
+  flags.flag("--for-tests", options.for_tests, "Pools that 'model eval' can test on, each timed twice")
+      ->excludes("--guide");
   add_time(flags, options.seconds, "Stop after this long, such as 30m");
   flags.option("--seed", options.seed, "Which family")->capture_default_str();
   flags.text("--target", options.targets, "Halide targets [host, and each narrower vector width]");

@@ -1,6 +1,8 @@
+#include <fmt/format.h>
+
 #include "apps/command/commands.h"
 #include "apps/command/profile.h"
-#include "autotuner/search/guide.h"
+#include "autotuner/search/reasons.h"
 #include "autotuner/store/description.h"
 #include "backends/gpu/resources.h"
 #include "support/files.h"
@@ -15,6 +17,7 @@ struct ExplainOptions : SessionOptions {
   std::optional<double> seconds;
   std::string dump;
   std::optional<int> kernel;
+  bool tokens = false;
   std::string cost_model;
 };
 
@@ -37,27 +40,31 @@ void dump(const Session& session, const std::vector<backend::Schedule>& schedule
 struct Reading {
   std::string hardware;
   std::string task;
+  std::string structure;
   std::string decisions;
   std::string derived;
   double seconds;
 
-  std::string sentence() const { return fmt::format("{} {} {} {}", hardware, task, decisions, derived); }
+  std::string sentence() const { return fmt::format("{} {} {} {} {}", hardware, task, structure, decisions, derived); }
 };
 
 std::vector<Reading> read_kernels(const Session& session, const std::vector<backend::Schedule>& schedules,
-                                  const cost::Fields& hardware, const std::string& cost_model_path) {
-  cost::CostModel cost_model = load_cost_model(cost_model_path);
+                                  const cost::CostModel& cost_model, tuning::Guide& guide) {
   std::vector<Reading> readings;
   for (std::size_t i = 0; i < schedules.size(); ++i) {
-    const tuning::Description description(session.plan.kernels[i], session.machine.target, hardware);
-    cost::Pool pool = description.pool();
-    const cost::Trial& trial = pool.trials.emplace_back(description.trial({schedules[i]}));
+    const backend::Kernel& kernel = session.plan.kernels[i];
+    const cost::Pool& pool = guide.description(kernel).pool();
+    const cost::Trial trial = guide.description(kernel).trial({schedules[i]});
     const auto text = [&](cost::Part part, const cost::Fields& fields) {
       return tokens_text(cost_model.vocabulary(), part, fields);
     };
-    readings.push_back({text(cost::Part::Hardware, pool.hardware), text(cost::Part::Task, pool.task),
-                        text(cost::Part::Schedule, trial.schedule), text(cost::Part::Derived, trial.derived),
-                        tuning::knows(cost_model, session.machine.target) ? cost_model.predict(pool).front() : NAN});
+    std::vector<std::string> structure;
+    for (const cost::Fields& token : pool.structure) structure.push_back(text(cost::Part::Structure, token));
+    readings.push_back(
+        {text(cost::Part::Hardware, pool.hardware), text(cost::Part::Task, pool.task),
+         fmt::format("{}", fmt::join(structure, " ")), text(cost::Part::Schedule, trial.schedule),
+         text(cost::Part::Derived, trial.derived),
+         tuning::knows(cost_model, session.machine.target) ? guide.predict(kernel, schedules[i]).seconds : NAN});
   }
   return readings;
 }
@@ -90,11 +97,18 @@ void add_totals(const Profile& profile, Result& result) {
               figure_text(profile.peak_flops / 1e9), figure_text(profile.peak_bytes / 1e9));
 }
 
-void add_sentence(int kernel, const Reading& reading, double measured, Result& result) {
-  result.line("kernel {} as the cost model reads it: predicted {}, measured {}", kernel, time_text(reading.seconds),
+void add_prediction(int kernel, const Reading& reading, double measured, const std::vector<std::string>& reasons,
+                    Result& result) {
+  result.json["prediction"] = {{"kernel", kernel}, {"reasons", reasons}};
+  result.line("one run of kernel {}: predicted {}, measured {}", kernel, time_text(reading.seconds),
               std::isnan(measured) ? "never" : duration_text(measured));
-  result.line("  hardware   {}\n  kernel     {}\n  decisions  {}\n  derived    {}", reading.hardware, reading.task,
-              reading.decisions, reading.derived);
+  for (const std::string& reason : reasons) result.line("  {}", reason);
+}
+
+void add_tokens(const Reading& reading, Result& result) {
+  result.line("as the cost model reads it:");
+  result.line("  hardware   {}\n  kernel     {}\n  structure  {}\n  decisions  {}\n  derived    {}", reading.hardware,
+              reading.task, reading.structure, reading.decisions, reading.derived);
 }
 
 /// A line under its kernel for each launch.
@@ -179,8 +193,9 @@ void explain(const ExplainOptions& options, Result& result) {
       profiles ? take_profile(session, schedules, entry, database, options.seconds.value_or(1)) : Profile();
   if (!options.dump.empty()) dump(session, schedules, options.dump);
 
-  const std::vector<Reading> readings =
-      read_kernels(session, schedules, session.machine.hardware(database).fields, options.cost_model);
+  cost::CostModel cost_model = load_cost_model(options.cost_model);
+  tuning::Guide guide(cost_model, session.machine.hardware(database), options.seed);
+  const std::vector<Reading> readings = read_kernels(session, schedules, cost_model, guide);
 
   const backend::Target& target = session.machine.target;
   std::vector<backend::Code> code;
@@ -233,6 +248,7 @@ void explain(const ExplainOptions& options, Result& result) {
          {"slices", actions[i].slices},
          {"schedule", schedule},
          {"tuned", tuned.has_value()},
+         {"held_out_as", tuning::shape_of(kernel)},
          {"sentence", readings[number].sentence()},
          {"predicted_us", predicted * 1e6},
          {"time_us", seconds * 1e6}});
@@ -249,7 +265,13 @@ void explain(const ExplainOptions& options, Result& result) {
   }
   if (shown < 0 && options.kernel) throw Error(fmt::format("entry point {} has no kernel {}", entry, *options.kernel));
   add_decisions(plan, entry, result);
-  if (shown >= 0) add_sentence(shown, readings[shown], shown_seconds, result);
+  if (shown >= 0) {
+    const bool is_predicted = !std::isnan(readings[shown].seconds);
+    add_prediction(
+        shown, readings[shown], shown_seconds,
+        is_predicted ? reasons_for(plan.kernels[shown], schedules[shown], guide) : std::vector<std::string>(), result);
+    if (options.tokens) add_tokens(readings[shown], result);
+  }
   if (profiles)
     add_totals(profile, result);
   else if (std::isnan(total))
@@ -275,7 +297,8 @@ void declare_explain(Flags& flags) {
   flags.output("--report", options.report, "Profile, and write a page of HTML", "--report");
   add_time(flags, options.seconds, "How long to profile [1s]");
   flags.output("--dump", options.dump, "A folder for each kernel's formulas, Halide statements and assembly");
-  flags.option("--kernel", options.kernel, "The kernel whose sentence to show [the slowest]")->check(at_least(0));
+  flags.option("--kernel", options.kernel, "The kernel whose prediction to explain [the slowest]")->check(at_least(0));
+  flags.flag("--tokens", options.tokens, "Also show the tokens that the cost model reads for that kernel");
   add_cost_model(flags, options.cost_model);
   add_ranks(flags, options.step);
 }

@@ -36,6 +36,7 @@ std::list<Flags> declare_commands(CLI::App& app) {
   add(model, "collect", "Measure schedules of a seeded family of models", declare_model_collect);
   add(model, "export", "Write a database's records as JSON Lines", declare_model_export);
   add(model, "import", "Add records to a database", declare_model_import);
+  add(model, "pretrain", "Train a new cost model on simulated machines", declare_model_pretrain);
   add(model, "train", "Train a cost model", declare_model_train);
   add(model, "score", "Print the predicted seconds of each record", declare_model_score);
   add(model, "eval", "Test models on kernels that they were not trained on", declare_model_eval);

@@ -1,7 +1,8 @@
+#include <numeric>
+
 #include "apps/command/commands.h"
 #include "autotuner/measure/bench.h"
-#include "autotuner/search/guide.h"
-#include "autotuner/search/plan_search.h"
+#include "autotuner/search/unmeasured.h"
 #include "autotuner/store/description.h"
 #include "autotuner/trials/trial_folder.h"
 #include "support/statistics.h"
@@ -12,6 +13,7 @@ namespace {
 struct TuneOptions : SessionOptions {
   std::optional<double> seconds;
   std::optional<int> trials;
+  std::vector<int> kernels;
   std::string guide = "model";
   std::string cost_model;
   std::string export_trials;
@@ -21,20 +23,6 @@ struct TuneOptions : SessionOptions {
 constexpr double default_seconds = 60;
 constexpr double plan_share = 0.35; ///< of the time, at most
 
-/// For a machine that is not at hand: the sums of the kernels' predicted times.
-tuning::TuneReport predicted_report(const Session& session, int entry, tuning::Guide& guide) {
-  const std::vector<backend::Schedule> schedules = session.choose_schedules().schedules;
-  tuning::TuneReport report;
-  for (const backend::Action& action : session.plan.entries[entry].actions) {
-    if (action.kernel < 0) continue;
-    const backend::Kernel& kernel = session.plan.kernels[action.kernel];
-    report.default_step_seconds += guide.predict(kernel, default_schedule(kernel, session.machine.target));
-    report.step_seconds += guide.predict(kernel, schedules[action.kernel]);
-  }
-  report.plan_step_seconds = report.default_step_seconds;
-  return report;
-}
-
 std::set<std::string> decisions_of(const Session& session) {
   std::set<std::string> names;
   for (const backend::Schedule& schedule : default_schedules(session.plan, session.machine.target)) {
@@ -43,21 +31,69 @@ std::set<std::string> decisions_of(const Session& session) {
   return names;
 }
 
-/// Searches the plan's decisions, and leaves the session with the best plan.
-tuning::PlanSearchReport tune_plan(const TuneOptions& options, Session& session, const std::string& entry,
-                                   tuning::StepTimer& timer, tuning::Database& database, double deadline) {
-  ProgressLine line;
-  const auto show = [&](int tried, int kept) {
-    line.show("{}: {} changes of the plan tried, {} kept", session.plan.name, tried, kept);
-  };
-  const tuning::MakePlan make = [&](const backend::PlanChooser& choose) { return session.plan_with({entry}, choose); };
+/// The kernels that --kernel names.
+std::set<int> chosen_kernels(const TuneOptions& options, const Session& session, int entry) {
+  const std::vector<backend::Action>& actions = session.plan.entries[entry].actions;
+  for (const int number : options.kernels) {
+    if (std::ranges::count(actions, number, &backend::Action::kernel) == 0)
+      throw Error(fmt::format("{}: entry point {} has no kernel {}", session.path,
+                              session.plan.entries[entry].entry.name, number));
+  }
+  return {options.kernels.begin(), options.kernels.end()};
+}
+
+tuning::PlanSearchOptions plan_options(const TuneOptions& options, const Session& session, tuning::Guide* guide,
+                                       double deadline) {
   tuning::PlanSearchOptions search{.deadline = now() + plan_share * (deadline - now()),
                                    .trials = options.trials,
                                    .interrupted = interrupted,
-                                   .progress = show};
+                                   .guide = guide};
   if (session.memory_limit()) search.price_of_memory = 0;
-  return search_plan(session.plan, make, session.plan.entry_number(entry), session.machine.target, timer, database,
-                     search);
+  return search;
+}
+
+tuning::MakePlan planner(const Session& session, const std::string& entry) {
+  return [&session, entry](const backend::PlanChooser& choose) { return session.plan_with({entry}, choose); };
+}
+
+/// Lets the cost model choose, and compiles and runs nothing. The times are sums of what it predicts for the kernels.
+tuning::TuneReport predict_step(const TuneOptions& options, Session& session, const std::string& entry,
+                                cost::CostModel& cost_model, tuning::Database& database, double deadline) {
+  const backend::Target& target = session.machine.target;
+  const int number = session.plan.entry_number(entry);
+  tuning::Guide guide(cost_model, session.machine.hardware(database), options.seed);
+  tuning::PlanPrediction changes;
+  if (!target.gpu && options.kernels.empty()) {
+    changes = choose_plan_unmeasured(session.plan, planner(session, entry), number, guide, database,
+                                     plan_options(options, session, &guide, deadline));
+  }
+  const int left = choose_unmeasured(session.plan, number, guide, database, chosen_kernels(options, session, number),
+                                     [&] { return interrupted() || now() > deadline; });
+  if (left > 0) warn("{}: stopped before choosing for {} kernels", session.path, left);
+  if (!tuning::knows(cost_model, target)) {
+    warn("the cost model has no records from such a GPU, so it replaces no schedule unmeasured");
+    return {0, 0, NAN, NAN};
+  }
+  const auto total = [&](const std::vector<backend::Schedule>& schedules) {
+    const std::vector<double> seconds = predicted_seconds(session.plan, number, schedules, guide);
+    return std::accumulate(seconds.begin(), seconds.end(), 0.0);
+  };
+  const double usual = total(default_schedules(session.plan, target));
+  return {.default_step_seconds = usual / changes.ratio,
+          .step_seconds = total(session.choose_schedules().schedules),
+          .plans_kept = changes.changed,
+          .plan_step_seconds = usual};
+}
+
+/// Searches the plan's decisions, and leaves the session with the best plan.
+tuning::PlanSearchReport tune_plan(tuning::PlanSearchOptions search, Session& session, const std::string& entry,
+                                   tuning::StepTimer& timer, tuning::Database& database) {
+  ProgressLine line;
+  search.progress = [&](int tried, int kept) {
+    line.show("{}: {} changes of the plan tried, {} kept", session.plan.name, tried, kept);
+  };
+  return search_plan(session.plan, planner(session, entry), session.plan.entry_number(entry), session.machine.target,
+                     timer, database, search);
 }
 
 /// The time of the session's plan over that of the one with no tuned decisions, both under default schedules.
@@ -76,7 +112,6 @@ tuning::TuneReport tune_step(const TuneOptions& options, Session& session, cost:
   tuning::RunnerPool* const runners = machine.runners.get();
   const std::string entry = session.pick_entry(ir::train_entry, ir::predict_entry);
   session.make_plan({entry});
-  data::Dataset data = session.dataset(entry);
   if (runners != nullptr) runners->stop_waiting_when([deadline] { return interrupted() || now() > deadline; });
   backend::Target filed = machine.target;
   filed.at_hand |= runners != nullptr; // runners measure on the target machine itself
@@ -87,26 +122,22 @@ tuning::TuneReport tune_step(const TuneOptions& options, Session& session, cost:
     database.describe_machine(*machine.description); // so that a different machine of the same name is filed apart
   if (cost_model != nullptr && !options.cost_model.empty() && !machine.target.gpu)
     warn_of_unknown_decisions(*cost_model, decisions_of(session));
+  if (cost_model != nullptr && options.trials == 0)
+    return predict_step(options, session, entry, *cost_model, database, deadline);
+  const std::set<int> only = chosen_kernels(options, session, number);
   std::optional<tuning::Guide> guide;
   if (cost_model != nullptr) guide.emplace(*cost_model, machine.hardware(database), options.seed);
-  if (guide && options.trials == 0) {
-    const int left = tuning::choose_unmeasured(session.plan, number, *guide, database,
-                                               [&] { return interrupted() || now() > deadline; });
-    if (left > 0) warn("{}: stopped before choosing for {} kernels", session.path, left);
-    if (!tuning::knows(*cost_model, machine.target))
-      warn("the cost model has no records from such a GPU, so it replaces no schedule unmeasured");
-    if (!tuning::can_measure(machine.target) && runners == nullptr)
-      return tuning::knows(*cost_model, machine.target) ? predicted_report(session, number, *guide)
-                                                        : tuning::TuneReport{0, 0, NAN, NAN};
-  }
   session.report_unused_choices(database);
+  data::Dataset data = session.dataset(entry);
 
   // For runners, the step runs here only to give its kernels' operands.
   const backend::Target here = runners != nullptr ? backend::make_target() : machine.target;
   tuning::StepTimer timer = session.timer({session.plan, here, default_schedules(session.plan, here)}, entry, data);
   const bool times_plans = runners == nullptr && !here.gpu;
   const tuning::PlanSearchReport plans =
-      times_plans ? tune_plan(options, session, entry, timer, database, deadline) : tuning::PlanSearchReport();
+      times_plans && only.empty() ? tune_plan(plan_options(options, session, guide ? &*guide : nullptr, deadline),
+                                              session, entry, timer, database)
+                                  : tuning::PlanSearchReport();
   if (options.trials != 0) database.note_tuning(session.plan.name, number, tuning::kernels_of(session.plan, number));
   const backend::Executable defaults(session.plan, here, default_schedules(session.plan, here));
   const double ratio = times_plans ? plan_ratio(session, defaults, entry, timer) : 1;
@@ -129,7 +160,8 @@ tuning::TuneReport tune_step(const TuneOptions& options, Session& session, cost:
                                             .seed = options.seed,
                                             .interrupted = interrupted,
                                             .progress = show,
-                                            .guide = guide ? &*guide : nullptr});
+                                            .guide = guide ? &*guide : nullptr,
+                                            .only = only});
   report.plans_tried = plans.tried;
   report.plans_kept = plans.kept;
   report.plan_step_seconds = report.default_step_seconds;
@@ -207,7 +239,7 @@ void tune(const TuneOptions& options, Result& result) {
   if (options.guide == "model") cost_model = load_cost_model(options.cost_model);
   if (!options.export_trials.empty())
     return export_trials(options, sessions, cost_model ? &*cost_model : nullptr, result);
-  const bool predicted = !has_runners && !tuning::can_measure(machine.target);
+  const bool predicted = cost_model && options.trials == 0;
   defer_interrupts();
 
   tuning::TuneReport total;
@@ -226,7 +258,9 @@ void tune(const TuneOptions& options, Result& result) {
     result.line("{}: {}{} a step, from {} by default; {} schedules measured, {} rejected", sessions[i].plan.name,
                 predicted ? "predicted " : "", duration_text(report.step_seconds),
                 duration_text(report.default_step_seconds), report.measured, report.rejected);
-    if (report.plans_tried > 0 || report.plan_step_seconds != report.default_step_seconds) {
+    if (predicted && report.plans_kept > 0) {
+      result.line("{}: the cost model changed {} of the plan's decisions", sessions[i].plan.name, report.plans_kept);
+    } else if (report.plans_tried > 0 || report.plan_step_seconds != report.default_step_seconds) {
       result.line("{}: {} changes of the plan tried and {} kept; its tuned decisions alone give {}",
                   sessions[i].plan.name, report.plans_tried, report.plans_kept,
                   duration_text(report.plan_step_seconds));
@@ -234,7 +268,9 @@ void tune(const TuneOptions& options, Result& result) {
   }
   result.line("{} are in {}", interrupted() ? "Interrupted; the results so far" : "The results",
               options.machine.database);
-  if (has_runners) result.line("Those times are sums of kernels that ran alone");
+  if (predicted && !machine.target.gpu && tuning::can_measure(machine.target))
+    result.line("Nothing was run; 'halograd bench --against' measures the gain");
+  if (has_runners && !predicted) result.line("Those times are sums of kernels that ran alone");
   if (has_runners && !machine.target.at_hand)
     result.line("To use them, give --hardware the file that 'halograd hardware' writes with the same --runner");
   result.json = {{"measured", total.measured},
@@ -260,6 +296,8 @@ void declare_tune(Flags& flags) {
   add_time(flags, options.seconds, "Wall time for the whole command, such as 90s or 5m [60s without --trials]");
   flags.option("--trials", options.trials, "Measurements for each kernel, counting those in the database")
       ->check(at_least(0));
+  flags.option("--kernel", options.kernels, "Only these kernels, as 'explain' numbers them, and not the plan")
+      ->check(at_least(0));
   flags.text("--guide", options.guide, "What proposes schedules; none is evolution on measurements alone")
       ->capture_default_str()
       ->check(CLI::IsMember({"model", "none"}));
@@ -268,7 +306,7 @@ void declare_tune(Flags& flags) {
   flags
       .output("--export-trials", options.export_trials,
               "Write candidates into a folder that measures them on a GPU machine [16 trials]", "--export-trials")
-      ->excludes("--weights", "--checkpoint", "--time");
+      ->excludes("--weights", "--checkpoint", "--time", "--kernel");
   flags.input("--import-trials", options.import_trials, "Take the results back from that folder")
       ->excludes("--export-trials", "step", "--target", "--hardware", "--trials", "--time");
   add_runners(flags, options.machine, "Measure through this shell command, such as 'ssh board'. May be repeated")

@@ -1,55 +1,48 @@
 #include "autotuner/corpus/collector.h"
 
-#include <map>
 #include <set>
 
-#include "autotuner/measure/candidates.h"
-#include "costmodel/evaluation/evaluation.h"
+#include "autotuner/corpus/survey.h"
+#include "autotuner/search/plan_search.h"
+#include "backends/cpu/space.h"
 #include "support/digest.h"
-#include "support/process.h"
 
 namespace halograd::tuning {
 namespace {
 
 using backend::Kernel;
+using backend::Plan;
 using backend::Target;
 
-constexpr double most_flops = 7e8; // larger kernels take long to time, and behave like these
-constexpr double fewest_points = 64;
-/// Of the kernels of each kind, one in so many gets pools that are large enough to test on.
-constexpr int test_period = 9;
+constexpr std::size_t kernels_of_a_step = 12;
+constexpr std::size_t kernels_of_a_test = 6;
+constexpr int plan_trials_of_a_step = 8;
 
-/// A step has far more small maps and reductions than contractions, but spends its time in the contractions.
-double share_wanted(const std::string& kind) {
-  static const std::map<std::string, double> shares = {
-      {"convolution", 0.42}, {"attention", 0.5}, {"matmul", 0.22}, {"pooling", 0.4}, {"scatter", 0.25}};
-  return shares.contains(kind) ? shares.at(kind) : 0.08;
+bool handles_ids(const Kernel& kernel) {
+  static const std::set<std::string> kinds = {"unique", "lookup", "bag", "patch", "scatter"};
+  return kinds.contains(kernel_kind(kernel));
 }
 
-bool is_wanted(const Kernel& kernel, Family family) {
-  static const std::set<std::string> on_ids = {"unique", "lookup", "bag", "patch", "scatter"};
-  if (family == Family::Sparse)
-    return on_ids.contains(kernel_kind(kernel)) && kernel.points(kernel.all_axes()) >= fewest_points;
-  if (family == Family::Large && (kernel.factors().empty() ? bytes_moved(kernel) < 2e6 : kernel.flops() < 4e7))
-    return false;
-  const double draw = static_cast<double>(digest64(kernel.text()) >> 11) * 0x1p-53;
-  return draw < share_wanted(kernel_kind(kernel)) && kernel.flops() <= most_flops &&
-         kernel.points(kernel.all_axes()) >= fewest_points;
+/// The kernels that are worth a pool. The more of the step's time one takes, the likelier it is to come early. That
+/// goes by an estimate, so that a run which resumes picks the same ones.
+std::vector<int> by_interest(const Plan& plan, int entry, const Target& target, const CollectOptions& options) {
+  constexpr double fewest_points = 64;
+  const std::vector<double> executions = executions_of(plan, entry, 1);
+  std::multimap<double, int> ranked;
+  for (int i = 0; i < std::ssize(plan.kernels); ++i) {
+    const Kernel& kernel = plan.kernels[i];
+    if (executions[i] == 0 || kernel.points(kernel.all_axes()) < fewest_points) continue;
+    if (options.family == Family::Sparse && !handles_ids(kernel)) continue;
+    // A map has few schedules that differ, and they differ little.
+    if (options.for_tests && kernel.reductions.empty() && (kernel.spatial < 3 || kernel.serial)) continue;
+    const double cycles = executions[i] * (backend::cpu::Space(kernel, target).cycles() + bytes_moved(kernel) / 16);
+    const double draw = static_cast<double>((digest64(kernel.text()) >> 11) + 1) * 0x1p-53;
+    ranked.emplace(-std::log(draw) / cycles, i);
+  }
+  std::vector<int> numbers;
+  for (const auto& [place, number] : ranked) numbers.push_back(number);
+  return numbers;
 }
-
-/// A step that runs, to take kernels' operands from.
-struct RunningStep {
-  RunningStep(const ir::Program& program, const backend::Plan& plan, const Target& target)
-      : batch(program.entry(ir::train_entry), 0), defaults(plan, target, default_schedules(plan, target)),
-        start(defaults.program(), {.threads = target.threads}),
-        timer(start, plan.entry_number(ir::train_entry), target.threads, {batch}) {}
-
-  RandomBatch batch;
-  backend::Executable defaults;
-  runtime::Instance start;
-  StepTimer timer;
-  TemporaryFolder folder;
-};
 
 class Collector {
 public:
@@ -59,59 +52,81 @@ public:
   bool is_done() const { return report_.kernels >= options_.kernels || options_.must_stop(); }
   const CollectReport& report() const { return report_; }
 
-  void add_model(std::uint64_t number, const Target& target) {
-    std::vector<Target> targets = {target};
-    if (target.threads > 1) targets.push_back(backend::make_target(target.halide, 1));
+  void add_step(std::uint64_t number, Target target) {
+    if (options_.family == Family::Large && target.multiplies_pairs && number % 7 == 6)
+      target.precision = backend::Precision::BF16;
     const ir::Program program = family_member(options_.seed, number, options_.family).program();
-    const backend::Plan plan = backend::make_plan(program, target, {std::string(ir::train_entry)});
-    std::optional<RunningStep> step;
-    for (const backend::Action& action : plan.entries[plan.entry_number(ir::train_entry)].actions) {
-      if (action.kernel < 0 || is_done()) continue;
-      const Kernel& kernel = plan.kernels[action.kernel];
-      if (!is_wanted(kernel, options_.family) || !seen_.insert(digest(kernel.text())).second) continue;
-      add_kernel(kernel, targets, [&] {
-        RunningStep& running = step ? *step : step.emplace(program, plan, target);
-        return make_case(running.defaults, action.kernel, running.timer, running.defaults.kernels()[action.kernel].code,
-                         target, running.folder.path());
-      });
+    const MakePlan make = [&](const backend::PlanChooser& choose) {
+      return backend::make_plan(program, target, {std::string(ir::train_entry)}, choose);
+    };
+    const Plan plan = make({});
+    const int entry = plan.entry_number(ir::train_entry);
+    const std::vector<int> kernels = missing_kernels(plan, entry, target);
+    if (kernels.empty()) return;
+
+    const backend::Executable defaults(plan, target, default_schedules(plan, target));
+    const RandomBatch batch(program.entry(ir::train_entry), 0);
+    std::vector<RunningStep> steps;
+    steps.emplace_back(defaults, target, batch, entry);
+    // A slow step takes longer to time than its schedules take to compile.
+    while (steps.back().target.threads > 1 && (steps.front().timer.is_quick() || number % 3 == 0)) {
+      Target fewer = target;
+      fewer.threads = steps.back().target.threads / 2;
+      steps.emplace_back(defaults, fewer, batch, entry);
     }
+    Database database(database_, target, Database::Mode::Write);
+    ensure_machine(database, target);
+    std::optional<Guide> guide;
+    if (options_.guide != nullptr) guide.emplace(*options_.guide, Hardware{target, describe_hardware(target)}, number);
+    const std::vector<Survey> surveys =
+        survey(defaults, kernels, steps,
+               {options_.for_tests, guide ? &*guide : nullptr, digest64(plan.name), options_.must_stop});
+    if (surveys.empty()) return;
+    // The first target's records mark a kernel as done, so they are stored last.
+    for (std::size_t i = surveys.size(); i-- > 0;) store(plan, kernels, surveys[i], steps[i].target);
+    report_.kernels += static_cast<int>(kernels.size());
+    if (!options_.for_tests && kernels.size() > 1) {
+      report_.plan_trials += survey_plan(plan, make, target, steps.front().timer, database,
+                                         {.trials = plan_trials_of_a_step, .interrupted = options_.must_stop});
+    }
+    options_.progress(report_);
   }
 
 private:
-  void add_kernel(const Kernel& kernel, const std::vector<Target>& targets,
-                  const std::function<protocol::Case()>& make_test) {
-    const bool for_tests = options_.family == Family::Dense && ++of_kind_[kernel_kind(kernel)] % test_period == 0;
-    std::vector<Target> missing;
-    for (const Target& target : targets) {
-      Database database(database_, target, Database::Mode::Write);
-      ensure_machine(database, target);
-      const std::size_t known = database.measurements(kernel).size();
-      report_.records += known;
-      if (known == 0) missing.push_back(target);
-    }
-    if (!missing.empty()) {
-      const auto pools = survey(kernel, missing, make_test(), runner_,
-                                {.random_schedules = for_tests ? 3 * cost::least_test_pool / 4 : 14,
-                                 .schedules = for_tests ? cost::least_test_pool : 24,
-                                 .repeat = for_tests,
-                                 .seed = digest64(kernel.text()),
-                                 .must_stop = options_.must_stop});
-      if (!pools) return;
-      for (std::size_t i = 0; i < missing.size(); ++i) {
-        Database(database_, missing[i], Database::Mode::Write).record(kernel, (*pools)[i]);
-        report_.records += (*pools)[i].size();
-        report_.measured += (*pools)[i].size();
+  /// Counts the step's kernels that the database has, and returns those to measure.
+  std::vector<int> missing_kernels(const Plan& plan, int entry, const Target& target) {
+    const Database database(database_, target, Database::Mode::Read);
+    std::vector<int> missing;
+    std::size_t room = options_.for_tests ? kernels_of_a_test : kernels_of_a_step;
+    for (const int number : by_interest(plan, entry, target, options_)) {
+      const Kernel& kernel = plan.kernels[number];
+      if (room == 0 || report_.kernels + std::ssize(missing) >= options_.kernels) break;
+      if (!seen_.insert(digest(kernel.text())).second) continue;
+      --room;
+      if (database.measurements(kernel).empty()) {
+        missing.push_back(number);
+        continue;
       }
+      ++report_.kernels;
+      for (Target own = target; own.threads > 0; own.threads /= 2)
+        report_.records += Database(database_, own, Database::Mode::Read).measurements(kernel).size();
     }
-    ++report_.kernels;
-    options_.progress(report_);
+    return missing;
+  }
+
+  void store(const Plan& plan, const std::vector<int>& kernels, const Survey& found, const Target& target) {
+    Database database(database_, target, Database::Mode::Write);
+    ensure_machine(database, target);
+    for (std::size_t i = 0; i < kernels.size(); ++i) {
+      database.record(plan.kernels[kernels[i]], found[i]);
+      report_.records += found[i].size();
+      report_.measured += found[i].size();
+    }
   }
 
   std::filesystem::path database_;
   const CollectOptions& options_;
-  Runner runner_;
   std::set<std::string> seen_;
-  std::map<std::string, int> of_kind_;
   CollectReport report_;
 };
 
@@ -128,12 +143,11 @@ std::vector<Target> target_configurations(int threads) {
 
 CollectReport collect(const std::filesystem::path& database, const std::vector<Target>& targets,
                       const CollectOptions& options) {
+  // Each target gets twice as many steps as the next, since users tune for the first. The count of a number's trailing
+  // ones does that, and has no period in common with the families' designs.
   Collector collector(database, options);
-  // Designs are spread over the targets in turn. The first target, which users tune for, gets twice as many.
-  for (std::uint64_t number = 0; !collector.is_done(); ++number) {
-    const std::size_t turn = (number + number / 24) % (targets.size() + 1);
-    collector.add_model(number, targets[turn % targets.size()]);
-  }
+  for (std::uint64_t number = 0; !collector.is_done(); ++number)
+    collector.add_step(number, targets[std::countr_one(number) % targets.size()]);
   return collector.report();
 }
 

@@ -1,19 +1,15 @@
-#include <algorithm>
-#include <cmath>
-#include <random>
+#include "autotuner/corpus/family.h"
 
 #include <fmt/core.h>
 
-#include "autotuner/corpus/collector.h"
-#include "halograd/dsl.h"
-#include "support/digest.h"
+#include "autotuner/corpus/designer.h"
 
 namespace halograd::tuning {
 namespace {
 
-class Designer {
+class SmallDesigner : Designer {
 public:
-  Designer(const std::string& name, bool large) : random_(digest64(name)), step_(name), large_(large) {}
+  explicit SmallDesigner(const std::string& name) : Designer(name) {}
 
   Step dense() {
     std::vector<std::int64_t> widths = {size(8, 1200)};
@@ -140,6 +136,11 @@ public:
   }
 
 private:
+  /// A batch size that gives the heaviest layer between `least` and `most` operations.
+  std::int64_t batch(double flops_each, double least, double most, double largest) {
+    return near(std::clamp(between(least, most) / flops_each, 2.0, largest));
+  }
+
   std::int64_t table_rows(std::int64_t width) { return std::llround(between(1.5e6, 1e7)) / width; }
 
   Step finish_sparse(const Tensor& loss) {
@@ -149,72 +150,17 @@ private:
                    {.normalization = chance(0.3) ? GradientNormalization::Mean : GradientNormalization::Sum});
     return step_;
   }
-
-  double uniform() { return static_cast<double>(random_() >> 11) * 0x1p-53; }
-  bool chance(double probability) { return uniform() < probability; }
-  std::int64_t below(std::uint64_t limit) { return static_cast<std::int64_t>(random_() % limit); }
-  double between(double low, double high) { return low * std::pow(high / low, uniform()); }
-
-  /// People choose powers of two, multiples of eight, and sometimes anything.
-  std::int64_t near(double wanted) {
-    const double kind = uniform();
-    const double rounded = kind < 0.45                 ? std::exp2(std::round(std::log2(wanted)))
-                           : kind < 0.75 && wanted > 8 ? 8 * std::round(wanted / 8)
-                                                       : std::round(wanted);
-    return std::max<std::int64_t>(std::llround(rounded), 1);
-  }
-
-  std::int64_t size(double low, double high) { return near(between(large_ ? std::sqrt(low * high) : low, high)); }
-
-  /// A batch size that gives the heaviest layer between `least` and `most` operations.
-  std::int64_t batch(double flops_each, double least, double most, double largest) {
-    return near(std::clamp(between(large_ ? most / 3 : least, most) / flops_each, 2.0, large_ ? 4 * largest : largest));
-  }
-
-  Tensor activate(const Tensor& x) {
-    switch (below(8)) {
-    case 0: return tanh(x);
-    case 1: return gelu(x);
-    case 2: return silu(x);
-    case 3: return leaky_relu(x, 0.1);
-    default: return relu(x);
-    }
-  }
-
-  Optimizer optimizer() {
-    switch (below(8)) {
-    case 0: return Sgd{};
-    case 1: return Sgd{.momentum = 0.9};
-    case 2: return Sgd{.momentum = 0.9, .weight_decay = 1e-4, .nesterov = true};
-    case 3: return RmsProp{.learning_rate = 1e-3};
-    case 4: return Adagrad{};
-    case 5: return AdamW{};
-    default: return Adam{};
-    }
-  }
-
-  Step finish(const Tensor& features) {
-    const Tensor out = nn::linear(step_, "out", features, size(2, 100));
-    const Tensor loss = chance(0.6)   ? cross_entropy(out, step_.input("label", {out.dim(0)}, i32))
-                        : chance(0.6) ? mse_loss(out, step_.input("y", out.shape()))
-                                      : binary_cross_entropy_with_logits(out, step_.input("y", out.shape()));
-    const Optimizer chosen = optimizer();
-    step_.minimize(loss, chosen, {.clip_norm = chance(0.15) ? 1.0 : 0.0});
-    return step_;
-  }
-
-  std::mt19937_64 random_;
-  Step step_;
-  bool large_;
 };
 
 } // namespace
 
 Step family_member(std::uint64_t seed, std::uint64_t number, Family family) {
-  constexpr std::array designs = {&Designer::dense,         &Designer::convolutional, &Designer::transformer,
-                                  &Designer::convolutional, &Designer::dense,         &Designer::transformer,
-                                  &Designer::convolutional, &Designer::sequence};
-  Designer designer(fmt::format("family_{}_{}", seed, number), family == Family::Large);
+  const std::string name = fmt::format("family_{}_{}_{}", static_cast<int>(family), seed, number);
+  if (family == Family::Large) return large_design(name, number);
+  using Small = SmallDesigner;
+  constexpr std::array designs = {&Small::dense, &Small::convolutional, &Small::transformer, &Small::convolutional,
+                                  &Small::dense, &Small::transformer,   &Small::sequence};
+  Small designer(name);
   if (family == Family::Sparse) return number % 4 == 3 ? designer.decoder() : designer.recommender();
   return (designer.*designs[number % designs.size()])();
 }

@@ -1,170 +1,235 @@
-#include <fmt/core.h>
+#include "autotuner/corpus/survey.h"
 
-#include "autotuner/corpus/collector.h"
+#include <fmt/core.h>
+#include <oneapi/tbb/parallel_for_each.h>
+
 #include "autotuner/measure/candidates.h"
-#include "autotuner/search/evolution.h"
+#include "autotuner/measure/race.h"
+#include "costmodel/evaluation/evaluation.h"
 #include "support/process.h"
+#include "support/statistics.h"
 
 namespace halograd::tuning {
 namespace {
 
+using backend::Executable;
+using backend::LoadedCode;
 using backend::Schedule;
-using backend::Target;
 
-constexpr double timing_seconds = 1.5e-3;
-/// A schedule this many times slower than the best is timed only once.
-constexpr double hopeless_ratio = 2.5;
-
-/// The schedules that are measured with one number of threads.
-struct GrowingPool {
-  const Target& target;
-  backend::ScheduleSpace space;
-  Evolution evolution;
-  std::set<std::string> identities;
-  std::vector<Candidate> measured;
-
-  double fastest() const { return evolution.fastest().value_or(1); }
+struct Entrant {
+  Measurement measurement;
+  LoadedCode code;
 };
+
+struct GrowingPool {
+  int number;
+  const backend::Kernel& kernel;
+  backend::ScheduleSpace space;
+  std::set<std::string> proposed;   ///< schedules
+  std::set<std::string> identities; ///< of their code and its threads
+  std::set<std::string> digests;    ///< of their code alone, which is what differs on one thread
+  std::vector<Entrant> entrants;
+  std::vector<Measurement> failures;
+};
+
+StepTimer started_timer(const Executable& defaults, int threads, const RandomBatch& batch, int entry) {
+  runtime::Instance start(defaults.program(), {.threads = threads});
+  return {start, entry, threads, {batch}};
+}
+
+double four_digits(double seconds) { return std::stod(fmt::format("{:.3e}", seconds)); }
 
 class Surveyor {
 public:
-  Surveyor(const backend::Kernel& kernel, const std::vector<Target>& targets, protocol::Case test, Runner& runner,
-           const SurveyOptions& options)
-      : kernel_(kernel), test_(std::move(test)), runner_(runner), options_(options), random_(options.seed) {
-    for (const Target& target : targets) pools_.push_back({target, {kernel, target}, {kernel, target, random_()}});
+  Surveyor(const Executable& defaults, const std::vector<int>& kernels, RunningStep& step, const SurveyOptions& options)
+      : defaults_(defaults), step_(step), options_(options), random_(options.seed),
+        race_(defaults, step.target, step.timer, options.seed) {
+    for (const int number : kernels) {
+      const backend::Kernel& kernel = defaults.plan().kernels[number];
+      GrowingPool& pool = pools_.emplace_back(GrowingPool{number, kernel, {kernel, step.target}});
+      const Schedule usual = pool.space.closest({});
+      pool.proposed.insert(to_string(usual));
+      admit(pool, {{.schedule = usual, .source = "default"}, defaults.kernels()[number]});
+    }
   }
 
-  std::optional<std::vector<std::vector<Measurement>>> run() {
-    for (GrowingPool& growing : pools_) try_out(growing, {growing.space.closest({})}, "default");
-    fill(options_.random_schedules, "random",
-         [&](GrowingPool& growing, std::size_t count) { return draw(growing, count); });
-    fill(options_.schedules, "search", [&](GrowingPool& growing, std::size_t count) {
-      const std::vector<Measurement>& ranking = growing.evolution.ranking();
-      return growing.evolution.propose(std::min<std::size_t>(count, 6),
-                                       ranking.empty() ? growing.space.closest({}) : ranking.front().schedule);
-    });
-    std::vector<std::vector<Measurement>> pools;
-    for (GrowingPool& growing : pools_) pools.push_back(settle(growing));
-    return options_.must_stop() ? std::nullopt : std::optional(pools);
+  void grow() {
+    const auto drawn = [&](GrowingPool& pool, std::size_t count) { return draw(pool, count); };
+    const auto searched = [&](GrowingPool& pool, std::size_t count) { return search(pool, count); };
+    if (options_.for_tests) {
+      fill(3 * cost::least_test_pool / 4, "random", drawn);
+      for (const std::size_t eighths : {7, 8}) fill(eighths * cost::least_test_pool / 8, "search", searched);
+    } else if (options_.guide != nullptr) {
+      for (const std::size_t size : {8, 12}) fill(size, "model", searched);
+      fill(15, "random", drawn);
+    } else {
+      fill(12, "random", drawn);
+      fill(18, "search", searched);
+    }
+  }
+
+  Survey measure(RunningStep& step) {
+    const bool is_own = &step == &step_;
+    std::vector<std::vector<Entrant>> fields;
+    for (const GrowingPool& pool : pools_) fields.push_back(is_own ? pool.entrants : adapted(pool, step.target));
+    const auto time = [&](Race& race, std::optional<double> Measurement::*timing) {
+      settle(race, step.timer);
+      for (std::size_t i = 0; i < pools_.size(); ++i) {
+        const std::vector<double> seconds = race.seconds(pools_[i].number);
+        for (std::size_t e = 0; e < seconds.size() && !options_.must_stop(); ++e)
+          fields[i][e].measurement.*timing = four_digits(seconds[e]);
+      }
+    };
+    const auto time_afresh = [&](std::optional<double> Measurement::*timing) {
+      Race race(defaults_, step.target, step.timer, random_());
+      for (std::size_t i = 0; i < pools_.size(); ++i) {
+        for (const Entrant& entrant : fields[i]) race.enter(pools_[i].number, entrant.code);
+      }
+      time(race, timing);
+    };
+    is_own ? time(race_, &Measurement::seconds) : time_afresh(&Measurement::seconds);
+    if (options_.for_tests) time_afresh(&Measurement::repeat);
+    Survey found;
+    for (std::size_t i = 0; i < pools_.size(); ++i) {
+      std::vector<Measurement>& own = found.emplace_back();
+      for (const Entrant& entrant : fields[i]) own.push_back(entrant.measurement);
+      if (is_own) own.insert(own.end(), pools_[i].failures.begin(), pools_[i].failures.end());
+    }
+    return found;
   }
 
 private:
-  /// Random schedules, from those near the default to those that ignore it.
-  std::vector<Schedule> draw(GrowingPool& growing, std::size_t count) {
+  using Propose = std::function<std::vector<Schedule>(GrowingPool&, std::size_t)>;
+
+  void admit(GrowingPool& pool, Entrant entrant) {
+    if (!pool.identities.insert(identity_of(entrant.code.code)).second) return;
+    pool.digests.insert(entrant.code.code.digest);
+    race_.enter(pool.number, entrant.code);
+    pool.entrants.push_back(std::move(entrant));
+  }
+
+  /// A test has schedules from those near the default to those that ignore it. For learning, the near ones tell more.
+  std::vector<Schedule> draw(GrowingPool& pool, std::size_t count) {
+    constexpr std::array boldness = {0.15, 0.3, 0.5, 1.0};
+    const Schedule usual = pool.entrants.front().measurement.schedule;
+    const double far = (options_.for_tests ? 10 : 2.5) * estimate_of(pool.space, usual);
     std::vector<Schedule> drawn;
-    for (int attempt = 0; attempt < 100 && drawn.size() < count; ++attempt) {
-      constexpr std::array boldness = {0.15, 0.3, 0.5, 1.0};
-      const double chosen = boldness[random_() % boldness.size()];
-      Schedule schedule = growing.space.random(random_, chosen);
-      if (growing.evolution.claim(schedule)) drawn.push_back(std::move(schedule));
+    for (int attempt = 0; attempt < 200 && drawn.size() < count; ++attempt) {
+      Schedule schedule = !options_.for_tests && chance(0.5, random_)
+                              ? mutate(pool.space, usual, random_)
+                              : pool.space.random(random_, boldness[random_() % boldness.size()]);
+      if (estimate_of(pool.space, schedule) > far) continue;
+      if (pool.proposed.insert(to_string(schedule)).second) drawn.push_back(std::move(schedule));
     }
     return drawn;
   }
 
-  /// The pools take turns to propose, until each has `size` schedules or no new ones come.
-  void fill(std::size_t size, const char* source,
-            const std::function<std::vector<Schedule>(GrowingPool&, std::size_t)>& propose) {
-    for (bool grew = true; grew && !options_.must_stop();) {
-      grew = false;
-      for (GrowingPool& growing : pools_) {
-        const std::size_t before = growing.measured.size();
-        if (before >= size) continue;
-        const std::vector<Schedule> schedules =
-            propose(growing, std::clamp<std::size_t>(2 * (size - before) / 3, 2, 24));
-        for (GrowingPool& each : pools_) {
-          std::vector<Schedule> own;
-          for (const Schedule& schedule : schedules) {
-            own.push_back(each.space.closest(schedule));
-            if (&each != &growing && !each.evolution.claim(own.back())) own.pop_back();
-          }
-          try_out(each, own, source);
-        }
-        grew = grew || growing.measured.size() > before;
+  std::vector<Schedule> search(GrowingPool& pool, std::size_t count) {
+    Evolution evolution(pool.kernel, step_.target, random_());
+    for (const std::string& known : pool.proposed) evolution.claim(backend::parse_schedule(known));
+    const std::vector<double> seconds = race_.seconds(pool.number);
+    for (std::size_t i = 0; i < seconds.size(); ++i) {
+      if (std::isfinite(seconds[i])) evolution.add({pool.entrants[i].measurement.schedule, seconds[i]});
+    }
+    const Schedule best = pool.entrants[std::ranges::min_element(seconds) - seconds.begin()].measurement.schedule;
+    std::vector<Schedule> found = options_.guide != nullptr
+                                      ? options_.guide->propose(pool.kernel, evolution, best, count)
+                                      : evolution.propose(count, best);
+    for (const Schedule& schedule : found) pool.proposed.insert(to_string(schedule));
+    return found;
+  }
+
+  /// Until each pool has `size` schedules or no new ones come. Then all have a first time.
+  void fill(std::size_t size, const char* source, const Propose& propose) {
+    // Some schedules give the same code as others, which matters only if a pool must be full.
+    for (int round = 0; round < (options_.for_tests ? 12 : 1) && !options_.must_stop(); ++round) {
+      std::vector<std::pair<GrowingPool*, Entrant>> fresh;
+      for (GrowingPool& pool : pools_) {
+        if (pool.digests.size() >= size) continue;
+        for (Schedule& schedule : propose(pool, size - pool.digests.size()))
+          fresh.push_back({&pool, {{.schedule = std::move(schedule), .source = source}}});
       }
+      build(fresh);
     }
+    while (!race_.is_complete() && !options_.must_stop()) race_.run();
   }
 
-  protocol::Reply time(const GrowingPool& growing, const Candidate& candidate) {
-    test_.threads = growing.target.threads;
-    return runner_.measure(test_, candidate.program, {growing.fastest(), growing.fastest(), timing_seconds});
-  }
-
-  void try_out(GrowingPool& growing, const std::vector<Schedule>& schedules, const char* source) {
-    std::vector<Candidate> candidates;
-    for (const Schedule& schedule : schedules) candidates.push_back({{.schedule = schedule, .source = source}});
-    const auto compile = [&](const Candidate& candidate) {
-      if (options_.must_stop()) return backend::Code();
-      return compile_kernel(kernel_, candidate.measurement.schedule, growing.target, folder_.path());
-    };
-    build_candidates(candidates, compile, growing.target, folder_.path() / fmt::format("round{}.so", rounds_++));
-    for (Candidate& candidate : candidates) {
-      if (options_.must_stop()) return;
-      Measurement& measurement = candidate.measurement;
-      if (measurement.failure.empty()) {
-        if (!growing.identities.insert(identity_of(candidate.code)).second) continue;
-        const protocol::Reply reply = time(growing, candidate);
-        measurement.failure = reply.failure;
-        if (reply.failure.empty()) measurement.seconds = reply.seconds;
+  void build(std::vector<std::pair<GrowingPool*, Entrant>>& fresh) {
+    tbb::parallel_for_each(fresh, [&](auto& one) {
+      auto& [pool, entrant] = one;
+      try {
+        if (!options_.must_stop())
+          entrant.code.code = compile_kernel(pool->kernel, entrant.measurement.schedule, step_.target, folder_.path());
+      } catch (const InternalError& error) {
+        entrant.measurement.failure = fmt::format("did not compile: {}", error.what());
       }
-      growing.evolution.add(measurement);
-      growing.measured.push_back(std::move(candidate));
+    });
+    std::vector<backend::Code> compiled;
+    for (const auto& [pool, entrant] : fresh) {
+      if (!entrant.measurement.failure.empty()) pool->failures.push_back(entrant.measurement);
+      if (!entrant.code.code.object.empty()) compiled.push_back(entrant.code.code);
+    }
+    const std::vector<LoadedCode> loaded = backend::load(compiled, step_.target);
+    auto next = loaded.begin();
+    for (const auto& [pool, entrant] : fresh) {
+      if (!entrant.code.code.object.empty()) admit(*pool, {entrant.measurement, *next++});
     }
   }
 
-  /// The least time of each schedule in two passes. Passes are short and shuffled, so that a machine whose speed
-  /// drifts treats all schedules alike.
-  std::vector<double> least_times(const GrowingPool& growing, const std::vector<std::size_t>& wanted) {
-    std::vector<double> least(growing.measured.size(), INFINITY);
-    std::vector<std::size_t> order = wanted;
-    for (int pass = 0; pass < 2; ++pass) {
-      std::ranges::shuffle(order, random_);
-      for (const std::size_t i : order) {
-        const bool slow = growing.measured[i].measurement.seconds > hopeless_ratio * growing.fastest();
-        if (options_.must_stop() || (slow && pass > 0)) continue;
-        const protocol::Reply reply = time(growing, growing.measured[i]);
-        if (reply.failure.empty()) least[i] = std::min(least[i], reply.seconds);
+  /// The pool for fewer threads, which has another default.
+  std::vector<Entrant> adapted(const GrowingPool& pool, const backend::Target& target) const {
+    const Schedule usual = default_schedule(pool.kernel, target);
+    const backend::Code code = compile_kernel(pool.kernel, usual, target, folder_.path());
+    std::vector<Entrant> entrants = {{{.schedule = usual, .source = "default"}, backend::load({code}, target).front()}};
+    const auto identity = [&](const backend::Code& one) { return target.threads > 1 ? identity_of(one) : one.digest; };
+    std::set<std::string> seen = {identity(code)};
+    for (Entrant entrant : pool.entrants) {
+      if (!seen.insert(identity(entrant.code.code)).second) continue;
+      for (backend::Decision& decision : entrant.measurement.schedule) {
+        if (decision.name == "parallel" && target.threads == 1) decision.value = 0;
       }
+      if (entrant.measurement.source == "default") entrant.measurement.source = "random";
+      entrants.push_back(std::move(entrant));
     }
-    return least;
+    return entrants;
   }
 
-  std::vector<Measurement> settle(const GrowingPool& growing) {
-    std::vector<Measurement> pool;
-    std::vector<std::size_t> ran;
-    std::vector<std::size_t> hopeful;
-    for (const Candidate& candidate : growing.measured) {
-      const std::optional<double> seconds = candidate.measurement.seconds;
-      if (seconds) ran.push_back(pool.size());
-      if (seconds && *seconds <= hopeless_ratio * growing.fastest()) hopeful.push_back(pool.size());
-      pool.push_back(candidate.measurement);
+  /// A quick step can afford more runs for each schedule.
+  void settle(Race& race, const StepTimer& timer) const {
+    double most = 0;
+    double all = 0;
+    for (const GrowingPool& pool : pools_) {
+      most = std::max(most, static_cast<double>(pool.entrants.size()));
+      all += static_cast<double>(pool.entrants.size());
     }
-    const auto rounded = [](double seconds) { return std::stod(fmt::format("{:.3e}", seconds)); };
-    const std::vector<double> first = least_times(growing, hopeful);
-    const std::vector<double> second = least_times(growing, options_.repeat ? ran : std::vector<std::size_t>());
-    for (const std::size_t i : ran) {
-      pool[i].seconds = rounded(std::isfinite(first[i]) ? first[i] : pool[i].seconds.value_or(0));
-      if (std::isfinite(second[i])) pool[i].repeat = rounded(second[i]);
-    }
-    return pool;
+    while (!race.is_complete() && !options_.must_stop()) race.run();
+    const double affordable = 0.012 * all / (2 * timer.step_seconds() + 3e-3);
+    const double runs = std::clamp(affordable, std::min(3.5 * most, 160.0), std::min(10 * most, 500.0));
+    for (int run = 0; run < runs && !options_.must_stop(); ++run) race.run();
   }
 
-  const backend::Kernel& kernel_;
-  protocol::Case test_;
-  Runner& runner_;
+  const Executable& defaults_;
+  RunningStep& step_;
   const SurveyOptions& options_;
   std::mt19937_64 random_;
   TemporaryFolder folder_;
+  Race race_;
   std::vector<GrowingPool> pools_;
-  int rounds_ = 0;
 };
 
 } // namespace
 
-std::optional<std::vector<std::vector<Measurement>>> survey(const backend::Kernel& kernel,
-                                                            const std::vector<Target>& targets,
-                                                            const protocol::Case& test, Runner& runner,
-                                                            const SurveyOptions& options) {
-  return Surveyor(kernel, targets, test, runner, options).run();
+RunningStep::RunningStep(const Executable& defaults, backend::Target own_target, const RandomBatch& batch, int entry)
+    : target(std::move(own_target)), timer(started_timer(defaults, target.threads, batch, entry)) {}
+
+std::vector<Survey> survey(const Executable& defaults, const std::vector<int>& kernels, std::span<RunningStep> steps,
+                           const SurveyOptions& options) {
+  Surveyor surveyor(defaults, kernels, steps.front(), options);
+  surveyor.grow();
+  std::vector<Survey> surveys;
+  for (RunningStep& step : steps) surveys.push_back(surveyor.measure(step));
+  if (options.must_stop()) surveys.clear();
+  return surveys;
 }
 
 } // namespace halograd::tuning

@@ -48,6 +48,15 @@ double uncertainty(const std::vector<double>& ratios) {
 
 } // namespace
 
+std::vector<double> executions_of(const backend::Plan& plan, int entry, int threads) {
+  std::vector<double> counts(plan.kernels.size());
+  for (const Action& action : plan.entries[entry].actions) {
+    if (action.kernel >= 0)
+      counts[action.kernel] += static_cast<double>(ir::ceil_div(action.slices, threads) * action.steps);
+  }
+  return counts;
+}
+
 RandomBatch::RandomBatch(const ir::EntryPoint& entry, std::uint64_t seed)
     : Batch{{}, std::max<std::int64_t>(entry.batch, 1)} {
   std::mt19937_64 random(seed);
@@ -86,6 +95,8 @@ void StepTimer::reserve(halograd_block block, std::int64_t bytes) {
   Block& own = memory_.at(block);
   if (own.bytes >= bytes) return;
   own = device_ ? Block{{}, device_->allocate(bytes + 1), bytes} : Block{runtime::Pages(bytes), {}, bytes};
+  // Otherwise the first kernel to reach each page would be charged for mapping it.
+  std::fill_n(own.pages.data(), own.pages.size(), std::byte{0});
 }
 
 std::unique_ptr<runtime::Instance> StepTimer::instance(const halograd_program& program, std::byte* weights) {
@@ -143,6 +154,27 @@ std::vector<double> StepTimer::profile(const Executable& executable, double seco
   }
   std::transform(samples.begin(), samples.end(), watch.seconds.begin(), median);
   return watch.seconds;
+}
+
+StepTimer::Sample StepTimer::sample(const Executable& executable) {
+  constexpr double burst_seconds = 2e-3;
+  constexpr double evicts_caches = 8e-3; // a call this long leaves the next no warmer
+  const auto made = instances({&executable});
+  const bool is_warm = step_seconds_ < evicts_caches;
+  if (is_warm) call(*made[0], nullptr);
+  const std::vector<Action>& actions = executable.plan().entries[entry_].actions;
+  std::vector<std::vector<double>> samples(executable.plan().kernels.size());
+  for (const double end = now() + burst_seconds; samples[0].empty() || now() < end;) {
+    Stopwatch watch(executable, entry_, [](const Action&) { return true; });
+    call(*made[0], &watch);
+    for (std::vector<double>& own : samples) own.push_back(0);
+    for (std::size_t i = 0; i < actions.size(); ++i) {
+      if (actions[i].kernel >= 0) samples[actions[i].kernel].back() += watch.seconds[i];
+    }
+  }
+  Sample sample{{}, is_warm};
+  for (std::vector<double>& own : samples) sample.seconds.push_back(quantile(std::move(own), 0.4));
+  return sample;
 }
 
 StepTimer::Comparison StepTimer::compare(const Executable& first, const Executable& second, int kernel,

@@ -15,6 +15,9 @@ private:
   std::vector<runtime::Pages> values_;
 };
 
+/// How often each kernel of the plan runs in a call of this entry point, not counting what other threads do meanwhile.
+std::vector<double> executions_of(const backend::Plan& plan, int entry, int threads);
+
 /// Runs whole calls of one entry point for their timings. It skips the checks, so that a model which diverges
 /// on the same few batches still does all of its work.
 class StepTimer {
@@ -40,11 +43,19 @@ public:
     double seconds;
   };
 
+  struct Sample {
+    std::vector<double> seconds; ///< of each kernel of the plan, in one call
+    bool is_warm;                ///< the build had run before
+  };
+
   /// Takes its starting weights from `start`, after a few calls so that optimizer state is not all zeros.
   StepTimer(runtime::Instance& start, int entry, int threads, std::vector<runtime::Batch> batches);
 
   /// The median seconds of each of the plan's actions.
   std::vector<double> profile(const backend::Executable& executable, double seconds);
+
+  /// As brief a look as will do: one call of a slow step, and a few of a quick one.
+  Sample sample(const backend::Executable& executable);
 
   /// Times two builds in turns and in the same memory, so that noise and caches treat them alike.
   /// `kernel` is the one that differs, or -1.
@@ -55,6 +66,7 @@ public:
   std::vector<Gain> compare_parts(const backend::Executable& first, const backend::Executable& second,
                                   const std::vector<Part>& parts, double seconds);
 
+  int entry() const { return entry_; }
   /// Of the quickest call so far.
   double step_seconds() const { return step_seconds_; }
   /// Whether the step can be timed often enough to show one change in its whole time, with all that it does to caches.

@@ -50,6 +50,9 @@ backend::Schedule mutate(const backend::ScheduleSpace& space, const backend::Sch
 backend::Schedule cross(const backend::ScheduleSpace& space, backend::Schedule a, const backend::Schedule& b,
                         std::mt19937_64& random);
 
+/// The cycle estimate, in a unit that is the same for all of a kernel's schedules.
+double estimate_of(const backend::ScheduleSpace& space, const backend::Schedule& schedule);
+
 /// In how many decisions two schedules differ.
 int distance(const backend::Schedule& a, const backend::Schedule& b);
 

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autotuner/hardware/cores.h"
 #include "autotuner/measure/candidates.h"
-#include "costmodel/training/training.h"
+#include "autotuner/search/belief.h"
 
 namespace halograd::tuning {
 
@@ -14,18 +15,8 @@ using backend::Schedule;
 
 namespace {
 
-constexpr std::size_t generation_size = cost::Batch::places;
-/// Smaller gains are within the noise of the records.
-constexpr double clear_gain = 0.98;
-
-/// A search by predicted time also finds the cost model's errors. So a schedule is penalised for each decision that
-/// departs from the default, and for being slower by the cycle estimate.
-double doubt(const cost::Trial& trial, const cost::Trial& usual) {
-  const auto counted = [](const cost::Trial& t) {
-    return cost::number_in(t.derived, backend::estimate_trait).value_or(1);
-  };
-  return std::pow(1.013, departures(trial)) * std::max(counted(trial) / counted(usual), 1.0);
-}
+constexpr std::size_t generation_size = std::size_t{2} * cost::network::readers;
+constexpr int most_generations = 8;
 
 /// Draws one of the legal values, with the probability that the cost model gives its class.
 std::int64_t sample(const Choice& choice, const cost::CostModel::Logits& logits, std::mt19937_64& random) {
@@ -40,16 +31,19 @@ std::int64_t sample(const Choice& choice, const cost::CostModel::Logits& logits,
   return choice.values[std::discrete_distribution<std::size_t>(odds.begin(), odds.end())(random)];
 }
 
-/// The penalty for resembling a schedule that is being measured anyway, from which little more would be learned.
-double likeness_penalty(const Schedule& a, const Schedule& b) { return 1 + 0.04 * std::exp2(1 - distance(a, b)); }
-
-/// Whether both give each thread about the same part of the data.
-bool place_data_alike(const Schedule& a, const Schedule& b) {
-  const auto value = [](const Schedule& schedule, std::string_view name) {
-    const auto decision = std::ranges::find(schedule, name, &backend::Decision::name);
-    return decision != schedule.end() ? decision->value : 0;
-  };
-  return value(a, "parallel") == value(b, "parallel") && value(a, "tasks_panel_major") == value(b, "tasks_panel_major");
+/// Of a search's measurements, those that a belief takes in: the first, which is the default's, the fastest and the
+/// newest. Its work grows with the square of their number.
+std::vector<Measurement> most_telling(const Evolution& evolution) {
+  constexpr std::size_t each = 32;
+  const std::vector<Measurement>& history = evolution.history();
+  const std::vector<Measurement>& ranking = evolution.ranking();
+  const double slowest = ranking.size() > each ? ranking[each].seconds.value_or(0) : INFINITY;
+  std::vector<Measurement> kept;
+  for (std::size_t i = 0; i < history.size(); ++i) {
+    if (history[i].seconds && (i == 0 || history[i].seconds < slowest || i + each >= history.size()))
+      kept.push_back(history[i]);
+  }
+  return kept;
 }
 
 } // namespace
@@ -60,169 +54,175 @@ bool knows(const cost::CostModel& model, const backend::Target& target) {
 }
 
 Guide::Subject& Guide::subject(const Kernel& kernel) {
-  if (!subjects_.contains(&kernel)) {
-    const Description description(kernel, hardware_.target, hardware_.fields);
-    subjects_.emplace(&kernel, Subject{description, description.pool()});
-  }
+  if (!subjects_.contains(&kernel)) subjects_.emplace(&kernel, Subject{{kernel, hardware_.target, hardware_.fields}});
   return subjects_.at(&kernel);
 }
 
 std::vector<Schedule> Guide::write(const Kernel& kernel, std::size_t count) {
+  if (count > cost::network::readers) {
+    std::vector<Schedule> all = write(kernel, cost::network::readers);
+    std::ranges::move(write(kernel, count - all.size()), std::back_inserter(all));
+    return all;
+  }
   const Description& description = subject(kernel).description;
   std::vector<Schedule> schedules(count);
   std::vector<std::vector<std::int64_t>> answers(count);
+  std::vector<std::optional<Choice>> open(count, Choice());
+  cost::Pool questions = description.pool();
   // Each pass replays every schedule's answers so far, and asks the model all the next questions in one call.
-  for (bool asking = true; asking;) {
-    cost::Pool questions = description.pool();
-    std::vector<std::pair<std::size_t, Choice>> open;
+  while (std::ranges::any_of(open, &std::optional<Choice>::has_value)) {
+    questions.trials.assign(count, {});
     for (std::size_t i = 0; i < count; ++i) {
+      if (!std::exchange(open[i], std::nullopt)) continue;
       cost::Trial so_far;
-      std::size_t asked = 0;
       schedules[i] = description.space().make([&](const Choice& choice) {
-        if (asked > answers[i].size()) return choice.preferred;
-        const bool is_open = choice.values.size() > 1;
-        const std::int64_t value = is_open && asked < answers[i].size() ? answers[i][asked] : choice.preferred;
+        const std::size_t asked = so_far.schedule.size();
+        if (open[i] || (choice.values.size() == 1 && asked > 0)) return choice.preferred;
+        if (asked == answers[i].size()) open[i] = choice;
+        const std::int64_t value = open[i] ? choice.preferred : answers[i][asked];
         add_decision(so_far, choice, value);
-        if (is_open && asked++ == answers[i].size()) open.emplace_back(i, choice);
         return value;
       });
-      if (asked > answers[i].size()) questions.trials.push_back(std::move(so_far));
+      if (open[i]) questions.trials[i] = std::move(so_far);
     }
     const std::vector<cost::CostModel::Logits> logits = model_.last_decision(questions);
-    for (std::size_t q = 0; q < open.size(); ++q)
-      answers[open[q].first].push_back(sample(open[q].second, logits[q], random_));
-    asking = !open.empty();
+    for (std::size_t i = 0; i < count; ++i) {
+      if (const std::optional<Choice>& choice = open[i]) answers[i].push_back(sample(*choice, logits[i], random_));
+    }
   }
   return schedules;
 }
 
-double Guide::predict(const Kernel& kernel, const Schedule& schedule) {
-  const Description& description = subject(kernel).description;
-  cost::Pool pool = description.pool();
-  pool.trials.push_back(description.trial({schedule}));
-  return model_.predict(pool).front();
-}
-
-std::vector<Guide::Prediction> Guide::search(const Kernel& kernel, std::vector<Schedule> parents, int generations,
-                                             double caution) {
-  const Description& description = subject(kernel).description;
-  const cost::Trial usual = description.trial({description.space().closest({})});
-  std::vector<Prediction> population;
-  std::set<std::string> seen;
-  std::vector<Schedule> born;
-  const auto bear = [&](Schedule schedule) {
-    if (seen.insert(to_string(schedule)).second) born.push_back(std::move(schedule));
-  };
-  const auto score = [&] {
-    cost::Pool pool = description.pool();
-    for (const Schedule& schedule : born) pool.trials.push_back(description.trial({schedule}));
-    const std::vector<double> seconds = model_.predict(pool);
-    for (std::size_t i = 0; i < born.size(); ++i) {
-      const double doubted = seconds[i] * std::pow(doubt(pool.trials[i], usual), caution);
-      population.push_back({born[i], with_dispatch_latency(born[i], doubted)});
-    }
-    std::ranges::stable_sort(population, {}, &Prediction::seconds);
-    born.clear();
-  };
-  for (Schedule& schedule : write(kernel, generation_size - parents.size())) bear(std::move(schedule));
-  for (const Schedule& schedule : parents) bear(schedule);
-  score();
-  const auto parent = [&]() -> const Schedule& {
-    if (chance(0.2, random_)) return parents[random_() % parents.size()];
-    return population[std::geometric_distribution<std::size_t>(0.08)(random_) % population.size()].schedule;
-  };
-  for (int generation = 0; generation < generations; ++generation) {
-    for (std::size_t attempt = 0; attempt < 4 * generation_size && born.size() < generation_size; ++attempt) {
-      const Schedule& first = parent();
-      bear(chance(0.2, random_) ? cross(description.space(), first, parent(), random_)
-                                : mutate(description.space(), first, random_));
-    }
-    score();
+void Guide::score(Subject& subject, const std::vector<Schedule>& schedules) {
+  cost::Pool pool = subject.description.pool();
+  std::vector<Scored*> fresh;
+  for (const Schedule& schedule : schedules) {
+    const auto [entry, is_new] = subject.scored.try_emplace(to_string(schedule), Scored{{schedule}});
+    if (!is_new) continue;
+    fresh.push_back(&entry->second);
+    pool.trials.push_back(subject.description.trial({schedule}));
   }
-  return population;
+  const std::vector<cost::Forecast> forecasts = model_.forecast(pool);
+  for (std::size_t i = 0; i < fresh.size(); ++i) {
+    fresh[i]->seconds = forecasts[i].seconds;
+    fresh[i]->spread = fresh[i]->schedule == subject.description.usual() ? 0 : forecasts[i].spread;
+    fresh[i]->decisions = {.schedule = pool.trials[i].schedule, .defaults = pool.trials[i].defaults};
+  }
 }
 
-void Guide::introduce(const Description& description) {
-  cost::Pool sample; // without hardware, since the cost model has no records of this machine
-  for (std::size_t i = 0; i < generation_size; ++i)
-    sample.trials.push_back(description.trial({description.space().random(random_)}));
-  const auto has_new_decision = [&](const cost::Trial& trial) {
-    return std::ranges::any_of(trial.schedule, [&](const cost::Field& decision) {
-      return model_.vocabulary().find(cost::Part::Schedule, decision.name) == nullptr;
-    });
+Guide::Prediction Guide::predict(const Kernel& kernel, const Schedule& schedule) {
+  score(subject(kernel), {schedule});
+  const Scored& scored = subject(kernel).scored.at(to_string(schedule));
+  return {schedule, scored.seconds, scored.spread};
+}
+
+Guide::Prediction Guide::predict(const backend::PlanDecision& decision, std::int64_t value) {
+  const Choice& choice = decision.choice;
+  cost::Pool pool{{with_core(hardware_.fields, target()), plan_task(decision.subject, choice.name, choice.preferred)}};
+  for (const std::int64_t one : {choice.preferred, value})
+    pool.trials.push_back(plan_trial(choice.name, one, choice.preferred));
+  const std::vector<cost::Forecast> both = model_.forecast(pool);
+  return {{{choice.name, value}}, both[1].seconds / both[0].seconds, value == choice.preferred ? 0 : both[1].spread};
+}
+
+std::vector<const Guide::Scored*> Guide::fastest(const Subject& subject, Outlook outlook, std::size_t count) {
+  std::vector<const Scored*> all;
+  for (const auto& [text, scored] : subject.scored) all.push_back(&scored);
+  std::ranges::stable_sort(all, {}, outlook);
+  all.resize(std::min(all.size(), count));
+  return all;
+}
+
+void Guide::breed(Subject& subject, const std::vector<Schedule>& parents) {
+  const backend::ScheduleSpace& space = subject.description.space();
+  const auto parent = [&]() -> const Schedule& {
+    return parents[std::geometric_distribution<std::size_t>(0.15)(random_) % parents.size()];
   };
-  if (std::ranges::any_of(sample.trials, has_new_decision)) model_.grow({&sample, 1}, random_);
+  std::vector<Schedule> born;
+  for (std::size_t attempt = 0; attempt < 3 * generation_size && born.size() < generation_size; ++attempt) {
+    const Schedule& first = parent();
+    Schedule child = chance(0.25, random_) ? cross(space, first, parent(), random_) : mutate(space, first, random_);
+    if (!subject.scored.contains(to_string(child)) && std::ranges::count(born, child) == 0)
+      born.push_back(std::move(child));
+  }
+  score(subject, born);
 }
 
-void Guide::learn(Subject& subject, const std::vector<Measurement>& history) {
-  std::vector<cost::Trial>& trials = subject.measured.trials;
-  if (history.size() < 2 || history.size() == trials.size()) return;
-  const bool is_first = trials.empty();
-  if (is_first && hardware_.target.gpu) introduce(subject.description);
-  while (trials.size() < history.size()) trials.push_back(subject.description.trial(history[trials.size()]));
-  cost::fine_tune(model_, subject.measured, learned_, random_);
-  if (is_first) learned_.push_back(&subject.measured);
+void Guide::search(const Kernel& kernel, Outlook outlook, int generations) {
+  Subject& own = subject(kernel);
+  std::vector<Schedule> first = write(kernel, cost::network::readers);
+  first.push_back(own.description.usual());
+  score(own, first);
+  for (int generation = 0; generation < generations; ++generation) {
+    std::vector<Schedule> parents;
+    for (const Scored* one : fastest(own, outlook, generation_size)) parents.push_back(one->schedule);
+    if (generation < 2) parents.insert(parents.begin(), own.description.usual());
+    breed(own, parents);
+  }
 }
 
 std::vector<Schedule> Guide::propose(const Kernel& kernel, Evolution& evolution, const Schedule& incumbent,
                                      std::size_t count) {
-  learn(subject(kernel), evolution.history());
+  Subject& own = subject(kernel);
+  const Schedule& usual = own.description.usual();
+  if (own.scored.size() < generation_size) search(kernel, &Prediction::at_best, most_generations / 2);
+  // The neighbours of what was fast count, whatever the model thought of them.
+  const std::vector<Measurement> measured = most_telling(evolution);
   std::vector<Schedule> parents = {incumbent};
   for (std::size_t i = 0; i < std::min<std::size_t>(3, evolution.ranking().size()); ++i)
     parents.push_back(evolution.ranking()[i].schedule);
-  std::vector<Prediction> left = search(kernel, parents, 5, 1);
-  std::erase_if(left, [&](const Prediction& one) { return !evolution.is_new(one.schedule); });
+  breed(own, parents);
+  std::vector<Schedule> known = {usual};
+  for (const Measurement& one : measured) known.push_back(one.schedule);
+  score(own, known);
+
+  Belief belief;
+  std::map<std::string, std::size_t> numbers;
+  std::vector<std::pair<std::size_t, const Schedule*>> left;
+  for (const auto& [text, scored] : own.scored) {
+    numbers[text] = belief.add(scored.decisions, {scored.seconds, scored.spread});
+    if (evolution.is_new(scored.schedule)) left.emplace_back(numbers[text], &scored.schedule);
+  }
+  std::vector<std::pair<std::size_t, double>> observations;
+  for (const Measurement& one : measured)
+    observations.emplace_back(numbers.at(to_string(one.schedule)),
+                              with_dispatch_latency(one.schedule, one.seconds.value_or(0)));
+  belief.observe(observations);
+  if (measured.empty()) belief.await(numbers.at(to_string(usual)));
   std::vector<Schedule> chosen;
   while (chosen.size() < count && !left.empty()) {
-    const auto best = std::ranges::min_element(left, {}, &Prediction::seconds);
-    evolution.claim(chosen.emplace_back(best->schedule));
+    const auto best =
+        std::ranges::max_element(left, {}, [&](const auto& one) { return belief.expected_improvement(one.first); });
+    evolution.claim(chosen.emplace_back(*best->second));
+    belief.await(best->first);
     left.erase(best);
-    for (Prediction& other : left) other.seconds *= likeness_penalty(other.schedule, chosen.back());
   }
   return chosen;
 }
 
-Guide::Prediction Guide::choose(const Kernel& kernel, const std::vector<Measurement>& known) {
-  const Schedule usual = default_schedule(kernel, hardware_.target);
-  std::vector<Prediction> options;
-  std::set<std::string> failed;
-  for (const Measurement& one : known) {
-    if (one.seconds)
-      options.push_back({one.schedule, *one.seconds});
-    else
-      failed.insert(to_string(one.schedule));
-  }
-  std::ranges::stable_sort(options, {}, &Prediction::seconds);
-  const auto find_usual = [&] { return std::ranges::find(options, usual, &Prediction::schedule); };
-  const bool unmeasured = options.size() < 2 || find_usual() == options.end();
-  if (unmeasured && !knows(model_, hardware_.target)) return {usual, NAN};
-  if (unmeasured) options = search(kernel, {usual}, 8, 3); // no measurement will catch a mistake
-  // The training records time kernels alone, but the best use of threads in a step depends on which core's cache the
-  // neighbouring kernels left the data in.
-  const auto wins = [&, bar = clear_gain * find_usual()->seconds](const Prediction& one) {
-    return one.seconds < bar && place_data_alike(one.schedule, usual) && !failed.contains(to_string(one.schedule));
+Guide::Prediction Guide::choose(const Kernel& kernel, const std::vector<Measurement>& known, double share) {
+  Subject& own = subject(kernel);
+  const Schedule& usual = own.description.usual();
+  const auto measured = [&](const Schedule& schedule) {
+    return std::ranges::find(known, schedule, &Measurement::schedule);
   };
-  const auto winner = std::ranges::find_if(options, wins);
-  const Prediction& chosen = winner != options.end() ? *winner : *find_usual();
-  return {chosen.schedule, unmeasured ? predict(kernel, chosen.schedule) : chosen.seconds};
-}
-
-int choose_unmeasured(const backend::Plan& plan, int entry, Guide& guide, Database& database,
-                      const std::function<bool()>& must_stop) {
-  std::set<int> done;
-  int left = 0;
-  for (const backend::Action& action : plan.entries[entry].actions) {
-    if (action.kernel < 0 || !done.insert(action.kernel).second) continue;
-    const Kernel& kernel = plan.kernels[action.kernel];
-    if (database.choice(kernel)) continue;
-    if (must_stop()) {
-      ++left;
-      continue;
+  if (known.size() > 1 && measured(usual) != known.end()) {
+    Prediction best = {usual, measured(usual)->seconds.value_or(INFINITY)};
+    for (const Measurement& one : known) {
+      if (one.seconds && is_clearly_faster(one.schedule, *one.seconds, best.schedule, best.seconds))
+        best = {one.schedule, *one.seconds};
     }
-    const Guide::Prediction predicted = guide.choose(kernel, database.measurements(kernel));
-    if (!std::isnan(predicted.seconds)) database.predict(kernel, predicted.schedule, predicted.seconds);
+    return best;
   }
-  return left;
+  if (!knows(model_, target())) return {usual, NAN};
+  constexpr double large_share = 0.02;
+  search(kernel, &Prediction::at_worst,
+         static_cast<int>(most_generations * std::sqrt(std::min(share / large_share, 1.0))));
+  for (const Scored* one : fastest(own, &Prediction::at_worst, SIZE_MAX)) {
+    if (measured(one->schedule) == known.end() || measured(one->schedule)->seconds)
+      return {one->schedule, one->seconds, one->spread};
+  }
+  return {usual, NAN};
 }
 
 } // namespace halograd::tuning

@@ -9,16 +9,21 @@
 
 namespace halograd::tuning {
 
-/// Whether the cost model may choose without a measurement. For a GPU, it must have been trained on halograd's own
-/// records from that kind of device.
+/// Whether the cost model may choose without a measurement. For a GPU, it must have been trained on halograd's
+/// schedules for that kind of device.
 bool knows(const cost::CostModel& model, const backend::Target& target);
 
-/// The cost model as a guide through kernels' schedule spaces on one machine. Kernels must outlive it.
+/// The cost model as a guide through the decisions of kernels and plans on one machine. Kernels must outlive it.
 class Guide {
 public:
   struct Prediction {
     backend::Schedule schedule;
     double seconds;
+    double spread = 0; ///< as in `cost::Forecast`. It is 0 for the default
+
+    /// The time if the model errs by as much as it expects to, one way or the other.
+    double at_worst() const { return seconds * std::exp(spread); }
+    double at_best() const { return seconds * std::exp(-spread); }
   };
 
   Guide(cost::CostModel& model, Hardware hardware, std::uint64_t seed)
@@ -26,47 +31,48 @@ public:
   Guide(const Guide&) = delete;
   Guide& operator=(const Guide&) = delete;
 
+  const backend::Target& target() const { return hardware_.target; }
+  const Description& description(const backend::Kernel& kernel) { return subject(kernel).description; }
+
   /// Legal schedules, written decision by decision by the model's next-decision head.
   std::vector<backend::Schedule> write(const backend::Kernel& kernel, std::size_t count);
 
-  /// The seconds that the kernel would take alone.
-  double predict(const backend::Kernel& kernel, const backend::Schedule& schedule);
+  Prediction predict(const backend::Kernel& kernel, const backend::Schedule& schedule);
+  /// For a value of one of the plan's decisions. Its seconds are a multiple of those with the preferred value.
+  Prediction predict(const backend::PlanDecision& decision, std::int64_t value);
 
-  /// Learns from what `evolution` has measured since the last call, and then claims up to `count` new schedules:
-  /// promising ones that are unlike each other.
+  /// Claims up to `count` new schedules: those that are expected to improve most on what `evolution` has measured.
   std::vector<backend::Schedule> propose(const backend::Kernel& kernel, Evolution& evolution,
                                          const backend::Schedule& incumbent, std::size_t count);
 
-  /// The schedule to use without further measuring: the default, unless a clear gain is expected. The `known`
-  /// measurements decide that if they include the default's, and otherwise the cost model does. If neither can tell,
-  /// the seconds are NaN.
-  Prediction choose(const backend::Kernel& kernel, const std::vector<Measurement>& known);
+  /// The schedule to use without further measuring: the one that is fastest at worst, which may be the default. The
+  /// `known` measurements decide that if they include the default's, and otherwise the cost model does. If neither can
+  /// tell, the seconds are NaN. It searches longer for a kernel with a larger `share` of its step's time.
+  Prediction choose(const backend::Kernel& kernel, const std::vector<Measurement>& known, double share = 1);
 
 private:
+  struct Scored : Prediction {
+    cost::Trial decisions; ///< without derived fields
+  };
   struct Subject {
     Description description;
-    cost::Pool measured;
+    std::map<std::string, Scored> scored; ///< by schedule
   };
+  using Outlook = double (Prediction::*)() const;
 
   Subject& subject(const backend::Kernel& kernel);
-  /// Gives the model rows for decisions that it has never met, so that it can learn what they do.
-  void introduce(const Description& description);
-  void learn(Subject& subject, const std::vector<Measurement>& history);
-  /// Evolves sampled schedules and `parents` by predicted time, with a penalty that grows with `caution`. The fastest
-  /// come first.
-  std::vector<Prediction> search(const backend::Kernel& kernel, std::vector<backend::Schedule> parents, int generations,
-                                 double caution);
+  void score(Subject& subject, const std::vector<backend::Schedule>& schedules);
+  /// Up to `count` of the scored schedules, the fastest first.
+  static std::vector<const Scored*> fastest(const Subject& subject, Outlook outlook, std::size_t count);
+  /// Scores schedules that the model writes, and then evolves the fastest.
+  void search(const backend::Kernel& kernel, Outlook outlook, int generations);
+  /// Scores one generation of the parents' children. The first parents have most.
+  void breed(Subject& subject, const std::vector<backend::Schedule>& parents);
 
   cost::CostModel& model_;
   Hardware hardware_;
   std::mt19937_64 random_;
   std::map<const backend::Kernel*, Subject> subjects_;
-  std::vector<const cost::Pool*> learned_;
 };
-
-/// Stores the guide's choice as the prediction for each kernel of an entry point that has no measured one.
-/// Returns how many it had to stop short of.
-int choose_unmeasured(const backend::Plan& plan, int entry, Guide& guide, Database& database,
-                      const std::function<bool()>& must_stop);
 
 } // namespace halograd::tuning

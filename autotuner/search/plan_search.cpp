@@ -1,6 +1,7 @@
 #include "autotuner/search/plan_search.h"
 
 #include "backends/plan/recompute.h"
+#include "support/digest.h"
 #include "support/statistics.h"
 
 namespace halograd::tuning {
@@ -10,16 +11,6 @@ using backend::Executable;
 using backend::Plan;
 
 constexpr std::size_t most_at_once = 6;
-
-/// Roughly how much of a subject's time each kind of decision can win.
-double promise_of(const std::string& decision) {
-  static const std::map<std::string, double> shares = {{"winograd", 0.5}, {"recompute", 0.5},
-                                                       {"rows", 0.1},     {"by_example", 0.1},
-                                                       {"examples", 0.1}, {"threads_take_blocks", 0.05},
-                                                       {"panel", 0.04}};
-  const auto found = shares.find(decision);
-  return found != shares.end() ? found->second : 0.02;
-}
 
 /// How often an entry point runs each kernel, by the kernel's identity.
 using KernelCounts = std::map<std::string, std::int64_t>;
@@ -51,6 +42,11 @@ std::vector<int> numbers_of(const std::set<std::string>& identities, const Plan&
   return numbers;
 }
 
+/// The mean of a gain with a Laplace distribution, if a loss counts as none, since the change is then not kept.
+double expected_gain(double centre, double spread) {
+  return std::max(centre, 0.0) + spread / 2 * std::exp(-std::abs(centre) / spread);
+}
+
 /// A plan that is ready to run.
 struct Built {
   Built(Plan own, const backend::Target& target, const Database& database)
@@ -70,9 +66,9 @@ struct Change {
 class PlanSearch {
 public:
   PlanSearch(const Plan& plan, const MakePlan& make, int entry, const backend::Target& target, StepTimer& timer,
-             Database& database, const PlanSearchOptions& options)
+             Database& database, const PlanSearchOptions& options, bool only_surveys)
       : make_(make), entry_(entry), target_(target), timer_(timer), database_(database), options_(options),
-        best_(std::make_unique<Built>(plan, target, database)) {
+        only_surveys_(only_surveys), best_(std::make_unique<Built>(plan, target, database)) {
     for (const PlanTrial& trial : database.plan_trials()) {
       const auto is_its = [&](const backend::PlanDecision& d) { return d.subject.digest == trial.subject.digest; };
       if (std::ranges::any_of(plan.decisions, is_its)) earlier_ += tried_.insert(key_of(trial)).second ? 1 : 0;
@@ -107,19 +103,40 @@ private:
            now() + std::max(needed, 10 * timer_.step_seconds()) > options_.deadline;
   }
 
+  /// The share of its subject's time that a change can be hoped to save.
+  double promise_of(const backend::PlanDecision& decision, std::int64_t value) const {
+    if (only_surveys_) {
+      const std::uint64_t bits =
+          digest64(decision.subject.digest + to_string(backend::Schedule{{decision.choice.name, value}}));
+      return std::pow(static_cast<double>(bits >> 11) * 0x1p-53, 3);
+    }
+    if (options_.guide == nullptr) return 1;
+    const Guide::Prediction changed = options_.guide->predict(decision, value);
+    const Guide::Prediction present = options_.guide->predict(decision, decision.value);
+    return expected_gain(std::log(present.seconds / changed.seconds), std::max(changed.spread, present.spread));
+  }
+
+  /// The most promising first.
   std::vector<PlanTrial> untried() const {
-    std::vector<PlanTrial> all;
+    std::multimap<double, PlanTrial, std::greater<>> ranked;
     for (const backend::PlanDecision& decision : best_->plan.decisions) {
       if (!decision.concerns(best_->plan.entries[entry_].entry.name)) continue;
       for (const std::int64_t other : decision.choice.values) {
-        const PlanTrial trial{decision.subject, {decision.choice.name, other}, decision.value};
-        if (other != decision.value && !tried_.contains(key_of(trial))) all.push_back(trial);
+        const PlanTrial trial{.subject = decision.subject,
+                              .decision = {decision.choice.name, other},
+                              .value_before = decision.value,
+                              .preferred = decision.choice.preferred};
+        if (other != decision.value && !tried_.contains(key_of(trial)))
+          ranked.emplace(decision.subject.work * promise_of(decision, other), trial);
       }
     }
-    std::ranges::stable_sort(all, std::greater(),
-                             [](const PlanTrial& t) { return t.subject.work * promise_of(t.decision.name); });
+    std::vector<PlanTrial> all;
+    for (const auto& [promise, trial] : ranked) all.push_back(trial);
     return all;
   }
+
+  /// Whether a change is judged alone, by the whole step's time, which shows all that it does to the caches.
+  bool judges_whole_steps() const { return timer_.is_quick() && !only_surveys_; }
 
   Plan plan_with(const std::vector<const Change*>& changes) const {
     backend::PlanSchedules schedules = database_.plan_schedules();
@@ -129,7 +146,7 @@ private:
 
   /// The weightiest changes that have no kernel in common.
   std::vector<Change> next_changes() {
-    const std::size_t wanted = timer_.is_quick() ? 1 : std::min<std::size_t>(most_at_once, trials_left());
+    const std::size_t wanted = judges_whole_steps() ? 1 : std::min<std::size_t>(most_at_once, trials_left());
     const KernelCounts counts = kernel_counts(best_->plan, entry_);
     std::vector<Change> changes;
     std::set<std::string> taken; // kernels and subjects
@@ -162,12 +179,7 @@ private:
     return all;
   }
 
-  /// The share of the step that a plan must save to be worth its memory.
-  double gain_needed(const Plan& plan) const {
-    constexpr double any_process = 32e6; // bytes, beside which a small step's growth does not matter
-    const auto bytes = [](const Plan& one) { return static_cast<double>(least_memory(one)) + any_process; };
-    return options_.least_gain + options_.price_of_memory * std::log(std::max(bytes(plan) / bytes(best_->plan), 1.0));
-  }
+  double gain_needed(const Plan& plan) const { return options_.gain_needed(best_->plan, plan); }
 
   /// Among many changes one is always lucky, so the winners have to win again, together and in the whole step.
   void judge(std::vector<Change>& changes) {
@@ -185,7 +197,8 @@ private:
     const std::vector<StepTimer::Gain> gains = gains_of(all_of(changes), *challenger);
     std::vector<const Change*> winners;
     for (std::size_t i = 0; i < changes.size(); ++i) {
-      if (gains[i].share - gains[i].noise > gain_needed(changes[i].plan)) winners.push_back(&changes[i]);
+      if (!only_surveys_ && gains[i].share - gains[i].noise > gain_needed(changes[i].plan))
+        winners.push_back(&changes[i]);
       changes[i].trial.seconds_before = gains[i].seconds_before;
       changes[i].trial.seconds = gains[i].seconds;
     }
@@ -210,15 +223,18 @@ private:
 
   std::vector<StepTimer::Gain> gains_of(const std::vector<const Change*>& changes, const Built& challenger) {
     constexpr double seconds = 0.4;
-    if (timer_.is_quick()) {
-      const StepTimer::Comparison whole = timer_.compare(best_->executable, challenger.executable, -1, seconds);
-      return {{1 - whole.step_ratio, whole.step_noise, whole.first_seconds, whole.first_seconds * whole.step_ratio}};
-    }
     std::vector<StepTimer::Part> parts;
     parts.reserve(changes.size());
     for (const Change* change : changes)
       parts.push_back({numbers_of(change->kernels, best_->plan), numbers_of(change->kernels, challenger.plan)});
-    return timer_.compare_parts(best_->executable, challenger.executable, parts, 2 * seconds);
+    std::vector<StepTimer::Gain> gains = timer_.compare_parts(best_->executable, challenger.executable, parts,
+                                                              timer_.is_quick() ? seconds / 3 : 2 * seconds);
+    if (judges_whole_steps()) {
+      const StepTimer::Comparison whole = timer_.compare(best_->executable, challenger.executable, -1, seconds);
+      gains[0].share = 1 - whole.step_ratio;
+      gains[0].noise = whole.step_noise;
+    }
+    return gains;
   }
 
   const MakePlan& make_;
@@ -227,6 +243,7 @@ private:
   StepTimer& timer_;
   Database& database_;
   const PlanSearchOptions& options_;
+  bool only_surveys_;
   std::unique_ptr<Built> best_;
   std::set<Key> tried_;
   int earlier_ = 0; ///< of the database's trials, those that concern this plan
@@ -235,9 +252,21 @@ private:
 
 } // namespace
 
+double PlanSearchOptions::gain_needed(const Plan& before, const Plan& after) const {
+  constexpr double any_process = 32e6; // bytes, beside which a small step's growth does not matter
+  const auto bytes = [](const Plan& one) { return static_cast<double>(least_memory(one)) + any_process; };
+  return least_gain + price_of_memory * std::log(std::max(bytes(after) / bytes(before), 1.0));
+}
+
 PlanSearchReport search_plan(Plan& plan, const MakePlan& make, int entry, const backend::Target& target,
                              StepTimer& timer, Database& database, const PlanSearchOptions& options) {
-  return PlanSearch(plan, make, entry, target, timer, database, options).run(plan);
+  return PlanSearch(plan, make, entry, target, timer, database, options, false).run(plan);
+}
+
+int survey_plan(const Plan& plan, const MakePlan& make, const backend::Target& target, StepTimer& timer,
+                Database& database, const PlanSearchOptions& options) {
+  Plan same;
+  return PlanSearch(plan, make, timer.entry(), target, timer, database, options, true).run(same).tried;
 }
 
 } // namespace halograd::tuning

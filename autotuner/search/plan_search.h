@@ -13,6 +13,10 @@ struct PlanSearchOptions {
   double price_of_memory = 0.5;
   std::function<bool()> interrupted = [] { return false; };
   std::function<void(int tried, int kept)> progress = [](int, int) {};
+  Guide* guide = nullptr; ///< says which changes to try first. Without one, their subjects' work does
+
+  /// The share of the step that a change of the plan must save to be worth its memory.
+  double gain_needed(const backend::Plan& before, const backend::Plan& after) const;
 };
 
 struct PlanSearchReport {
@@ -28,5 +32,10 @@ using MakePlan = std::function<backend::Plan(const backend::PlanChooser&)>;
 /// `make` gives under the database's decisions, and is so afterwards.
 PlanSearchReport search_plan(backend::Plan& plan, const MakePlan& make, int entry, const backend::Target& target,
                              StepTimer& timer, Database& database, const PlanSearchOptions& options);
+
+/// Times changes of the plan against it and stores them, for the cost model to learn from. It draws them at random, the
+/// weightiest most often, and keeps none. Returns how many it timed.
+int survey_plan(const backend::Plan& plan, const MakePlan& make, const backend::Target& target, StepTimer& timer,
+                Database& database, const PlanSearchOptions& options);
 
 } // namespace halograd::tuning

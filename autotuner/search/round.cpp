@@ -11,8 +11,8 @@ std::vector<Candidate> propose_round(const backend::Kernel& kernel, Evolution& e
   };
   if (wanted > 0 && evolution.claim(incumbent))
     add({incumbent}, "model"); // the incumbent was a prediction, and is not measured yet
-  const std::size_t guided = wanted - (wanted + round_size / 2 - 1) / round_size - candidates.size();
-  if (guide != nullptr && guided > 0) add(guide->propose(kernel, evolution, incumbent, guided), "model");
+  if (guide != nullptr && wanted > candidates.size())
+    add(guide->propose(kernel, evolution, incumbent, wanted - candidates.size()), "model");
   add(evolution.propose(wanted - candidates.size(), incumbent), guide != nullptr ? "exploration" : "search");
   return candidates;
 }

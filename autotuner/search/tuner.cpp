@@ -42,7 +42,8 @@ public:
     std::set<int> used;
     for (const backend::Action& action : plan.entries[entry].actions) {
       const int number = action.kernel;
-      if (number < 0 || !used.insert(number).second) continue;
+      if (number < 0 || !used.insert(number).second || (!options.only.empty() && !options.only.contains(number)))
+        continue;
       const Kernel& kernel = plan.kernels[number];
       searches_.push_back({number, kernel, {kernel, target, options.seed + number}, schedules[number]});
       for (const Measurement& earlier : database.measurements(kernel)) remember(searches_.back(), earlier);
@@ -154,8 +155,10 @@ private:
   }
 
   void explore(Search& search) {
-    const std::size_t wanted =
-        std::min<std::size_t>(std::max(round_size, 2 * bench_.runners().size()), std::max(trials_left(search), 0));
+    // A guide learns from each round, so the first few measurements come in smaller ones.
+    const bool is_early = options_.guide != nullptr && std::cmp_less(search.evolution.size(), round_size);
+    const std::size_t usual = std::max(is_early ? round_size / 2 : round_size, 2 * bench_.runners().size());
+    const std::size_t wanted = std::min<std::size_t>(usual, std::max(trials_left(search), 0));
     std::vector<Candidate> candidates =
         propose_round(search.kernel, search.evolution, search.incumbent, options_.guide, wanted);
     search.exhausted = candidates.size() < wanted;

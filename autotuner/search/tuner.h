@@ -32,6 +32,7 @@ struct TuneOptions {
   std::function<decltype(backend::compile_kernel)> compile = backend::compile_kernel;
   double shortest_timeout = 3; ///< seconds that a candidate gets, however quick the kernel
   Guide* guide = nullptr;      ///< without one, the search is evolution on measurements alone
+  std::set<int> only;          ///< the kernels to search, by their numbers in the plan. None stands for all
 };
 
 /// Searches schedules for the kernels of one entry point, giving each time in proportion to its share of the
@@ -47,8 +48,7 @@ TuneReport tune(const backend::Executable& defaults, int entry, const backend::T
 /// How many candidates the search compiles and times before it learns from them.
 inline constexpr std::size_t round_size = 8;
 
-/// New schedules; fewer than `wanted` if the space is about used up. Even with a guide, evolution proposes one in each
-/// round, to find what the cost model overlooks.
+/// New schedules; fewer than `wanted` if the space is about used up. Evolution proposes those that a guide does not.
 std::vector<Candidate> propose_round(const backend::Kernel& kernel, Evolution& evolution,
                                      const backend::Schedule& incumbent, Guide* guide, std::size_t wanted);
 

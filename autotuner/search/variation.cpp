@@ -44,6 +44,11 @@ Schedule cross(const ScheduleSpace& space, Schedule a, const Schedule& b, std::m
   return space.closest(a);
 }
 
+double estimate_of(const ScheduleSpace& space, const Schedule& schedule) {
+  const backend::Traits traits = space.traits(schedule);
+  return std::ranges::find(traits, backend::estimate_trait, &backend::Trait::name)->value;
+}
+
 int distance(const Schedule& a, const Schedule& b) {
   const auto shared = std::ranges::count_if(a, [&](const Decision& d) { return std::ranges::find(b, d) != b.end(); });
   return static_cast<int>(std::max(std::ssize(a), std::ssize(b)) - shared);

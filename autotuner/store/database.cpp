@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "autotuner/store/database_file.h"
+#include "autotuner/store/description.h"
 #include "costmodel/records/fields_json.h"
 #include "halograd/error.h"
 #include "support/digest.h"
@@ -88,9 +89,15 @@ std::vector<backend::Schedule> Database::schedules(const backend::Plan& plan) co
 }
 
 void Database::record(const PlanTrial& trial, bool is_kept) {
-  query(*file_, "INSERT INTO plan_trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CURRENT_TIMESTAMP)",
+  query(*file_, "INSERT INTO plan_trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, CURRENT_TIMESTAMP, ?)",
         key(trial.subject.digest, trial.subject.description, trial.decision.name, trial.decision.value, trial.seconds,
-            trial.value_before, trial.seconds_before, is_kept ? 1 : 0));
+            trial.value_before, trial.seconds_before, is_kept ? 1 : 0,
+            cost::fields_text(plan_task(trial.subject, trial.decision.name, trial.preferred))));
+}
+
+void Database::predict(const backend::Subject& subject, const backend::Decision& decision) {
+  query(*file_, "INSERT OR REPLACE INTO plan_predictions VALUES (?, ?, ?, ?, ?, ?, ?)",
+        key(subject.digest, decision.name, decision.value));
 }
 
 std::vector<PlanTrial> Database::plan_trials() const {
@@ -111,7 +118,14 @@ std::vector<PlanTrial> Database::plan_trials() const {
 }
 
 backend::PlanSchedules Database::plan_schedules() const {
+  constexpr const char* sql = R"(
+    SELECT subject, decision, value FROM plan_predictions
+    WHERE target = ? AND threads = ? AND processor = ? AND lowering = ?)";
   backend::PlanSchedules schedules;
+  query(*file_, sql, std::tie(target_.halide, target_.threads, target_.processor, backend::lowering_version),
+        [&](Statement& row) {
+          backend::set_decision(schedules[row.getColumn(0)], {row.getColumn(1), row.getColumn(2).getInt64()});
+        });
   for (const PlanTrial& trial : plan_trials()) {
     if (trial.is_kept) backend::set_decision(schedules[trial.subject.digest], trial.decision);
   }

@@ -28,9 +28,10 @@ struct PlanTrial {
   backend::Subject subject;
   backend::Decision decision;
   std::int64_t value_before;
-  double seconds = 0; ///< of the kernels that differ, or of the whole step
+  double seconds = 0; ///< of the kernels that differ
   double seconds_before = 0;
   bool is_kept = false;
+  std::int64_t preferred = 0;
 };
 
 /// A measured choice as it is filed, whether or not it applies.
@@ -82,7 +83,9 @@ public:
   void record(const PlanTrial& trial, bool is_kept);
   /// All of this machine's, oldest first.
   std::vector<PlanTrial> plan_trials() const;
-  /// The last value that was kept of each decision.
+  /// A value of one of the plan's decisions that the cost model chose.
+  void predict(const backend::Subject& subject, const backend::Decision& decision);
+  /// Of each decision, the last value that was kept, or else the predicted one.
   backend::PlanSchedules plan_schedules() const;
 
   /// Notes that a step's entry point is tuned with these kernels, so that its choices can be named once they change.

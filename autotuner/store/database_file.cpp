@@ -52,6 +52,13 @@ constexpr std::array upgrades = {
     description TEXT NOT NULL, decision TEXT NOT NULL, value INTEGER NOT NULL, seconds REAL NOT NULL,
     value_before INTEGER NOT NULL, seconds_before REAL NOT NULL, is_kept INTEGER NOT NULL,
     taken TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP);
+)",
+    R"(
+  ALTER TABLE plan_trials ADD COLUMN task TEXT NOT NULL DEFAULT '{}';
+  CREATE TABLE plan_predictions (
+    subject TEXT NOT NULL, target TEXT NOT NULL, threads INTEGER NOT NULL, processor TEXT NOT NULL, lowering INTEGER NOT NULL,
+    decision TEXT NOT NULL, value INTEGER NOT NULL,
+    PRIMARY KEY (subject, target, threads, processor, lowering, decision)) WITHOUT ROWID;
 )"};
 constexpr int format_version = upgrades.size();
 

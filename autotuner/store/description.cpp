@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include <fmt/format.h>
-#include <oneapi/tbb/parallel_for_each.h>
+#include <fmt/core.h>
 
-#include "autotuner/hardware/hardware.h"
+#include "autotuner/hardware/cores.h"
+#include "autotuner/store/structure.h"
 #include "halograd/error.h"
 
 namespace halograd::tuning {
@@ -21,33 +21,25 @@ void append(Fields& fields, backend::Traits traits) {
   for (backend::Trait& trait : traits) fields.push_back({std::move(trait.name), trait.value});
 }
 
-/// Without probes, a core is taken to be an ordinary one.
-double roofline_seconds(const Kernel& kernel, const Target& target, const Fields& hardware) {
-  constexpr double call_seconds = 20e-9;
-  const auto rate = [&](const char* name, double ordinary) {
-    const double given = cost::number_in(hardware, name).value_or(0);
-    return 1e9 * (given > 0 ? given : ordinary);
-  };
-  return call_seconds + std::max(kernel.flops() / rate("gflops", 10.0 * target.lanes * target.threads),
-                                 bytes_moved(kernel) / rate("memory_gbps", 30 * std::sqrt(target.threads)));
-}
+/// The traits that are also given as multiples of the default schedule's, and their names then.
+constexpr std::array<std::pair<std::string_view, const char*>, 12> compared_traits = {{
+    {backend::estimate_trait, "change.estimate"},
+    {"loop.cycles", "change.cycles"},
+    {"loop.inner", "change.inner"},
+    {"loop.chunk", "change.chunk"},
+    {"tile.code", "change.code"},
+    {"tile.loads", "change.loads"},
+    {"tile.chains", "change.chains"},
+    {"memory.l1_excess", "change.l1"},
+    {"memory.l2_excess", "change.l2"},
+    {"memory.task_excess", "change.task_excess"},
+    {"tasks.count", "change.tasks"},
+    {"tasks.share", "change.share"},
+}};
 
-void describe_pool(cost::Pool& pool) {
-  const Origin origin = Origin::from(pool.origin);
-  if (origin.lowering != backend::lowering_version) return;
-  const Kernel kernel = backend::parse_kernel(origin.kernel);
-  const Target target = filed_target(origin.target, origin.threads, origin.processor, pool.hardware);
-  const Description description(kernel, target, pool.hardware);
-  pool.task = description.pool().task;
-  pool.shape = description.pool().shape;
-  pool.roofline = description.pool().roofline;
-  for (cost::Trial& trial : pool.trials) {
-    const std::optional<Schedule> schedule = description.space().restore(to_schedule(trial.schedule));
-    if (!schedule) continue;
-    const std::size_t position = trial.position;
-    trial = description.trial({*schedule, trial.seconds, trial.failure, trial.source, trial.repeat});
-    trial.position = position;
-  }
+std::optional<double> trait_in(const backend::Traits& traits, std::string_view name) {
+  const auto found = std::ranges::find(traits, name, &backend::Trait::name);
+  return found != traits.end() ? std::optional(found->value) : std::nullopt;
 }
 
 } // namespace
@@ -87,6 +79,33 @@ Fields task_summary(const Kernel& kernel) {
   return task;
 }
 
+// Without probes, a core or a multiprocessor is taken to be an ordinary one.
+Limits limits_of(const Kernel& kernel, const Target& target, const Fields& hardware) {
+  const auto given = [&](const char* name, double ordinary) {
+    const double number = cost::number_in(hardware, name).value_or(0);
+    return number > 0 ? number : ordinary;
+  };
+  const double gflops =
+      target.gpu ? 180.0 * target.gpu->units : 5.5 * given("core.multiply_adds", 2) * target.lanes * target.threads;
+  const double gbps = target.gpu ? 14.0 * target.gpu->units : 30 * std::sqrt(target.threads);
+  return {1e-9 * kernel.flops() / given("gflops", gflops), 1e-9 * bytes_moved(kernel) / given("memory_gbps", gbps)};
+}
+
+double roofline_seconds(const Kernel& kernel, const Target& target, const Fields& hardware) {
+  constexpr double call_seconds = 20e-9;
+  const auto [arithmetic, memory] = limits_of(kernel, target, hardware);
+  return call_seconds + std::max(arithmetic, memory);
+}
+
+Fields plan_task(const backend::Subject& subject, const std::string& decision, std::int64_t preferred) {
+  Fields task = {{"type", "plan"},
+                 {"plan.kind", subject.kind},
+                 {"plan.decision", decision},
+                 {"plan.preferred", static_cast<double>(preferred)}};
+  append(task, subject.traits);
+  return task;
+}
+
 Fields to_fields(const Schedule& schedule) {
   Fields fields;
   for (const auto& [name, value] : schedule) fields.push_back({name, static_cast<double>(value)});
@@ -105,18 +124,24 @@ Schedule to_schedule(const Fields& fields) {
   return schedule;
 }
 
+cost::Trial plan_trial(const std::string& decision, std::int64_t value, std::int64_t preferred) {
+  return {.schedule = {{decision, static_cast<double>(value)}}, .defaults = {static_cast<double>(preferred)}};
+}
+
 void add_decision(cost::Trial& trial, const backend::Choice& choice, std::int64_t value) {
   if (choice.values.size() == 1 && value == choice.preferred && !trial.schedule.empty()) return;
   trial.schedule.push_back({choice.name, static_cast<double>(value)});
   trial.defaults.push_back(static_cast<double>(choice.preferred));
 }
 
-Description::Description(const Kernel& kernel, const Target& target, const Fields& hardware) : space_(kernel, target) {
-  pool_.hardware = hardware;
+Description::Description(const Kernel& kernel, const Target& target, const Fields& hardware)
+    : space_(kernel, target), usual_(space_.closest({})), usual_traits_(space_.traits(usual_)) {
+  pool_.hardware = with_core(hardware, target);
+  pool_.structure = structure_of(kernel);
   pool_.task = {{"type", kernel_kind(kernel)}};
   append(pool_.task, kernel_traits(kernel));
   pool_.shape = shape_of(kernel);
-  pool_.roofline = roofline_seconds(kernel, target, hardware);
+  pool_.roofline = roofline_seconds(kernel, target, pool_.hardware);
 }
 
 cost::Trial Description::trial(const Measurement& measurement) const {
@@ -127,21 +152,20 @@ cost::Trial Description::trial(const Measurement& measurement) const {
     add_decision(trial, choice, value);
     return value;
   });
-  append(trial.derived, space_.traits(measurement.schedule));
+  derive(trial, space_.traits(measurement.schedule));
   return trial;
 }
 
-std::vector<cost::Pool> load_records(const std::vector<std::string>& paths, cost::Timings timings) {
-  std::vector<cost::Pool> pools = cost::read_pools(paths, timings);
-  tbb::parallel_for_each(pools, [&](cost::Pool& pool) {
-    try {
-      if (!pool.origin.empty()) describe_pool(pool);
-    } catch (const Error& error) {
-      throw Error(fmt::format("{}: record {}, or a later one of its kernel, is damaged: {}", fmt::join(paths, ", "),
-                              pool.trials.front().position + 1, error.what()));
-    }
-  });
-  return pools;
+void Description::derive(cost::Trial& trial, const backend::Traits& traits) const {
+  trial.estimate = trait_in(traits, backend::estimate_trait);
+  trial.derived.reserve(traits.size() + compared_traits.size());
+  append(trial.derived, traits);
+  for (const auto& [name, as_change] : compared_traits) {
+    const double own = trait_in(traits, name).value_or(0);
+    const double usual = trait_in(usual_traits_, name).value_or(0);
+    // In percent, since the differences that matter are that small.
+    if (own > 0 && usual > 0) trial.derived.push_back({as_change, std::round(100 * std::log(own / usual))});
+  }
 }
 
 } // namespace halograd::tuning

@@ -24,9 +24,24 @@ std::string shape_of(const backend::Kernel& kernel);
 /// A kernel's kind and extents, as record files show them.
 cost::Fields task_summary(const backend::Kernel& kernel);
 
+/// The least seconds that the machine's arithmetic allows a kernel, and that its memory does.
+struct Limits {
+  double arithmetic;
+  double memory;
+};
+Limits limits_of(const backend::Kernel& kernel, const backend::Target& target, const cost::Fields& hardware);
+/// The larger of those, and the time of a call.
+double roofline_seconds(const backend::Kernel& kernel, const backend::Target& target, const cost::Fields& hardware);
+
+/// One of a plan's decisions as a task.
+cost::Fields plan_task(const backend::Subject& subject, const std::string& decision, std::int64_t preferred);
+
 cost::Fields to_fields(const backend::Schedule& schedule);
 /// Throws an Error unless every value is a whole number.
 backend::Schedule to_schedule(const cost::Fields& fields);
+
+/// A value of one of a plan's decisions as a trial.
+cost::Trial plan_trial(const std::string& decision, std::int64_t value, std::int64_t preferred);
 
 /// Adds a decision to a trial, unless there was nothing to decide: that would only make the sentence longer.
 void add_decision(cost::Trial& trial, const backend::Choice& choice, std::int64_t value);
@@ -40,14 +55,15 @@ public:
   /// The machine and the kernel, with no trials yet.
   const cost::Pool& pool() const { return pool_; }
   cost::Trial trial(const Measurement& measurement) const;
+  /// Gives a trial the derived fields of a schedule with these traits.
+  void derive(cost::Trial& trial, const backend::Traits& traits) const;
+  const backend::Schedule& usual() const { return usual_; }
 
 private:
   backend::ScheduleSpace space_;
   cost::Pool pool_;
+  backend::Schedule usual_; ///< the default
+  backend::Traits usual_traits_;
 };
-
-/// Reads record files. Halograd's own records get their whole task, their defaults and their derived fields from
-/// the kernel's text, so that files stay small and do not age when those change.
-std::vector<cost::Pool> load_records(const std::vector<std::string>& paths, cost::Timings timings);
 
 } // namespace halograd::tuning

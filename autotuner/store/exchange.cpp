@@ -44,16 +44,19 @@ std::size_t append_measurements(const SQLite::Database& file, std::string& text)
 /// Each trial is a pool of two records, since its times are of the kernels that it changed in one step.
 std::size_t append_plan_trials(const SQLite::Database& file, std::string& text) {
   constexpr const char* sql = R"(
-    SELECT hardware, subject, description, decision, value_before, seconds_before, value, seconds
+    SELECT hardware, subject, description, decision, value_before, seconds_before, value, seconds, task, processor
     FROM plan_trials JOIN machines USING (target, threads, processor) ORDER BY plan_trials.rowid)";
   std::size_t count = 0;
   query(file, sql, std::tuple(), [&](SQLite::Statement& row) {
     const auto word = [&](int column) { return row.getColumn(column).getString(); };
-    const cost::Context context{cost::parse_fields(word(0)),
-                                {{"type", "plan"},
-                                 {"subject", word(1)},
-                                 {"description", word(2)},
-                                 {"trial", fmt::format("{} from {} to {}", word(3), word(4), word(6))}}};
+    cost::Context context{cost::parse_fields(word(0)), cost::parse_fields(word(8))};
+    if (context.task.empty())
+      context.task = {{"type", "plan"}};
+    else
+      context.task.push_back({"processor", word(9)});
+    context.task.insert(context.task.end(), {{"subject", word(1)},
+                                             {"description", word(2)},
+                                             {"trial", fmt::format("{} from {} to {}", word(3), word(4), word(6))}});
     for (const int column : {4, 6}) {
       if (row.getColumn(column + 1).getDouble() <= 0) continue; // the plan had no such kernels
       text += cost::record_text(

@@ -108,10 +108,36 @@ private:
     t_.lanes = static_cast<int>(ask("lanes", half_may_waste_less ? legal : Values{}, widest, legal));
   }
 
+  /// LLVM takes seconds over a tile that stores hundreds of single lanes, or that packs a very wide panel, and neither
+  /// is fast. The default's tile stays in any case, and so do those that are not much longer.
+  std::vector<std::vector<int>> without_long_code(std::vector<std::vector<int>> tiles) const {
+    constexpr double long_code = 800; // instructions
+    constexpr int widest_panel = 8;   // vectors
+    Tiling packed = t_;
+    packed.pack = t_.panel >= 0;
+    const auto code_of = [&](const std::vector<int>& tile) {
+      const TileWork work = space_.model_.tile_work(packed, {tile.begin(), tile.end()});
+      double variants = 1;
+      for (int axis = 0; axis < kernel_.spatial; ++axis) {
+        const std::int64_t covered = std::int64_t{tile[axis]} * (axis == t_.vector_axis ? t_.lanes : 1);
+        variants *= kernel_.axes[axis].extent % covered != 0 ? 1.5 : 1;
+      }
+      return variants * (work.step + work.epilogue + work.stores).size(t_.lanes);
+    };
+    const std::vector<int> first = tiles.front();
+    const bool is_usual = t_.vector_axis == space_.vector_.preferred;
+    const double longest = std::max(long_code, is_usual ? 1.3 * code_of(first) : 0);
+    std::erase_if(tiles, [&](const std::vector<int>& tile) {
+      if ((is_usual && tile == first) || distinct_in_tile(tile, kernel_.spatial_axes()) == 1) return false;
+      return code_of(tile) > longest || (t_.panel >= 0 && tile[t_.vector_axis] > widest_panel);
+    });
+    return tiles;
+  }
+
   void choose_tile() {
     t_.tile.assign(kernel_.spatial, 1);
     std::vector<std::vector<int>>& all = space_.tiles_[{t_.vector_axis, t_.lanes}];
-    if (all.empty()) all = space_.model_.ranked_tiles(t_);
+    if (all.empty()) all = without_long_code(space_.model_.ranked_tiles(t_));
     std::vector<const std::vector<int>*> candidates;
     for (const std::vector<int>& tile : all) candidates.push_back(&tile);
     std::int64_t room = most_tile_points(kernel_, target_.registers);
@@ -215,7 +241,12 @@ private:
   void choose_panel() {
     const Kernel::Value& panel = kernel_.values[t_.panel];
     const double bytes = 4 * t_.chunk_points(kernel_) * static_cast<double>(t_.panel_width(kernel_));
-    t_.pack = ask_flag("pack", bytes <= largest_scratch, is_worth_packing(bytes));
+    const bool is_gathered =
+        panel.access >= 0 && !kernel_.is_contiguous(kernel_.accesses[panel.access], t_.vector_axis);
+    const bool is_legal = bytes <= largest_scratch;
+    // A panel that each tile would load lane by lane is never worth trying as it lies.
+    t_.pack = is_legal && is_gathered && is_worth_packing(bytes) ? ask("pack", {}, 1, {0, 1}) != 0
+                                                                 : ask_flag("pack", is_legal, is_worth_packing(bytes));
     const bool stays_near = bytes <= 0.75 * static_cast<double>(target_.l1_bytes);
     const bool too_many = 4 * kernel_.points(panel.axes) > 0.25 * static_cast<double>(target_.l2_bytes);
     t_.panel_major = t_.pack || ask_flag("panel_major", true, is_large_ || stays_near || too_many);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "backends/cpu/cycle_model.h"
+#include "backends/cpu/factor_traits.h"
 #include "backends/cpu/prefetch.h"
 #include "backends/cpu/traffic.h"
 #include "backends/cpu/unique.h"
@@ -39,6 +40,7 @@ public:
     describe_loops();
     describe_memory();
     describe_lookups();
+    if (t_.panel >= 0) std::ranges::move(factor_traits(kernel_, target_, t_), std::back_inserter(traits_));
     describe_tasks();
     return std::move(traits_);
   }
@@ -90,6 +92,7 @@ private:
     add("tile.loads", inner_.loads / work_.points);
     add("tile.gathers", inner_.gathers * t_.lanes / work_.points);
     add("tile.integers", inner_.integers / work_.points);
+    add("tile.operations", inner_.operations / work_.points);
   }
 
   void describe_loops() {
@@ -144,6 +147,15 @@ private:
         last < 0 || kernel_.spatial == 0
             ? 1
             : static_cast<double>(t_.tile_count(kernel_, kernel_.spatial - 1)) / static_cast<double>(t_.parts.back()));
+    std::vector<int> ending; // the accesses after the reduction
+    for (const Kernel::Store& store : kernel_.stores) ending.push_back(store.access);
+    for (const int id : kernel_.outer_values()) {
+      if (kernel_.values[id].access >= 0) ending.push_back(kernel_.values[id].access);
+    }
+    const Streams streams = streams_of(kernel_, t_, ending);
+    add("loop.streams", streams.count);
+    add("loop.run", streams.shortest);
+    add("loop.crowding", streams.crowding);
   }
 
   void describe_memory() {

@@ -118,6 +118,7 @@ Traits kernel_traits(const Kernel& kernel) {
                    {"ops.stores", static_cast<double>(kernel.stores.size())},
                    {"ops.product", kernel.factors().empty() ? 0.0 : 1.0},
                    {"ops.guard", guarded ? 1.0 : 0.0}};
+  traits.push_back({"work.serial", kernel.serial ? 1.0 : 0.0});
   // These are left out for a kernel of f32 alone.
   for (const auto& [name, type] : {std::pair("types.f64", f64), {"types.bf16", bf16}, {"types.f16", f16}}) {
     if (const auto count = std::ranges::count(kernel.buffers, type, &Kernel::Buffer::type); count > 0)

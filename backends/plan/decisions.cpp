@@ -8,6 +8,39 @@ namespace {
 
 std::string shape_text(const Shape& shape) { return fmt::format("{}", fmt::join(capacities(shape), "x")); }
 
+/// The innermost extents, since those decide how vectors and tiles fit.
+void add_extents(Traits& traits, std::string_view stem, const Shape& shape) {
+  constexpr std::size_t described = 5;
+  for (std::size_t i = 0; i < std::min(shape.size(), described); ++i)
+    traits.push_back(
+        {fmt::format("{}.extent{}", stem, i), static_cast<double>(shape[shape.size() - 1 - i].capacity())});
+  traits.push_back({fmt::format("{}.points", stem), static_cast<double>(element_count(shape))});
+}
+
+Traits subgraph_traits(const std::vector<ir::NodePtr>& nodes, const ir::NodeMap<std::size_t>& tensors, double work) {
+  double elements = 0;
+  double largest = 0;
+  double instructions = 0;
+  for (const auto& [tensor, number] : tensors) {
+    elements += static_cast<double>(element_count(tensor->shape));
+    largest = std::max(largest, static_cast<double>(element_count(tensor->shape)));
+  }
+  for (const ir::NodePtr& node : nodes) {
+    for (const Expr& e : node->is_leaf() ? Indices() : ir::postorder(node->expressions()))
+      instructions += is_float(e->type) ? ir::info(e->op).cost : 0;
+  }
+  Traits traits = {{"subgraph.work", work},
+                   {"subgraph.nodes", static_cast<double>(nodes.size())},
+                   {"subgraph.tensors", static_cast<double>(tensors.size())},
+                   {"subgraph.elements", elements},
+                   {"subgraph.largest", largest},
+                   {"subgraph.instructions", instructions}};
+  add_extents(traits, "first", nodes.front()->shape);
+  const auto sum = std::ranges::max_element(nodes, {}, [](const ir::NodePtr& n) { return element_count(n->domain); });
+  add_extents(traits, "domain", (*sum)->domain);
+  return traits;
+}
+
 } // namespace
 
 Subject subject_of(std::string_view kind, const std::vector<ir::NodePtr>& nodes) {
@@ -33,7 +66,8 @@ Subject subject_of(std::string_view kind, const std::vector<ir::NodePtr>& nodes)
   }
   Shape shown = nodes.front()->shape;
   std::erase_if(shown, ir::is_unit);
-  return {digest(text), fmt::format("{} {}", kind, shown.empty() ? "1" : shape_text(shown)), work};
+  return {digest(text), fmt::format("{} {}", kind, shown.empty() ? "1" : shape_text(shown)), work, std::string(kind),
+          subgraph_traits(nodes, tensors, work)};
 }
 
 void set_decision(Schedule& schedule, const Decision& decision) {

@@ -16,6 +16,8 @@ struct Subject {
   std::string digest;
   std::string description; ///< for people, such as "blocks of 9x256x256"
   double work = 0;         ///< in rough cycles. In a plan's decisions, that of all the equal subgraphs
+  std::string kind;        ///< such as "blocks of"
+  Traits traits;           ///< its sizes, for the cost model
 };
 
 /// Names these nodes by their formulas and shapes, and by the shapes of what they read. `kind` starts the description,

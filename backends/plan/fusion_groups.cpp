@@ -194,14 +194,26 @@ private:
       if (preferred > 0 && 2 * size >= preferred && size <= 2 * preferred) choice.values.push_back(size);
     }
     std::string text;
-    double cycles = 0;
+    double flops = 0;
+    double bytes = 0;
+    double most_bytes = 0;
     for (const Member& member : open_.members) {
-      text += kernels_[member.action.kernel].text();
-      cycles += kernels_[member.action.kernel].flops() / 32 + bytes_moved(kernels_[member.action.kernel]) / 8;
+      const Kernel& kernel = kernels_[member.action.kernel];
+      text += kernel.text();
+      flops += kernel.flops();
+      bytes += bytes_moved(kernel);
+      most_bytes = std::max(most_bytes, bytes_moved(kernel));
     }
+    const double cycles = flops / 32 + bytes / 8;
     const std::string first = kernels_[open_.members[0].action.kernel].shape_text();
-    return decider_->ask(
-        {digest(text), fmt::format("slices of {} kernels from {}", open_.members.size(), first), cycles}, choice);
+    const Traits traits = {{"subgraph.work", cycles},
+                           {"subgraph.nodes", static_cast<double>(open_.members.size())},
+                           {"subgraph.elements", bytes / 4},
+                           {"subgraph.largest", most_bytes / 4},
+                           {"first.extent0", static_cast<double>(batch_)}};
+    return decider_->ask({digest(text), fmt::format("slices of {} kernels from {}", open_.members.size(), first),
+                          cycles, "slices of", traits},
+                         choice);
   }
 
   void close() {

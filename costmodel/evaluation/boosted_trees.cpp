@@ -66,6 +66,7 @@ void for_each_cell(const Pool& pool, const Trial& trial, const std::function<voi
   };
   visit('h', pool.hardware);
   visit('t', pool.task);
+  for (std::size_t i = 0; i < pool.structure.size(); ++i) visit(static_cast<char>('A' + i), pool.structure[i]);
   visit('s', trial.schedule);
   visit('d', trial.derived);
   for (std::size_t i = 0; i < trial.defaults.size(); ++i) {

@@ -1,8 +1,10 @@
 #include "costmodel/evaluation/evaluation.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <future>
+#include <map>
 #include <numeric>
 
 namespace halograd::cost {
@@ -40,11 +42,16 @@ std::optional<double> heuristic(const Trial& trial) {
   return trial.defaults.empty() ? std::nullopt : std::optional<double>(departures(trial));
 }
 
-Costs model_costs(std::span<const Pool> training, std::span<const Pool> test, const TrainOptions& options,
-                  int threads) {
-  CostModel model(options.seed, threads);
-  train(model, training, options);
-  return model.predict(test);
+/// The mean of what several seeds gave.
+Standing over_seeds(const char* ranker, const std::vector<Ranking>& rankings) {
+  Ranking mean;
+  for (const Ranking& one : rankings) mean.add(one, 1 / static_cast<double>(rankings.size()));
+  Ranking range;
+  for (const auto figure : {&Ranking::top1, &Ranking::top5, &Ranking::top10, &Ranking::tau}) {
+    const auto [least, most] = std::ranges::minmax(rankings, {}, figure);
+    range.*figure = most.*figure - least.*figure;
+  }
+  return {ranker, mean, "", rankings.size() > 1 ? std::optional(range) : std::nullopt};
 }
 
 Standing standing(const char* ranker, const std::vector<Pool>& test, const std::optional<Costs>& costs,
@@ -53,6 +60,8 @@ Standing standing(const char* ranker, const std::vector<Pool>& test, const std::
 }
 
 void add_untrained(std::vector<Standing>& standings, const std::vector<Pool>& test) {
+  standings.push_back(
+      standing("cycle estimate", test, costs_by(test, &Trial::estimate), "the records are not of halograd's kernels"));
   standings.push_back(
       standing("default heuristic", test, costs_by(test, heuristic), "the records are not of halograd's kernels"));
   standings.push_back(standing("random order", test, costs_by(test, [](const Trial&) { return std::optional(0.0); })));
@@ -63,6 +72,33 @@ void add_untrained(std::vector<Standing>& standings, const std::vector<Pool>& te
 std::vector<Pool> without_hardware(std::vector<Pool> pools) {
   for (Pool& pool : pools) pool.hardware.clear();
   return pools;
+}
+
+/// Each pool gets the hardware tokens of some training pool that has others. Nothing if one finds none.
+std::optional<std::vector<Pool>> with_other_hardware(std::vector<Pool> pools, const std::vector<Pool>& training) {
+  std::map<std::string, const Fields*> machines;
+  for (const Pool& pool : training) machines.emplace(key_of(lasting_part(pool.hardware)), &pool.hardware);
+  for (std::size_t i = 0; i < pools.size(); ++i) {
+    auto others = machines;
+    others.erase(key_of(lasting_part(pools[i].hardware)));
+    if (others.empty()) return std::nullopt;
+    pools[i].hardware = *std::next(others.begin(), static_cast<std::ptrdiff_t>(i % others.size()))->second;
+  }
+  return pools;
+}
+
+/// Does the jobs on so many threads. Several models on one thread each finish sooner than one after the other.
+void do_all(const std::vector<std::function<void(int threads)>>& jobs, int threads) {
+  const int workers = std::min(threads, static_cast<int>(jobs.size()));
+  std::atomic<std::size_t> next = 0;
+  std::vector<std::future<void>> running;
+  running.reserve(workers);
+  for (int i = 0; i < workers; ++i) {
+    running.push_back(std::async(std::launch::async, [&] {
+      for (std::size_t job = next++; job < jobs.size(); job = next++) jobs[job](threads / workers);
+    }));
+  }
+  for (std::future<void>& worker : running) worker.get();
 }
 
 /// The pairs of equal elements in a sorted list.
@@ -93,6 +129,7 @@ void Ranking::add(const Ranking& other, double fraction) {
   top1 += fraction * other.top1;
   top5 += fraction * other.top5;
   tau += fraction * other.tau;
+  top10 += fraction * other.top10;
 }
 
 double kendall_tau(std::span<const double> a, std::span<const double> b) {
@@ -122,10 +159,12 @@ Ranking judge_ranking(std::span<const double> costs, std::span<const double> sec
   for (int i = 0; i < orders; ++i) {
     std::ranges::shuffle(order, random);
     std::ranges::stable_sort(order, {}, [&](std::size_t trial) { return costs[trial]; });
-    double among_five = INFINITY;
-    for (std::size_t k = 0; k < std::min<std::size_t>(5, order.size()); ++k)
-      among_five = std::min(among_five, seconds[order[k]]);
-    ranking.add({best / seconds[order[0]], best / among_five}, 1.0 / orders);
+    const auto top = [&](std::size_t count) {
+      double least = INFINITY;
+      for (std::size_t k = 0; k < std::min(count, order.size()); ++k) least = std::min(least, seconds[order[k]]);
+      return best / least;
+    };
+    ranking.add({.top1 = top(1), .top5 = top(5), .top10 = top(10)}, 1.0 / orders);
   }
   std::vector<double> ran_costs;
   std::vector<double> ran_seconds;
@@ -138,22 +177,45 @@ Ranking judge_ranking(std::span<const double> costs, std::span<const double> sec
   return ranking;
 }
 
-std::vector<Standing> evaluate(const std::vector<Pool>& pools, const Split& split, const TrainOptions& options,
-                               int threads) {
+std::vector<Standing> evaluate(const std::vector<Pool>& pools, const Split& split, const EvaluationOptions& options) {
   std::vector<Pool> training;
   std::vector<Pool> test;
   for (const std::size_t i : split.training) training.push_back(pools[i]);
   for (const std::size_t i : split.test) test.push_back(as_test(pools[i]));
 
-  // Two models on half of the threads each finish sooner than one after the other.
-  const int half = std::max(threads / 2, 1);
-  std::future<Costs> blind = std::async(threads > 1 ? std::launch::async : std::launch::deferred, [&] {
-    return model_costs(without_hardware(training), without_hardware(test), {options.steps, options.seed}, half);
-  });
-  std::vector<Standing> standings = {standing("model", test, model_costs(training, test, options, half))};
-  standings.push_back(standing("model without hardware", test, blind.get()));
-  standings.push_back(
-      standing("boosted trees", test, boosted_tree_costs(training, test, threads), "libxgboost is not installed"));
+  const std::optional<std::vector<Pool>> swapped = with_other_hardware(test, training);
+  std::vector<Ranking> plain(options.seeds);
+  std::vector<Ranking> misled(options.seeds);
+  std::vector<Ranking> blind(options.seeds);
+  std::vector<std::function<void(int)>> jobs;
+  for (int i = 0; i < options.seeds; ++i) {
+    const auto trained = [&, i](std::span<const Pool> records, std::span<const Pool> simulation, bool shows,
+                                int threads) {
+      TrainOptions own = {.steps = options.training.steps, .seed = options.training.seed + i, .simulated = simulation};
+      if (shows) own.progress = options.training.progress;
+      CostModel model = options.start(own.seed, threads);
+      train(model, records, own);
+      return model;
+    };
+    jobs.emplace_back([&, i, trained](int threads) {
+      CostModel model = trained(training, options.training.simulated, i + 1 == options.seeds, threads);
+      plain[i] = mean_ranking(test, model.predict(test));
+      if (swapped) misled[i] = mean_ranking(test, model.predict(*swapped));
+    });
+    if (!split.is_of_hardware) continue;
+    jobs.emplace_back([&, i, trained](int threads) {
+      const std::span<const Pool> simulation = options.training.simulated;
+      CostModel model =
+          trained(without_hardware(training), without_hardware({simulation.begin(), simulation.end()}), false, threads);
+      blind[i] = mean_ranking(test, model.predict(without_hardware(test)));
+    });
+  }
+  do_all(jobs, options.threads);
+  std::vector<Standing> standings = {over_seeds("model", plain)};
+  if (swapped) standings.push_back(over_seeds("model with swapped tokens", misled));
+  if (split.is_of_hardware) standings.push_back(over_seeds("model without hardware", blind));
+  standings.push_back(standing("boosted trees", test, boosted_tree_costs(training, test, options.threads),
+                               "libxgboost is not installed"));
   add_untrained(standings, test);
   return standings;
 }

@@ -16,13 +16,14 @@ struct Split {
   std::string held_out; ///< to print
   std::vector<std::size_t> training;
   std::vector<std::size_t> test;
+  bool is_of_hardware = false; ///< it tests on hardware that it does not train on
 };
 
-/// The splits that the pools allow, of "shapes", "convolution", "attention" and "configuration". They depend on
-/// the pools' sizes, shapes, types and hardware, and on no time or prediction.
+/// The splits that the pools allow, of "shapes", "convolution", "attention", "configuration" and "processor". They
+/// depend on the pools' sizes, shapes, types and hardware, and on no time or prediction.
 std::vector<Split> make_splits(const std::vector<Pool>& pools);
 
-/// A pool without the trials that a model proposed, which would flatter it.
+/// A pool without the trials that a model proposed, which would flatter it, and without simulated ones.
 Pool as_test(Pool pool);
 
 /// How well costs order the schedules of one pool. 1 is perfect for each figure.
@@ -31,6 +32,7 @@ struct Ranking {
   double top1 = 0;
   double top5 = 0;
   double tau = 0; ///< Kendall's tau-b
+  double top10 = 0;
 
   /// Adds a fraction of other figures, for a mean.
   void add(const Ranking& other, double fraction);
@@ -48,14 +50,25 @@ struct Standing {
   std::string ranker;
   std::optional<Ranking> ranking; ///< nothing if it could not be tried...
   std::string missing;            ///< ...for this reason
+  std::optional<Ranking> range;   ///< from the worst seed to the best, if there were several
 };
 
-/// Trains a model from scratch on the split, and tests it beside the baselines: the same without hardware tokens,
-/// boosted trees, the default heuristic, random order, and the ceiling that a second timing reaches.
-std::vector<Standing> evaluate(const std::vector<Pool>& pools, const Split& split, const TrainOptions& options,
-                               int threads);
+struct EvaluationOptions {
+  /// Makes the model that training starts from, for a seed and a number of threads.
+  std::function<CostModel(std::uint64_t, int)> start = [](std::uint64_t seed, int threads) {
+    return CostModel(seed, threads);
+  };
+  TrainOptions training;
+  int seeds = 1;
+  int threads = 1;
+};
 
-/// Tests a model as it is on all of `pools`, beside the default heuristic and random order.
+/// Trains a model on the split, and tests it as it is and with another machine's hardware tokens. On a split of
+/// hardware, it also trains one without those. The baselines are boosted trees, the cycle estimate, the default
+/// heuristic, random order, and the ceiling that a second timing reaches.
+std::vector<Standing> evaluate(const std::vector<Pool>& pools, const Split& split, const EvaluationOptions& options);
+
+/// Tests a model as it is on all of `pools`, beside the baselines that need no training.
 std::vector<Standing> evaluate(CostModel& model, const std::vector<Pool>& pools);
 
 /// The baseline of the evaluation: XGBoost's trees on the fields that the model reads. Returns a cost for each trial

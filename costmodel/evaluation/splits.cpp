@@ -12,9 +12,21 @@ namespace {
 
 using Test = std::function<bool(const Pool&)>;
 
-std::string configuration(const Fields& hardware) { return key_of(lasting_part(hardware)); }
+/// Equal for hardware that a split keeps on one side.
+using MachineKey = std::string (*)(const Fields&);
 
-bool is_unguided(const Trial& trial) { return trial.source != "model" && trial.source != "exploration"; }
+std::string configuration(const Fields& hardware) { return to_string(sorted(lasting_part(hardware))); }
+
+/// Whatever the instruction set and the threads. Virtual machines give one name to processors whose caches differ.
+std::string processor(const Fields& hardware) {
+  Fields own = hardware;
+  std::erase_if(own, [](const Field& field) { return field.name != "name" && !field.name.ends_with("_kib"); });
+  return to_string(sorted(own));
+}
+
+bool is_unguided(const Trial& trial) {
+  return trial.source != "model" && trial.source != "exploration" && trial.source != simulated;
+}
 
 bool can_test(const Pool& pool) {
   return static_cast<std::size_t>(std::ranges::count_if(pool.trials, is_unguided)) >= least_test_pool &&
@@ -39,16 +51,16 @@ std::set<std::string> test_shapes(const std::vector<Pool>& pools) {
 
 /// The machine to hold out. Among those with enough test pools for a steady figure, it is the one with the fewest
 /// records, so that most are left to train on.
-const Fields* rarest_hardware(const std::vector<Pool>& pools, const Test& is_test) {
+const Fields* rarest_hardware(const std::vector<Pool>& pools, const Test& is_test, MachineKey key) {
   constexpr int enough_pools = 8;
   std::map<std::string, std::size_t> records;
   std::map<std::string, int> tests;
   for (const Pool& pool : pools) {
-    records[configuration(pool.hardware)] += pool.trials.size();
-    tests[configuration(pool.hardware)] += is_test(pool) && can_test(pool) ? 1 : 0;
+    records[key(pool.hardware)] += pool.trials.size();
+    tests[key(pool.hardware)] += is_test(pool) && can_test(pool) ? 1 : 0;
   }
   const auto rank = [&](const Fields& hardware) {
-    return std::pair(tests[configuration(hardware)] < enough_pools, records[configuration(hardware)]);
+    return std::pair(tests[key(hardware)] < enough_pools, records[key(hardware)]);
   };
   const Fields* rarest = nullptr;
   for (const Pool& pool : pools) {
@@ -76,12 +88,14 @@ std::vector<Split> make_splits(const std::vector<Pool>& pools) {
     const Test is_type = [&](const Pool& pool) { return word_in(pool.task, "type") == type; };
     add({type, fmt::format("an unseen type: {}", type)}, std::not_fn(is_type), is_type);
   }
-  if (const Fields* hardware = rarest_hardware(pools, is_held)) {
-    const Test is_there = [key = configuration(*hardware)](const Pool& pool) {
-      return configuration(pool.hardware) == key;
-    };
+  for (const auto& [name, key] : {std::pair("configuration", &configuration), {"processor", &processor}}) {
+    const Fields* hardware = rarest_hardware(pools, is_held, key);
+    if (hardware == nullptr) continue;
+    const Test is_there = [key = key, held = key(*hardware)](const Pool& pool) { return key(pool.hardware) == held; };
     add(
-        {"configuration", fmt::format("unseen shapes on an unseen configuration: {}", to_string(*hardware))},
+        {.name = name,
+         .held_out = fmt::format("unseen shapes on an unseen {}: {}", name, key(*hardware)),
+         .is_of_hardware = true},
         [&](const Pool& pool) { return !is_held(pool) && !is_there(pool); },
         [&](const Pool& pool) { return is_held(pool) && is_there(pool); });
   }

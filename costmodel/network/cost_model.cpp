@@ -5,6 +5,7 @@
 
 #include "backends/runtime/host/team.h"
 #include "cost_network.h"
+#include "halograd/error.h"
 
 namespace halograd::cost {
 namespace {
@@ -14,41 +15,6 @@ constexpr double first_deviation = 0.2;
 
 } // namespace
 
-using network::bag;
-
-void Batch::resize(std::size_t tokens) {
-  rows.resize(tokens * places * bag);
-  weights.resize(tokens * places * bag);
-  is_last.resize(tokens * places);
-  next_class.resize(tokens * places);
-  next_weight.resize(tokens * places);
-}
-
-void Batch::clear() {
-  resize(0);
-  importance.fill(0);
-}
-
-void Batch::set_prefix(int group, const std::array<Token, network::prefix_tokens>& tokens) {
-  for (std::size_t i = 0; i < tokens.size(); ++i) {
-    const std::size_t first = (group * tokens.size() + i) * bag;
-    std::ranges::copy(tokens[i].rows, &prefix_rows[first]);
-    std::ranges::copy(tokens[i].weights, &prefix_weights[first]);
-  }
-}
-
-void Batch::set_suffix(std::size_t place, std::span<const Token> tokens, double imitation) {
-  if (tokens.size() * places > is_last.size()) resize(tokens.size());
-  for (std::size_t i = 0; i < tokens.size(); ++i) {
-    const std::size_t at = i * places + place;
-    std::ranges::copy(tokens[i].rows, &rows[at * bag]);
-    std::ranges::copy(tokens[i].weights, &weights[at * bag]);
-    is_last[at] = i + 1 == tokens.size() ? 1 : 0;
-    next_class[at] = std::max(tokens[i].next_class, 0);
-    next_weight[at] = tokens[i].next_class >= 0 ? static_cast<float>(imitation) : 0;
-  }
-}
-
 CostModel::CostModel(std::uint64_t seed, int threads)
     : network_(std::make_unique<CostNetwork>(
           halograd_options{.threads = std::min(runtime::usable_threads(threads), most_threads), .seed = seed})) {}
@@ -57,13 +23,15 @@ CostModel& CostModel::operator=(CostModel&&) noexcept = default;
 CostModel::~CostModel() = default;
 
 void CostModel::grow(std::span<const Pool> pools, std::mt19937_64& random) {
+  cached_.reset();
   std::vector<float> table = network_->get("table");
+  const std::size_t width = table.size() / network::table_rows;
   std::normal_distribution<double> draw(0, first_deviation);
   for (const Vocabulary::NewRow& added : vocabulary_.grow(pools)) {
-    for (int i = 0; i < network::width; ++i) {
+    for (std::size_t i = 0; i < width; ++i) {
       double value = added.random ? draw(random) : 0;
-      for (const auto& [row, weight] : added.like) value += weight * table[row * network::width + i];
-      table[added.row * network::width + i] = static_cast<float>(value);
+      for (const auto& [row, weight] : added.like) value += weight * table[row * width + i];
+      table[added.row * width + i] = static_cast<float>(value);
     }
   }
   network_->set("table", table);
@@ -84,60 +52,70 @@ double CostModel::baseline(const Pool& pool) const {
   return pool.roofline > 0 ? pool.roofline : typical_seconds_ > 0 ? typical_seconds_ : 1;
 }
 
-void CostModel::run(std::span<const Pool> pools, bool before_last, const Answer& answer) {
-  Batch batch;
-  std::vector<std::array<std::size_t, 3>> waiting; // place, pool and trial
-  int group = 0;
-  const auto flush = [&] {
-    std::array<float, Batch::places> costs{};
-    std::array<float, Batch::places * network::classes> next{};
-    network_->score(batch.prefix_rows, batch.prefix_weights, batch.rows, batch.weights, batch.is_last, costs, next);
-    for (const auto& [place, pool, trial] : waiting) {
-      Logits logits{};
-      std::copy_n(&next[place * logits.size()], logits.size(), logits.begin());
-      answer(pool, trial, costs[place], logits);
-    }
-    batch.clear();
-    waiting.clear();
-    group = 0;
-  };
-  for (std::size_t p = 0; p < pools.size(); ++p) {
-    const std::vector<Trial>& trials = pools[p].trials;
-    const auto prefix = prefix_of(vocabulary_, pools[p]);
-    for (std::size_t first = 0; first < trials.size(); first += network::members) {
-      batch.set_prefix(group, prefix);
-      for (std::size_t t = first; t < std::min(first + network::members, trials.size()); ++t) {
-        const std::vector<Token> tokens = suffix_of(vocabulary_, trials[t]);
-        const std::size_t place = std::size_t{network::members} * group + t - first;
-        batch.set_suffix(place, std::span(tokens).first(tokens.size() - (before_last ? 1 : 0)));
-        waiting.push_back({place, p, t});
-      }
-      if (++group == network::groups) flush();
-    }
+void CostModel::read(const Context& context) {
+  if (cached_ == context) return;
+  Prefixes prefix(1);
+  prefix.set(0, prefix_of(vocabulary_, context));
+  network_->read(prefix.rows, prefix.weights, prefix.mask);
+  cached_ = context;
+}
+
+std::vector<Forecast> CostModel::forecast(const Pool& pool) {
+  read(pool);
+  std::vector<Forecast> all;
+  Suffixes suffixes{network::readers};
+  for (std::size_t first = 0; first < pool.trials.size(); first += network::readers) {
+    const std::size_t count = std::min<std::size_t>(network::readers, pool.trials.size() - first);
+    suffixes.clear();
+    for (std::size_t i = 0; i < count; ++i) suffixes.set(i, suffix_of(vocabulary_, pool.trials[first + i]));
+    std::array<float, network::readers> costs{};
+    std::array<float, network::readers> spreads{};
+    network_->score(suffixes.rows, suffixes.weights, suffixes.is_last, costs, spreads);
+    for (std::size_t i = 0; i < count; ++i) all.push_back({baseline(pool) * std::exp(double{costs[i]}), spreads[i]});
   }
-  if (group > 0) flush();
+  return all;
+}
+
+std::vector<double> CostModel::predict(const Pool& pool) {
+  std::vector<double> seconds;
+  for (const Forecast& one : forecast(pool)) seconds.push_back(one.seconds);
+  return seconds;
 }
 
 std::vector<std::vector<double>> CostModel::predict(std::span<const Pool> pools) {
   std::vector<std::vector<double>> seconds;
-  for (const Pool& pool : pools) seconds.emplace_back(pool.trials.size());
-  run(pools, false, [&](std::size_t pool, std::size_t trial, float cost, const Logits&) {
-    seconds[pool][trial] = baseline(pools[pool]) * std::exp(static_cast<double>(cost));
-  });
+  for (const Pool& pool : pools) seconds.push_back(predict(pool));
   return seconds;
 }
 
 std::vector<CostModel::Logits> CostModel::last_decision(const Pool& pool) {
-  std::vector<Logits> all(pool.trials.size());
-  run(std::span(&pool, 1), true, [&](std::size_t, std::size_t trial, float, const Logits& next) { all[trial] = next; });
+  if (pool.trials.size() > network::readers) throw InternalError("more schedules than the cache holds");
+  read(pool);
+  Suffixes newest{network::readers};
+  newest.resize(1);
+  std::array<std::int32_t, 1> position{};
+  for (std::size_t i = 0; i < pool.trials.size(); ++i) {
+    const std::vector<Token> tokens = suffix_of(vocabulary_, pool.trials[i]);
+    if (tokens.size() < 2) continue;
+    position[0] = static_cast<std::int32_t>(tokens.size() - 2);
+    newest.set(i, std::span(tokens).subspan(position[0], 1));
+  }
+  std::vector<Logits> all(network::readers);
+  std::vector<float> next(all.size() * network::classes);
+  network_->write(newest.rows, newest.weights, position, next);
+  for (std::size_t i = 0; i < all.size(); ++i)
+    std::copy_n(&next[i * network::classes], network::classes, all[i].begin());
+  all.resize(pool.trials.size());
   return all;
 }
 
 double CostModel::step(const Batch& batch, double learning_rate) {
+  cached_.reset();
   network_->set_learning_rate(static_cast<float>(learning_rate));
+  const auto& [prefixes, suffixes, target, importance, reference] = batch;
   return network_
-      ->step(batch.prefix_rows, batch.prefix_weights, batch.rows, batch.weights, batch.is_last, batch.next_class,
-             batch.next_weight, batch.target, batch.importance)
+      ->step(prefixes.rows, prefixes.weights, prefixes.mask, suffixes.rows, suffixes.weights, suffixes.is_last,
+             suffixes.next_class, suffixes.next_weight, target, importance, reference)
       .loss;
 }
 

@@ -2,39 +2,18 @@
 
 #include <memory>
 
-#include "costmodel/tokens/sentence.h"
+#include "costmodel/network/batch.h"
 
 class CostNetwork;
 
 namespace halograd::cost {
 
-/// The arrays of one call of the network.
-struct Batch {
-  static constexpr std::size_t places = std::size_t{network::groups} * network::members;
-
-  /// Empties it, and keeps its memory.
-  void clear();
-  void set_prefix(int group, const std::array<Token, network::prefix_tokens>& tokens);
-  /// `place` is `group * members + member`. The heads answer at the last token. `imitation` is how much the
-  /// next-decision head should learn from this schedule.
-  void set_suffix(std::size_t place, std::span<const Token> tokens, double imitation = 0);
-
-  std::vector<std::int32_t> prefix_rows = std::vector<std::int32_t>(prefix_size);
-  std::vector<float> prefix_weights = std::vector<float>(prefix_size);
-  // These grow with the longest suffix.
-  std::vector<std::int32_t> rows;
-  std::vector<float> weights;
-  std::vector<float> is_last;
-  std::vector<std::int32_t> next_class;
-  std::vector<float> next_weight;
-  // For training: the logarithm of each time over the model's baseline, and its weight in the rank loss.
-  std::array<float, places> target{};
-  std::array<float, places> importance{};
-
-private:
-  static constexpr std::size_t prefix_size = std::size_t{network::groups} * network::prefix_tokens * network::bag;
-
-  void resize(std::size_t tokens);
+/// What the model expects of a schedule.
+struct Forecast {
+  double seconds;
+  /// The mean error to expect in the logarithm of its time over the default schedule's, or where there is no default,
+  /// over that of its task's other schedules.
+  double spread;
 };
 
 /// A vocabulary and the network's weights. It is for one thread at a time.
@@ -56,10 +35,16 @@ public:
   /// Adds the pools' field names, words and ranges of numbers.
   void grow(std::span<const Pool> pools, std::mt19937_64& random);
 
-  /// The seconds of each trial of each pool.
+  /// For each trial of the pool.
+  std::vector<Forecast> forecast(const Pool& pool);
+  /// Only their seconds.
+  std::vector<double> predict(const Pool& pool);
   std::vector<std::vector<double>> predict(std::span<const Pool> pools);
-  std::vector<double> predict(const Pool& pool) { return predict(std::span(&pool, 1)).front(); }
-  /// For each trial, the logit of each `class_of` for its last decision, whatever value that decision has now.
+
+  /// For each of the pool's trials, the logit of each `class_of` for its last decision, whatever value that has now.
+  /// The network takes only the newest token of each, and has the others in its cache. So the first call is with one
+  /// decision, each further call has one more, and trials keep their places. There are at most `network::readers`. One
+  /// that is finished is left without decisions.
   std::vector<Logits> last_decision(const Pool& pool);
 
   /// The seconds that the cost head's output is relative to: the roofline, or for records without one their typical
@@ -69,13 +54,13 @@ public:
   double step(const Batch& batch, double learning_rate);
 
 private:
-  using Answer = std::function<void(std::size_t pool, std::size_t trial, float cost, const Logits& next)>;
-
-  void run(std::span<const Pool> pools, bool before_last, const Answer& answer);
+  /// Puts the context's keys and values into the cache, unless they are there.
+  void read(const Context& context);
 
   std::unique_ptr<CostNetwork> network_;
   Vocabulary vocabulary_;
   double typical_seconds_ = 0;
+  std::optional<Context> cached_;
 };
 
 } // namespace halograd::cost

@@ -14,7 +14,7 @@ namespace halograd::cost {
 namespace {
 
 constexpr const char* format_name = "halograd cost model";
-constexpr const char* format_version = "1";
+constexpr const char* format_version = "2";
 
 struct Parameter {
   std::string name;
@@ -35,6 +35,31 @@ runtime::SafetensorsFile open_model(const std::filesystem::path& path) try {
   return runtime::SafetensorsFile(path);
 } catch (const RuntimeError& error) {
   throw Error(fmt::format("cannot load a cost model from {}", error.what()));
+}
+
+/// Every model has three layers. Version 1 has no head for the spread.
+bool may_lack(const std::string& version, const std::string& name) {
+  return (version == "1" && name.starts_with("spread.")) || (name[1] == '.' && name[0] >= '3');
+}
+
+/// Reads a tensor of a network that may be smaller, into the corner of `values`. Whatever adds to the tokens' features
+/// is zero outside that corner, so the larger network computes the same. The other weights keep their first values, so
+/// that training can bring the rest into use. `stored` is null for a tensor that the file lacks.
+void read_widened(runtime::SafetensorsFile& file, const runtime::SafetensorsFile::Tensor* stored,
+                  const Parameter& parameter, std::vector<float>& values) {
+  const auto& [name, shape] = parameter;
+  const auto has = [&name = name](const char* part) { return name.find(part) != std::string::npos; };
+  if (name == "table" || has("project.") || has("down.") || has("spread.")) std::ranges::fill(values, 0);
+  if (stored == nullptr) return;
+  const std::int64_t rows = stored->shape[0];
+  const std::int64_t columns = stored->shape[1];
+  std::vector<float> own(rows * columns);
+  file.read(*stored, 0, rows * columns, HALOGRAD_F32, reinterpret_cast<std::byte*>(own.data()));
+  if (!std::ranges::all_of(own, [](float value) { return std::isfinite(value); }))
+    throw Error(fmt::format("its tensor '{}' is not finite", name));
+  // A norm's mean now takes in the zeros too.
+  const float scale = has("norm") ? std::sqrt(static_cast<float>(rows) / static_cast<float>(shape[0])) : 1;
+  for (std::int64_t i = 0; i < rows * columns; ++i) values[i / columns * shape[1] + i % columns] = scale * own[i];
 }
 
 } // namespace
@@ -59,22 +84,21 @@ CostModel CostModel::load(const std::filesystem::path& path, int threads) {
   CostModel model(0, threads);
   try {
     if (file.metadata["format"] != format_name) throw Error("this is not a cost model");
-    if (file.metadata["version"] != format_version) {
-      throw Error(fmt::format("it has model version {}, and this halograd reads version {}", file.metadata["version"],
-                              format_version));
-    }
+    const std::string version = file.metadata["version"];
+    if (version != "1" && version != format_version)
+      throw Error(fmt::format("it has model version {}, and this halograd reads up to {}", version, format_version));
     model.vocabulary_ = Vocabulary::parse(file.metadata["vocabulary"]);
     model.typical_seconds_ = std::strtod(file.metadata["typical_seconds"].c_str(), nullptr);
     if (!std::isfinite(model.typical_seconds_)) throw Error("its typical time is damaged");
-    for (const auto& [name, shape] : parameters_of(*model.network_, model.vocabulary_)) {
-      const auto stored = file.tensors.find(name);
-      if (stored == file.tensors.end() || stored->second.shape != shape)
-        throw Error(fmt::format("its tensor '{}' is missing or has another shape", name));
-      std::vector<float> values = model.network_->get(name);
-      file.read(stored->second, 0, shape[0] * shape[1], HALOGRAD_F32, reinterpret_cast<std::byte*>(values.data()));
-      if (!std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); }))
-        throw Error(fmt::format("its tensor '{}' is not finite", name));
-      model.network_->set(name, values);
+    for (const Parameter& parameter : parameters_of(*model.network_, model.vocabulary_)) {
+      const auto found = file.tensors.find(parameter.name);
+      const auto* const stored = found != file.tensors.end() ? &found->second : nullptr;
+      if (stored != nullptr ? !std::ranges::equal(stored->shape, parameter.shape, std::less_equal())
+                            : !may_lack(version, parameter.name))
+        throw Error(fmt::format("its tensor '{}' is missing or has another shape", parameter.name));
+      std::vector<float> values = model.network_->get(parameter.name);
+      read_widened(file, stored, parameter, values);
+      model.network_->set(parameter.name, values);
     }
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", path.string(), error.what()));

@@ -1,118 +1,19 @@
-// Activations are [tokens, groups, features, members] for suffixes and [groups, features, tokens] for prefixes.
-// The last axis fills the vectors, so that attention and norms need no shuffles.
+// The cost model's entry points. Their batch axis counts the suffix's tokens, so short sentences cost less.
 
-#include <cmath>
 #include <iostream>
 
 #include "backends/export/library.h"
 #include "backends/link/compile.h"
-#include "costmodel/tokens/dimensions.h"
-#include "halograd/dsl.h"
+#include "costmodel/network/transformer.h"
 
 namespace halograd::cost::network {
 namespace {
 
-constexpr int head_width = width / heads;
 /// Differences of log time much smaller than this are mostly noise, and count as ties.
-constexpr double rank_temperature = 0.1;
-constexpr double time_loss_share = 0.3;
+constexpr double rank_temperature = 0.06;
+constexpr double time_loss_share = 0.2;
+constexpr double spread_loss_share = 0.03;
 constexpr double policy_loss_share = 0.05;
-
-/// A dense layer on the axis before the last.
-struct Dense {
-  Dense(Step& step, const std::string& name, int inputs, int outputs, double gain = 1)
-      : weight(step.parameter(name + ".weight", {outputs, inputs}, init::normal(gain / std::sqrt(inputs)))),
-        bias(step.parameter(name + ".bias", {outputs, 1}, init::zeros())) {}
-
-  Tensor operator()(const Tensor& x) const {
-    return einsum(x.rank() == 4 ? "oi,sgin->sgon" : "oi,gin->gon", {weight, x}) + bias;
-  }
-
-  Tensor weight;
-  Tensor bias;
-};
-
-struct Norm {
-  Norm(Step& step, const std::string& name) : weight(step.parameter(name + ".weight", {width, 1}, init::ones())) {}
-
-  Tensor operator()(const Tensor& x) const { return x * rsqrt(mean(x * x, -2, keep_dims) + 1e-4) * weight; }
-
-  Tensor weight;
-};
-
-struct Sentences {
-  Tensor prefix;
-  Tensor suffix;
-};
-
-/// Queries, keys and values, with the features cut into heads.
-struct Heads {
-  Tensor query;
-  Tensor key;
-  Tensor value;
-};
-
-Tensor prefix_attention(const Heads& own) {
-  const Tensor scores = einsum("ghes,ghet->ghts", {own.query, own.key});
-  const Tensor seen = unsqueeze(arange(prefix_tokens), 1) <= arange(prefix_tokens);
-  return einsum("ghts,ghet->ghes", {softmax(select(seen, scores, -INFINITY), 2), own.value});
-}
-
-/// One softmax over the whole prefix and over the suffix up to each token.
-Tensor suffix_attention(const Heads& prefix, const Heads& own) {
-  const Tensor on_prefix = einsum("sghen,ghep->sghpn", {own.query, prefix.key});
-  const Tensor scores = einsum("sghen,tghen->sghtn", {own.query, own.key});
-  const Tensor on_own = compute(scores.shape(), [&](Index s, Index g, Index h, Index t, Index n) {
-    return select(t <= s, scores(s, g, h, t, n), -INFINITY);
-  });
-  const Tensor top = maximum(max(stop_gradient(on_prefix), 3, keep_dims), max(stop_gradient(on_own), 3, keep_dims));
-  const Tensor prefix_weights = exp(on_prefix - top);
-  const Tensor own_weights = exp(on_own - top);
-  const Tensor scale = 1 / (sum(prefix_weights, 3, keep_dims) + sum(own_weights, 3, keep_dims));
-  return scale * (einsum("sghpn,ghep->sghen", {prefix_weights, prefix.value}) +
-                  einsum("sghtn,tghen->sghen", {own_weights, own.value}));
-}
-
-Sentences block(Step& step, const Sentences& x) {
-  const Norm first_norm(step, "norm1");
-  const Dense query(step, "query", width, width);
-  const Dense key(step, "key", width, width);
-  const Dense value(step, "value", width, width);
-  const Dense project(step, "project", width, width, 0.2);
-  const Norm second_norm(step, "norm2");
-  const Dense up(step, "up", width, hidden);
-  const Dense down(step, "down", hidden, width, 0.2);
-
-  const auto heads_of = [&](const Tensor& tokens) {
-    Shape shape = tokens.shape();
-    shape[shape.size() - 2] = head_width;
-    shape.insert(shape.end() - 2, heads);
-    const Tensor normal = first_norm(tokens);
-    return Heads{reshape(query(normal) / std::sqrt(head_width), shape), reshape(key(normal), shape),
-                 reshape(value(normal), shape)};
-  };
-  const auto finish = [&](const Tensor& tokens, const Tensor& attended) {
-    const Tensor mixed = tokens + project(reshape(attended, tokens.shape()));
-    return mixed + down(silu(up(second_norm(mixed))));
-  };
-  const Heads prefix = heads_of(x.prefix);
-  return {finish(x.prefix, prefix_attention(prefix)), finish(x.suffix, suffix_attention(prefix, heads_of(x.suffix)))};
-}
-
-Sentences embed(Step& step) {
-  const Tensor table = step.parameter("table", {table_rows, width}, init::zeros());
-  const Tensor prefix_rows = step.fixed_input("prefix_rows", {groups, prefix_tokens, bag}, i32);
-  const Tensor prefix_weights = step.fixed_input("prefix_weights", {groups, prefix_tokens, bag});
-  const Tensor rows = step.input("rows", {most_suffix_tokens, groups, members, bag}, i32);
-  const Tensor weights = step.input("weights", {most_suffix_tokens, groups, members, bag});
-  const Tensor prefix = compute({groups, prefix_tokens, width}, [&](Index g, Index p, Index d) {
-    return sum(bag, [&](Index k) { return prefix_weights(g, p, k) * table(prefix_rows(g, p, k), d); });
-  });
-  const Tensor suffix = compute({rows.dim(0), groups, members, width}, [&](Index s, Index g, Index n, Index d) {
-    return sum(bag, [&](Index k) { return weights(s, g, n, k) * table(rows(s, g, n, k), d); });
-  });
-  return {transpose(prefix), transpose(suffix)};
-}
 
 /// The pairwise ranking loss. `cost` and `target` are log times, and each pair in a group counts by how clearly its
 /// measurements differ. `importance` is 0 for an empty place.
@@ -126,41 +27,159 @@ Tensor cost_loss(const Tensor& cost, const Tensor& target, const Tensor& importa
   return sum(weights * disorder) / sum(weights) + time_loss_share * sum(present * error) / sum(present);
 }
 
-/// The causal transformer, with the entry points "train" and "score". Its batch axis counts the suffix's tokens, so
-/// short sentences cost less.
-Step make_step() {
-  Step step("cost_network");
-  Sentences x = embed(step);
-  for (int layer = 0; layer < layers; ++layer) {
-    const Scope scope = step.scope(std::to_string(layer));
-    x = block(step, x);
+/// The surprise at each error under a Laplace distribution. Errors count from the mean of a group's, weighted by
+/// `reference`, because a search needs to know a schedule's time only beside another's.
+Tensor spread_loss(const Tensor& log_spread, const Tensor& errors, const Tensor& reference, const Tensor& importance) {
+  const Tensor distance = stop_gradient(abs(errors - sum(reference * errors, 1, keep_dims)));
+  const Tensor weights = importance * (1 - reference);
+  return sum(weights * (distance * exp(-log_spread) + log_spread)) / (sum(weights) + 1e-3);
+}
+
+class Network {
+public:
+  Network() : table_(step_.parameter("table", {table_rows, width}, init::zeros())) {
+    for (int layer = 0; layer < layers; ++layer) {
+      const Scope scope = step_.scope(std::to_string(layer));
+      layers_.emplace_back(step_);
+    }
+    add_training();
+    const Prefix cached = add_reading();
+    add_scoring(cached);
+    add_writing(cached);
   }
-  const Tensor tokens = Norm(step, "norm")(x.suffix);
-  const Dense cost_head(step, "cost", width, 1, 0.1);
-  const Dense next_head(step, "next", width, classes, 0.1);
 
-  const Shape each_token = {most_suffix_tokens, groups, members};
-  const Tensor last = einsum("sgn,sgdn->gdn", {step.input("is_last", each_token), tokens});
-  const Tensor cost = squeeze(cost_head(last), 1);
-  Entry score = step.entry("score");
-  score.output("cost", cost);
-  score.output("next", transpose(next_head(last)));
+  const Step& step() const { return step_; }
 
-  const Tensor next = step.input("next_class", each_token, i32);
-  const Tensor next_weight = step.input("next_weight", each_token);
-  const Tensor target = step.fixed_input("target", {groups, members});
-  const Tensor importance = step.fixed_input("importance", {groups, members});
-  const Tensor surprise = cross_entropy(transpose(next_head(tokens)), next, {.reduction = Reduction::None});
-  const Tensor policy_loss = sum(next_weight * surprise) / (sum(next_weight) + 1);
-  step.entry("train").minimize(cost_loss(cost, target, importance) + policy_loss_share * policy_loss,
-                               AdamW{.beta2 = 0.99, .epsilon = 1e-7, .weight_decay = 0.05}, {.clip_norm = 1});
-  return step;
+private:
+  /// All that a suffix needs of its prefix.
+  struct Prefix {
+    std::vector<Heads> layers;
+    Tensor mask;
+  };
+
+  Prefix read_prefix(const std::string& name, int count) {
+    const Tensor rows = step_.fixed_input(name + "_rows", {count, prefix_tokens, bag}, i32);
+    const Tensor weights = step_.fixed_input(name + "_weights", {count, prefix_tokens, bag});
+    Prefix prefix{.mask = step_.fixed_input(name + "_mask", {count, prefix_tokens})};
+    Tensor x = transpose(compute({count, prefix_tokens, width}, [&](Index g, Index p, Index d) {
+      return sum(bag, [&](Index k) { return weights(g, p, k) * table_(rows(g, p, k), d); });
+    }));
+    for (const Layer& layer : layers_)
+      x = layer.finish(x, prefix_attention(prefix.layers.emplace_back(layer.heads_of(x)), prefix.mask));
+    return prefix;
+  }
+
+  Tensor embed(const Tensor& rows, const Tensor& weights) const {
+    return transpose(compute({rows.dim(0), rows.dim(1), rows.dim(2), width}, [&](Index s, Index g, Index n, Index d) {
+      return sum(bag, [&](Index k) { return weights(s, g, n, k) * table_(rows(s, g, n, k), d); });
+    }));
+  }
+
+  /// The features of every token, and those of each suffix's last.
+  std::pair<Tensor, Tensor> read_suffixes(const std::string& name, const Prefix& prefix, int count, int each) {
+    const Tensor rows = step_.input(name + "_rows", {most_suffix_tokens, count, each, bag}, i32);
+    Tensor x = embed(rows, step_.input(name + "_weights", {most_suffix_tokens, count, each, bag}));
+    for (int i = 0; i < layers; ++i) {
+      x = layers_[i].finish(x, suffix_attention(prefix.layers[i], prefix.mask, layers_[i].heads_of(x),
+                                                [](Index s, Index t) { return t <= s; }));
+    }
+    const Tensor tokens = norm_(x);
+    return {tokens,
+            einsum("sgn,sgdn->gdn", {step_.input(name + "_is_last", {most_suffix_tokens, count, each}), tokens})};
+  }
+
+  /// An untrained head says 8%, and no head says less than the noise of a good timing.
+  Tensor log_spread(const Tensor& last) const { return log(0.005 + 0.075 * exp(squeeze(spread_head_(last), 1))); }
+
+  void add_training() {
+    const Prefix prefix = read_prefix("prefix", groups);
+    const auto [tokens, last] = read_suffixes("suffix", prefix, groups, members);
+    const Tensor next = step_.input("next_class", {most_suffix_tokens, groups, members}, i32);
+    const Tensor next_weight = step_.input("next_weight", {most_suffix_tokens, groups, members});
+    const Tensor target = step_.fixed_input("target", {groups, members});
+    const Tensor importance = step_.fixed_input("importance", {groups, members});
+    const Tensor reference = step_.fixed_input("reference", {groups, members});
+    const Tensor cost = squeeze(cost_head_(last), 1);
+    const Tensor surprise = cross_entropy(transpose(next_head_(tokens)), next, {.reduction = Reduction::None});
+    const Tensor loss = cost_loss(cost, target, importance) +
+                        spread_loss_share * spread_loss(log_spread(last), cost - target, reference, importance) +
+                        policy_loss_share * sum(next_weight * surprise) / (sum(next_weight) + 1);
+    step_.entry("train").minimize(loss, AdamW{.beta2 = 0.99, .epsilon = 1e-7, .weight_decay = 0.05}, {.clip_norm = 1});
+  }
+
+  /// "read" puts one prefix's keys and values into the cache.
+  Prefix add_reading() {
+    const Prefix fresh = read_prefix("context", 1);
+    Entry entry = step_.entry("read");
+    const auto kept = [&](const char* name, const Tensor& value) {
+      Tensor cache = step_.state(name, value.shape());
+      entry.assign(cache, value);
+      return cache;
+    };
+    Prefix cached{.mask = kept("cached_mask", fresh.mask)};
+    for (const Heads& layer : fresh.layers)
+      cached.layers.push_back({{}, kept("cached_keys", layer.key), kept("cached_values", layer.value)});
+    return cached;
+  }
+
+  void add_scoring(const Prefix& cached) {
+    const Tensor last = read_suffixes("scored", cached, 1, readers).second;
+    Entry entry = step_.entry("score");
+    entry.output("cost", squeeze(cost_head_(last), 1));
+    entry.output("spread", exp(log_spread(last)));
+  }
+
+  /// "write" takes one more token of each suffix, and adds its keys and values to the cache.
+  void add_writing(const Prefix& cached) {
+    const Tensor rows = step_.fixed_input("token_rows", {1, 1, readers, bag}, i32);
+    Tensor x = embed(rows, step_.fixed_input("token_weights", {1, 1, readers, bag}));
+    const Tensor position = step_.fixed_input("position", {1}, i32);
+    Entry entry = step_.entry("write");
+    const auto extended = [&](const char* name, const Tensor& fresh) {
+      const Tensor cache = step_.state(name, {most_suffix_tokens, 1, heads, head_width, readers});
+      Tensor all = compute(cache.shape(), [&](Index t, Index g, Index h, Index e, Index n) {
+        return select(t == position(0), fresh(0, g, h, e, n), cache(t, g, h, e, n));
+      });
+      entry.assign(cache, all);
+      return all;
+    };
+    for (int i = 0; i < layers; ++i) {
+      const Heads own = layers_[i].heads_of(x);
+      const Heads all = {own.query, extended("written_keys", own.key), extended("written_values", own.value)};
+      x = layers_[i].finish(
+          x, suffix_attention(cached.layers[i], cached.mask, all, [&](Index, Index t) { return t <= position(0); }));
+    }
+    entry.output("next", transpose(next_head_(norm_(x))));
+  }
+
+  Step step_{"cost_network"};
+  Tensor table_;
+  Norm norm_{step_, "norm"};
+  Dense cost_head_{step_, "cost", width, 1, 0.1};
+  Dense spread_head_{step_, "spread", width, 1, 0.01};
+  Dense next_head_{step_, "next", width, classes, 0.1};
+  std::vector<Layer> layers_;
+};
+
+/// The default schedules, except that attention's products take their vectors along the members, as they are laid out
+/// to. That makes them several times as fast.
+std::vector<backend::Schedule> schedules_for(const backend::Plan& plan, const backend::Target& target) {
+  std::vector<backend::Schedule> schedules;
+  for (const backend::Kernel& kernel : plan.kernels) {
+    const int last = kernel.spatial - 1;
+    const auto has_members = [&](int factor) { return backend::has_axis(kernel.values[factor].axes, last); };
+    const bool is_by_member = std::ranges::count_if(kernel.factors(), has_members) == 2;
+    schedules.push_back(backend::ScheduleSpace(kernel, target).make([&](const backend::Choice& choice) {
+      return is_by_member && choice.name == "vector" ? last : choice.preferred;
+    }));
+  }
+  return schedules;
 }
 
 } // namespace
 } // namespace halograd::cost::network
 
-// The first stage of the build: compiles the cost model's network into a library, with default schedules. The
+// The first stage of the build: compiles the cost model's network into a library. The
 // halograd command cannot do that, because it links the result.
 int main(int argc, char** argv) try {
   using namespace halograd;
@@ -170,8 +189,8 @@ int main(int argc, char** argv) try {
   }
   backend::Target target = backend::make_target(argv[1]);
   if (!target.runs_here) target = backend::make_target();
-  const backend::Plan plan = backend::make_plan(cost::network::make_step().program(), target);
-  backend::write_library({{plan, default_schedules(plan, target), target}}, argv[2]);
+  const backend::Plan plan = backend::make_plan(cost::network::Network().step().program(), target);
+  backend::write_library({{plan, cost::network::schedules_for(plan, target), target}}, argv[2]);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';

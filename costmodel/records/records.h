@@ -42,13 +42,18 @@ struct Trial {
   std::optional<double> seconds; ///< nothing if it failed, or was not measured
   std::optional<double> repeat;  ///< a second, independent timing
   std::string failure;
-  std::string source;       ///< what proposed it: "default", "random", "search", "model" or "exploration"
+  /// What proposed it: "default", "random", "search", "model" or "exploration". Or else `simulated`.
+  std::string source;
   std::size_t position = 0; ///< among the records that were read together
 
   // What a tuner that knows the schedule space can add. Files do not hold these.
   std::vector<double> defaults; ///< for each decision, the value preferred after those before it
   Fields derived;
+  std::optional<double> estimate; ///< the hand-written cycle estimate, in any unit
 };
+
+/// The source of a trial whose time was computed and not measured. No test uses one.
+inline constexpr std::string_view simulated = "simulated";
 
 /// How many decisions overrule their defaults.
 int departures(const Trial& trial);
@@ -58,6 +63,10 @@ struct Context {
   Fields hardware;
   Fields task;
   Fields origin; ///< in halograd's own records: the kernel's text, and what its timings are filed under
+  /// A token for each of the kernel's accesses and operations. Files do not hold these.
+  std::vector<Fields> structure;
+
+  bool operator==(const Context&) const = default;
 };
 
 /// The trials of one task on one machine, which are ranked against each other.
@@ -71,6 +80,7 @@ struct Pool : Context {
 inline constexpr std::size_t most_hardware_fields = 64;
 inline constexpr std::size_t most_task_fields = 100;
 inline constexpr std::size_t most_decisions = 40;
+inline constexpr std::size_t most_structure_tokens = 16;
 
 /// Whether a record may leave out "seconds".
 enum class Timings : std::uint8_t { Required, Optional };

@@ -13,18 +13,18 @@ namespace halograd::cost {
 namespace {
 
 constexpr std::size_t hardware_tokens = 6;
+constexpr std::size_t task_tokens = network::prefix_tokens - hardware_tokens - most_structure_tokens;
 constexpr std::size_t derived_tokens = network::most_suffix_tokens - most_decisions - 1;
 constexpr double field_dropout = 0.1;
 constexpr double word_dropout = 0.15;
 constexpr double hardware_jitter = 0.1;
+constexpr double probes_dropout = 0.3; // a machine that has not been measured has no speeds
 
 /// The fields of one token.
 using Group = std::vector<const Field*>;
 
 std::size_t tokens_for(Part part) {
-  return part == Part::Hardware ? hardware_tokens
-         : part == Part::Task   ? network::prefix_tokens - hardware_tokens
-                                : derived_tokens;
+  return part == Part::Hardware ? hardware_tokens : part == Part::Task ? task_tokens : derived_tokens;
 }
 
 /// Groups fields into tokens. Names with the same part before a dot share a token, and so do neighbours if the sentence
@@ -69,7 +69,7 @@ void add_field(Token& token, Part part, const Term& term, const Value& value) {
   const double number = std::get<double>(value);
   const double scaled = term.scaled(number);
   token.add(term.row(Term::Logarithm), bounded(scaled));
-  if ((part == Part::Task || part == Part::Schedule) && number >= 1 && number < 0x1p53 && number == std::floor(number))
+  if (part != Part::Hardware && part != Part::Derived && number >= 1 && number < 0x1p53 && number == std::floor(number))
     token.add(term.row(Term::Twos), std::min(std::countr_zero(static_cast<std::uint64_t>(number)), 8) / 4.0);
   if (term.knots.empty()) return;
   for (const auto& [row, weight] : term.knots_around(scaled)) token.add(row, weight);
@@ -95,16 +95,25 @@ void Token::add(int row, double weight) {
   weights[size++] = static_cast<float>(weight);
 }
 
-std::array<Token, network::prefix_tokens> prefix_of(const Vocabulary& vocabulary, const Context& context,
-                                                    std::mt19937_64* noise) {
-  std::array<Token, network::prefix_tokens> tokens;
+std::vector<Token> prefix_of(const Vocabulary& vocabulary, const Context& context, std::mt19937_64* noise) {
+  const bool lacks_probes = noise != nullptr && std::bernoulli_distribution(probes_dropout)(*noise);
+  const Fields hardware = lacks_probes ? lasting_part(context.hardware) : context.hardware;
+  std::vector<Token> tokens(hardware_tokens + task_tokens);
   for (const Part part : {Part::Hardware, Part::Task}) {
     std::size_t position = part == Part::Hardware ? 0 : hardware_tokens;
-    for (const Group& group : groups_of(vocabulary, part, part == Part::Hardware ? context.hardware : context.task)) {
+    for (const Group& group : groups_of(vocabulary, part, part == Part::Hardware ? hardware : context.task)) {
       for (const Field* field : group)
         add_context_field(tokens[position], part, *vocabulary.find(part, field->name), field->value, noise);
       ++position;
     }
+  }
+  for (const Fields& fields : context.structure) {
+    Token token;
+    for (const auto& [name, value] : fields) {
+      if (const Term* term = vocabulary.find(Part::Structure, name))
+        add_context_field(token, Part::Structure, *term, value, noise);
+    }
+    if (token.size > 0) tokens.push_back(token);
   }
   return tokens;
 }
@@ -160,6 +169,9 @@ std::string tokens_text(const Vocabulary& vocabulary, Part part, const Fields& f
   std::vector<Group> groups;
   if (part == Part::Schedule) {
     for (const Field& field : fields) groups.push_back({&field});
+  } else if (part == Part::Structure) {
+    Group& group = groups.emplace_back();
+    for (const Field& field : fields) group.push_back(&field);
   } else {
     groups = groups_of(vocabulary, part, fields);
     std::erase(groups, Group());

@@ -19,10 +19,9 @@ struct Token {
   int next_class = -1; ///< of the decision that follows, if one does
 };
 
-/// The tokens for hardware and task. With `noise`, for training, some fields are left out, some words are unknown
-/// and the hardware's numbers are a little off, so that the model leans on none of them alone.
-std::array<Token, network::prefix_tokens> prefix_of(const Vocabulary& vocabulary, const Context& context,
-                                                    std::mt19937_64* noise = nullptr);
+/// The tokens for the hardware, the task and its structure. With `noise`, for training, some fields are left out, some
+/// words are unknown and the hardware's numbers are a little off, so that the model leans on none of them alone.
+std::vector<Token> prefix_of(const Vocabulary& vocabulary, const Context& context, std::mt19937_64* noise = nullptr);
 
 /// A start token, one for each decision, and one for each group of derived fields. A token also names the decision
 /// after it and that one's default, which the next-decision head answers.

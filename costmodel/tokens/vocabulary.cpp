@@ -84,7 +84,7 @@ const Term* Vocabulary::find(Part part, const std::string& name) const {
 }
 
 std::vector<Vocabulary::NewRow> Vocabulary::grow(std::span<const Pool> pools) {
-  std::array<std::unordered_map<std::string, Sample>, 4> samples;
+  std::array<std::unordered_map<std::string, Sample>, all_parts.size()> samples;
   std::vector<std::pair<Part, std::string>> in_order;
   const auto note = [&](Part part, const Fields& fields) {
     for (const auto& [name, value] : fields) {
@@ -99,6 +99,7 @@ std::vector<Vocabulary::NewRow> Vocabulary::grow(std::span<const Pool> pools) {
   for (const Pool& pool : pools) {
     note(Part::Hardware, pool.hardware);
     note(Part::Task, pool.task);
+    for (const Fields& token : pool.structure) note(Part::Structure, token);
     for (const Trial& trial : pool.trials) {
       note(Part::Schedule, trial.schedule);
       note(Part::Derived, trial.derived);
@@ -147,7 +148,9 @@ Vocabulary Vocabulary::parse(const std::string& text) {
   Vocabulary parsed;
   bool sound = true;
   try {
-    const StrictJson json = StrictJson::parse(text);
+    StrictJson json = StrictJson::parse(text);
+    // Version 1 has no terms for a kernel's structure.
+    if (json.at("terms").size() + 1 == all_parts.size()) json["terms"].push_back(StrictJson::object());
     json.at("rows").get_to(parsed.rows_);
     json.at("terms").get_to(parsed.terms_);
   } catch (const StrictJson::exception&) {
@@ -155,7 +158,7 @@ Vocabulary Vocabulary::parse(const std::string& text) {
   }
   const auto exists = [&](std::int64_t row) { return row >= 0 && row < parsed.rows_; };
   sound = sound && exists(end_row) && parsed.rows_ <= network::table_rows;
-  for (const Part part : {Part::Hardware, Part::Task, Part::Schedule, Part::Derived}) {
+  for (const Part part : all_parts) {
     for (const auto& [name, term] : parsed.terms_[static_cast<std::size_t>(part)]) {
       sound = sound && exists(term.first_row) && exists(term.first_row + fixed_rows(part) - 1) && term.unit > 0 &&
               term.spread > 0 && std::ranges::is_sorted(term.knots, {}, &Term::Knot::at) &&

@@ -10,7 +10,8 @@
 namespace halograd::cost {
 
 /// The parts of a sentence. Each has names of its own.
-enum class Part : std::uint8_t { Hardware, Task, Schedule, Derived };
+enum class Part : std::uint8_t { Hardware, Task, Schedule, Derived, Structure };
+inline constexpr std::array all_parts = {Part::Hardware, Part::Task, Part::Schedule, Part::Derived, Part::Structure};
 
 /// How one field is embedded. A number has no row of its own. It weights one row by its logarithm, one by how often two
 /// divides it, and those of the two knots around it, so that unseen numbers have a meaning too.
@@ -66,7 +67,7 @@ private:
 
   void grow(Part part, const std::string& name, Sample& sample, std::vector<NewRow>& added);
 
-  std::array<std::unordered_map<std::string, Term>, 4> terms_;
+  std::array<std::unordered_map<std::string, Term>, all_parts.size()> terms_;
   int rows_ = 3;
 };
 

@@ -2,138 +2,124 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
+#include "costmodel/training/lesson.h"
 #include "halograd/error.h"
 
 namespace halograd::cost {
 namespace {
 
-constexpr double peak_rate = 3e-3;
+constexpr double pretraining_rate = 3e-3;
+constexpr double training_rate = 2e-3;
 /// At the full rate, a short training undoes more of a trained model than it has time to restore.
 constexpr double rehearsing_rate = 3e-4;
-constexpr double fine_tuning_rate = 1e-4;
-constexpr int fine_tuning_steps = 3;
+/// One group in so many is simulated.
+constexpr int simulated_period = 12;
 
-/// A pool, with what every draw from it needs.
-struct TrainingPool {
-  explicit TrainingPool(const Pool& pool) : pool(&pool) {
-    for (const Trial& trial : pool.trials) {
-      fastest = std::min(fastest, trial.seconds.value_or(INFINITY));
-      slowest = std::max(slowest, trial.seconds.value_or(0));
-      decisions = std::max(decisions, trial.schedule.size());
-    }
-  }
-
-  bool has_times() const { return slowest > 0; }
-
-  const Pool* pool;
-  double fastest = INFINITY;
-  double slowest = 0;
-  std::size_t decisions = 0;
-};
-
-/// Up to `count` different numbers below `size`.
-std::vector<std::size_t> draw_distinct(std::size_t size, std::size_t count, std::mt19937_64& random) {
-  std::vector<std::size_t> drawn;
-  for (std::size_t limit = size - std::min(size, count); limit < size; ++limit) {
-    const std::size_t number = random() % (limit + 1);
-    drawn.push_back(std::ranges::find(drawn, number) == drawn.end() ? number : limit);
-  }
-  return drawn;
-}
-
-void add_group(Batch& batch, int group, const TrainingPool& training_pool, const CostModel& model,
-               std::mt19937_64& random) {
-  const Pool& pool = *training_pool.pool;
-  batch.set_prefix(group, prefix_of(model.vocabulary(), pool, &random));
-  std::size_t place = std::size_t{network::members} * group;
-  for (const std::size_t number : draw_distinct(pool.trials.size(), network::members, random)) {
-    const Trial& trial = pool.trials[number];
-    // A failure ranks behind everything that ran.
-    const double seconds =
-        trial.seconds ? std::sqrt(*trial.seconds * trial.repeat.value_or(*trial.seconds)) : 1.5 * training_pool.slowest;
-    const double speed = trial.seconds ? std::min(training_pool.fastest / seconds, 1.0) : 0;
-    batch.set_suffix(place, suffix_of(model.vocabulary(), trial), std::pow(speed, 12));
-    batch.target[place] = static_cast<float>(std::log(seconds / model.baseline(pool)));
-    // Fast schedules count most, because a search only uses the order among those.
-    batch.importance[place++] = static_cast<float>(0.25 + speed * speed);
+/// A batch costs as much as its longest sentence, so sentences of similar length should be in the same one.
+void sort_into_batches(std::vector<const Lesson*>& lessons) {
+  constexpr std::ptrdiff_t window = std::ptrdiff_t{4} * network::groups;
+  for (auto first = lessons.begin(); first != lessons.end();) {
+    const auto last = first + std::min(window, lessons.end() - first);
+    std::ranges::stable_sort(first, last, {}, &Lesson::length);
+    first = last;
   }
 }
 
-/// Draws the pool for each group of a batch. A large pool comes up more often, but less than in proportion, so that a
-/// machine or a kernel with few records is still learned.
+/// Draws pools. A large one comes up more often, but less than in proportion, so that a machine or a kernel with few
+/// records is still learned.
 class Sampler {
 public:
   explicit Sampler(std::span<const Pool> pools) {
     std::vector<double> weights;
     for (const Pool& pool : pools) {
-      if (!TrainingPool(pool).has_times()) continue;
-      training_pools_.emplace_back(pool);
-      weights.push_back(std::sqrt(static_cast<double>(pool.trials.size())));
+      if (Lesson lesson(pool); lesson.has_times()) {
+        lessons_.push_back(std::move(lesson));
+        weights.push_back(std::sqrt(static_cast<double>(pool.trials.size())));
+      }
     }
-    if (training_pools_.empty()) throw Error("there is nothing to learn from: no record has a time");
     choose_ = {weights.begin(), weights.end()};
   }
 
-  /// A batch costs as much as its longest sentence, so pools with sentences of similar length are drawn together.
-  const TrainingPool& next(std::mt19937_64& random) {
-    if (queue_.empty()) {
-      for (int i = 0; i < 3 * network::groups; ++i) queue_.push_back(&training_pools_[choose_(random)]);
-      std::ranges::stable_sort(queue_, {}, &TrainingPool::decisions);
+  bool is_empty() const { return lessons_.empty(); }
+  const Lesson* next(std::mt19937_64& random) { return &lessons_[choose_(random)]; }
+
+private:
+  std::vector<Lesson> lessons_;
+  std::discrete_distribution<std::size_t> choose_;
+};
+
+/// Takes a model through a number of steps that is known from the start.
+class Course {
+public:
+  Course(CostModel& model, std::size_t steps, double peak_rate, TrainingProgress progress)
+      : model_(model), steps_(static_cast<double>(steps)), peak_rate_(peak_rate), progress_(std::move(progress)) {}
+
+  bool is_over() const { return done_ >= steps_; }
+  double loss() const { return loss_; }
+
+  void teach(std::vector<const Lesson*> lessons, std::mt19937_64& random) {
+    sort_into_batches(lessons);
+    for (std::size_t first = 0; first + network::groups <= lessons.size() && !is_over(); first += network::groups) {
+      batch_.clear();
+      for (int group = 0; group < network::groups; ++group)
+        lessons[first + group]->add_to(batch_, group, model_, random);
+      const double loss = model_.step(batch_, learning_rate_at(++done_ / (steps_ + 1), peak_rate_));
+      loss_ += (loss - loss_) / std::min(done_, 1 + steps_ / 50);
+      progress_(done_ / steps_, loss_);
     }
-    const TrainingPool* training_pool = queue_.back();
-    queue_.pop_back();
-    return *training_pool;
   }
 
 private:
-  std::vector<TrainingPool> training_pools_;
-  std::discrete_distribution<std::size_t> choose_;
-  std::vector<const TrainingPool*> queue_;
+  CostModel& model_;
+  double steps_;
+  double peak_rate_;
+  TrainingProgress progress_;
+  Batch batch_;
+  double done_ = 0;
+  double loss_ = 0;
 };
-
-double rate_at(double fraction_done, double peak) {
-  return peak * std::min(fraction_done / 0.03, 1.0) * (1 + std::cos(std::numbers::pi * fraction_done)) / 2;
-}
-
-/// Enough for the records to be learned. Much longer, and the model learns the noise in their times.
-int default_steps(std::size_t records) { return static_cast<int>(std::clamp<std::size_t>(3 * records / 2, 300, 4000)); }
 
 } // namespace
 
+// Much longer, and the model learns the noise in the records' times.
+int default_steps(std::size_t records) { return static_cast<int>(std::clamp<std::size_t>(3 * records / 2, 300, 4000)); }
+
 double train(CostModel& model, std::span<const Pool> pools, const TrainOptions& options) {
-  Sampler sampler(pools);
-  std::optional<Sampler> rehearsal;
-  if (!options.rehearsed.empty()) rehearsal.emplace(options.rehearsed);
-  const double peak = rehearsal ? rehearsing_rate : peak_rate;
+  Sampler fresh(pools);
+  Sampler rehearsal(options.rehearsed);
+  Sampler simulation(options.simulated);
+  if (fresh.is_empty()) throw Error("there is nothing to learn from: no record has a time");
   std::mt19937_64 random(options.seed);
   model.grow(pools, random);
-  const int steps = options.steps > 0 ? options.steps : default_steps(count_trials(pools));
-  Batch batch;
-  double loss = 0;
-  for (int step = 1; step <= steps; ++step) {
-    batch.clear();
-    for (int group = 0; group < network::groups; ++group)
-      add_group(batch, group, (rehearsal && group % 2 == 1 ? *rehearsal : sampler).next(random), model, random);
-    loss += (model.step(batch, rate_at(step / (steps + 1.0), peak)) - loss) / std::min(step, 1 + steps / 50);
-    options.progress(static_cast<double>(step) / steps, loss);
+  const std::size_t steps = options.steps > 0 ? options.steps : default_steps(count_trials(pools));
+  std::vector<const Lesson*> lessons;
+  for (std::size_t i = 1; i <= steps * network::groups; ++i) {
+    const bool simulates = i % simulated_period == 0 && !simulation.is_empty();
+    const bool rehearses = i % 2 == 0 && !rehearsal.is_empty();
+    lessons.push_back((simulates ? simulation : rehearses ? rehearsal : fresh).next(random));
   }
-  return loss;
+  Course course(model, steps, rehearsal.is_empty() ? training_rate : rehearsing_rate, options.progress);
+  course.teach(std::move(lessons), random);
+  return course.loss();
 }
 
-void fine_tune(CostModel& model, const Pool& newest, const std::vector<const Pool*>& others, std::mt19937_64& random) {
-  const TrainingPool own(newest);
-  Batch batch;
-  for (int step = 0; step < fine_tuning_steps && own.has_times(); ++step) {
-    batch.clear();
-    for (int group = 0; group < network::groups; ++group) {
-      const TrainingPool other =
-          group % 2 == 0 || others.empty() ? own : TrainingPool(*others[random() % others.size()]);
-      add_group(batch, group, other.has_times() ? other : own, model, random);
-    }
-    model.step(batch, fine_tuning_rate);
+double pretrain(CostModel& model, const std::function<std::vector<Pool>()>& next_lot, std::size_t examples,
+                std::uint64_t seed, const TrainingProgress& progress) {
+  std::mt19937_64 random(seed);
+  Course course(model, (examples + Batch::places - 1) / Batch::places, pretraining_rate, progress);
+  for (int lot = 0; !course.is_over(); ++lot) {
+    constexpr int lots_that_grow = 4; // later ones would fill the table with knots for rare numbers
+    const std::vector<Pool> pools = next_lot();
+    if (lot < lots_that_grow) model.grow(pools, random);
+    const std::vector<Lesson> lessons(pools.begin(), pools.end());
+    std::vector<const Lesson*> order;
+    order.reserve(lessons.size());
+    for (const Lesson& lesson : lessons) order.push_back(&lesson);
+    std::ranges::shuffle(order, random);
+    course.teach(std::move(order), random);
   }
+  return course.loss();
 }
 
 } // namespace halograd::cost

@@ -2,6 +2,7 @@
 
 #include "autotuner/search/guide.h"
 
+#include "autotuner/store/structure.h"
 #include "test/autotuner/problem.h"
 
 using namespace halograd;
@@ -21,10 +22,7 @@ TEST_CASE("the guide writes legal schedules that take fewer cycles than random o
   Guide guide(model, {problem.target, describe_hardware(problem.target)}, 1);
   std::mt19937_64 random(1);
   const backend::ScheduleSpace space(problem.kernel(), problem.target);
-  const auto cycles = [&](const Schedule& schedule) { // by the hand-written estimate, which the guide did not make
-    const backend::Traits traits = space.traits(schedule);
-    return std::ranges::find(traits, backend::estimate_trait, &backend::Trait::name)->value;
-  };
+  const auto cycles = [&](const Schedule& schedule) { return estimate_of(space, schedule); };
   std::set<std::string> distinct;
   double advantage = 0;
   for (const Schedule& schedule : guide.write(problem.kernel(), 40)) {
@@ -36,21 +34,56 @@ TEST_CASE("the guide writes legal schedules that take fewer cycles than random o
   CHECK(advantage / 40 > 0.3);
 }
 
-TEST_CASE("the guide learns from measurements as the search goes") {
+TEST_CASE("the guide proposes new schedules, near one that was measured to be fast") {
   const Problem problem(product(96));
   cost::CostModel model = cost::CostModel::load(shipped);
-  Guide guide(model, {problem.target, describe_hardware(problem.target)}, 1);
-  const Schedule usual = default_schedule(problem.kernel(), problem.target);
-  const Schedule unusual = problem.unusual_schedule();
-  const auto ratio = [&] { return guide.predict(problem.kernel(), unusual) / guide.predict(problem.kernel(), usual); };
-  const double before = ratio();
-  Evolution evolution(problem.kernel(), problem.target, 1);
-  evolution.add({usual, 1e-4});
-  evolution.add({unusual, 1e-5});
-  const std::vector<Schedule> proposals = guide.propose(problem.kernel(), evolution, usual, 5);
-  CHECK(ratio() < before);
-  CHECK(proposals.size() == 5);
-  CHECK(std::ranges::count(proposals, usual) + std::ranges::count(proposals, unusual) == 0);
+  const ScheduleSpace space(problem.kernel(), problem.target);
+  const Schedule usual = space.closest({});
+  const Schedule unusual = space.closest({{"unroll", 1}, {"chunk_axis", 2}, {"tile1", 1}});
+  const auto distance_after = [&](double seconds) {
+    Guide guide(model, {problem.target, describe_hardware(problem.target)}, 1);
+    Evolution evolution(problem.kernel(), problem.target, 1);
+    evolution.add({usual, 1e-4});
+    evolution.add({unusual, seconds});
+    const std::vector<Schedule> proposals = guide.propose(problem.kernel(), evolution, usual, 5);
+    CHECK(proposals.size() == 5);
+    CHECK(std::ranges::count(proposals, usual) + std::ranges::count(proposals, unusual) == 0);
+    int total = 0;
+    for (const Schedule& schedule : proposals) total += distance(schedule, unusual);
+    return total;
+  };
+  CHECK(distance_after(5e-5) < distance_after(3e-4));
+}
+
+TEST_CASE("a choice without measurements beats the default even at worst, and is never one that failed") {
+  cost::CostModel model = cost::CostModel::load(shipped);
+  int replaced = 0;
+  for (const std::int64_t side : {37, 96, 200, 333}) {
+    const Problem problem(product(side));
+    Guide guide(model, {problem.target, describe_hardware(problem.target)}, 1);
+    const Guide::Prediction usual = guide.predict(problem.kernel(), default_schedule(problem.kernel(), problem.target));
+    const Guide::Prediction chosen = guide.choose(problem.kernel(), {});
+    CHECK(chosen.at_worst() <= usual.seconds);
+    if (chosen.schedule == usual.schedule) continue;
+    ++replaced;
+    CHECK(chosen.spread > 0);
+    CHECK(guide.choose(problem.kernel(), {{.schedule = chosen.schedule, .failure = "wrong"}}).schedule !=
+          chosen.schedule);
+  }
+  CHECK(replaced > 0);
+}
+
+TEST_CASE("a user's own operator has tokens for its accesses and operations") {
+  const Problem problem(predicting({24, 40}, [](const Tensor& x) {
+    return compute({40}, [&](const Index& j) { return max(24, [&](const Index& i) { return erf(x(i, j)); }); });
+  }));
+  std::string text;
+  for (const cost::Fields& token : structure_of(problem.kernel())) text += "[" + cost::to_string(token) + "]";
+  CHECK_THAT(
+      text,
+      Contains(
+          "[access.role=inner access.type=f32 access.bytes=3840 access.count=1 access.stride0=1 access.stride1=40]") &&
+          Contains("[access.role=store ") && Contains("[op.name=erf op.type=f32 ") && Contains("[op.name=max "));
 }
 
 TEST_CASE_METHOD(User, "tune is guided unless it is told otherwise, and says who proposed what") {
@@ -71,7 +104,10 @@ TEST_CASE_METHOD(User, "tune is guided unless it is told otherwise, and says who
                                      Contains("axis0.extent=37") && Contains("[vector="));
   CHECK(kernel["predicted_us"] > 0);
   CHECK(kernel["time_us"] > 0);
-  CHECK_THAT(run({"explain", "lone.step", "--threads", "1"}).out, Contains("predicted") && !Contains("measured never"));
+  CHECK_THAT(run({"explain", "lone.step", "--threads", "1"}).out,
+             Contains("predicted") && !Contains("measured never") && Contains("alone would take") &&
+                 Contains("default schedule") && !Contains("[vector="));
+  CHECK_THAT(run({"explain", "lone.step", "--tokens"}).out, Contains("[vector=") && Contains("access.role=factor"));
   CHECK_THAT(failure({"explain", "lone.step", "--kernel", "5"}), Contains("has no kernel 5"));
   CHECK_THAT(failure({"tune", "lone.step", "--model", "lone.step"}),
              Contains("cannot load a cost model from lone.step"));
@@ -89,6 +125,20 @@ TEST_CASE_METHOD(User, "no trials measure nothing, give right results, and repla
   problem.open().choose(problem.kernel(), problem.unusual_schedule(), 1e-6);
   result({"tune", "lone.step", "--threads", "1", "--trials", "0"});
   CHECK(problem.open().schedules(problem.plan).front() == problem.unusual_schedule());
+}
+
+TEST_CASE_METHOD(User, "tune takes only the kernels that it is told to, and bench can judge by those") {
+  const std::string step = step_file("tiny_small");
+  const std::string number = result({"explain", step})["prediction"]["kernel"].dump();
+  CHECK(result({"tune", step, "--trials", "0", "--kernel", number, "--db", "predicted.db"})["predicted"] == true);
+  CHECK(result({"compile", step, "-o", ".", "--db", "predicted.db"})["predicted"] == 1);
+  const json tuned = result({"tune", step, "--trials", "2", "--kernel", number});
+  CHECK(tuned["measured"] <= 2);
+  CHECK(tuned["plans_tried"] == 0);
+  CHECK(result({"compile", step, "-o", "."})["tuned"] == 1);
+  CHECK_THAT(failure({"tune", step, "--kernel", "999"}), Contains("has no kernel 999"));
+  CHECK(result({"bench", step, "--db", "none.db", "--against", "none.db", "--changed-only", "--time",
+                "10ms"})["ratio"] == 1);
 }
 
 TEST_CASE_METHOD(User, "a hardware file schedules for another machine, under which no timing is filed") {

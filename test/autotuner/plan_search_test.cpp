@@ -1,7 +1,9 @@
 // The plan's decisions: searched, stored, explained and committed.
 
 #include "autotuner/measure/candidates.h"
-#include "autotuner/search/plan_search.h"
+#include "autotuner/search/unmeasured.h"
+#include "autotuner/store/record_files.h"
+#include "costmodel/training/training.h"
 #include "halograd/step_file.h"
 #include "test/autotuner/problem.h"
 #include "test/support/compiled.h"
@@ -75,6 +77,52 @@ TEST_CASE_METHOD(User, "the search tries each change of a plan once, and leaves 
   REQUIRE(trials.size() == 2);
   CHECK(trials[1].decision != trials[0].decision);
   CHECK(trials[1].seconds > 0);
+}
+
+TEST_CASE_METHOD(User, "the model learns a plan's decision from its trials, and writes it for another step") {
+  const Target target = make_target("host", 1);
+  const auto plan_of = [&](std::int64_t length, const PlanChooser& choose = {}) {
+    return make_plan(attending(length).program(), target, {}, choose);
+  };
+  const Choice choice = rows_of(plan_of(384)).choice;
+  const std::int64_t winner =
+      *std::ranges::find_if(choice.values, [&](auto value) { return value > 0 && value != choice.preferred; });
+  Database taught("taught.db", target, Database::Mode::Write);
+  taught.describe_machine(describe_hardware(target));
+  for (const std::int64_t length : {376, 392, 400}) {
+    for (const std::int64_t value : choice.values) {
+      const PlanTrial trial{rows_of(plan_of(length)).subject,
+                            {"rows", value},
+                            choice.preferred,
+                            value == winner ? 0.5 : 2,
+                            1,
+                            false,
+                            choice.preferred};
+      if (value != choice.preferred) taught.record(trial, false);
+    }
+  }
+  result({"model", "export", "--db", "taught.db", "-o", "plans.jsonl"});
+  cost::CostModel model(1, 1);
+  cost::train(model, load_records({"plans.jsonl"}, cost::Timings::Required), {.steps = 200});
+
+  Guide guide(model, {target, describe_hardware(target)}, 1);
+  const MakePlan make = [&](const PlanChooser& choose) { return plan_of(384, choose); };
+  const auto rows_after = [&](Database database, const PlanSearchOptions& options = {}) {
+    Plan plan = make({});
+    choose_plan_unmeasured(plan, make, plan.entry_number(ir::predict_entry), guide, database, options);
+    CHECK(rows_of(make(replay_plan(database.plan_schedules()))).value == rows_of(plan).value);
+    return rows_of(plan).value;
+  };
+  const auto open = [&](const char* path) { return Database(path, target, Database::Mode::Write); };
+  CHECK(rows_after(open("fresh.db")) == winner);
+  CHECK(rows_after(open("dear.db"), {.least_gain = 0.99}) == choice.preferred);
+
+  // What was measured stands: a trial of the decision, and a schedule of the plan's.
+  open("timed.db").record(PlanTrial{rows_of(make({})).subject, {"rows", winner}, choice.preferred, 2, 1}, false);
+  CHECK(rows_after(open("timed.db")) == choice.preferred);
+  const Kernel kernel = make({}).kernels.back();
+  open("tuned.db").choose(kernel, default_schedule(kernel, target), 1);
+  CHECK(rows_after(open("tuned.db")) == choice.preferred);
 }
 
 TEST_CASE_METHOD(User, "candidates are not compared on the columns that a block skips, though its rows are padded") {

@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "autotuner/corpus/collector.h"
-#include "autotuner/store/description.h"
+#include "autotuner/store/record_files.h"
 #include "costmodel/evaluation/evaluation.h"
 #include "costmodel/network/cost_model.h"
 #include "test/autotuner/problem.h"
@@ -53,6 +53,19 @@ TEST_CASE("the family is seeded, and has kernels of every kind") {
   }
   for (const char* kind : {"matmul", "convolution", "attention", "reduction", "map", "scatter"})
     CHECK(kinds.contains(kind));
+}
+
+TEST_CASE("the large family has loops, fusion groups and narrow weights") {
+  std::set<std::string> found;
+  for (std::uint64_t number = 0; number < 22; ++number) {
+    const Plan plan = make_plan(family_member(1, number, Family::Large).program(), make_target("host", 2), {"train"});
+    if (!plan.narrow_parameters.empty()) found.insert("narrow");
+    for (const Action& action : plan.entries[plan.entry_number("train")].actions) {
+      if (action.is_in_loop && action.subject.empty()) found.insert("loop");
+    }
+    if (std::ranges::any_of(plan.kernels, &Kernel::serial)) found.insert("group");
+  }
+  CHECK(found.size() == 3);
 }
 
 TEST_CASE_METHOD(User, "collect goes on where it stopped, and its records move between databases") {
@@ -183,7 +196,7 @@ TEST_CASE("the corpus is whole, and holds none of the held-out kernels") {
     stranded += std::ranges::count_if(pool.trials, [](const cost::Trial& trial) { return trial.derived.empty(); });
   CHECK(stranded == 0);
 
-  CHECK(make_splits(pools).size() == 4);
+  CHECK(make_splits(pools).size() == 5);
   for (const cost::Pool& pool : held_out()) CHECK(std::ranges::count(pools, pool.shape, &cost::Pool::shape) == 0);
 }
 
@@ -193,8 +206,7 @@ TEST_CASE("the cost model that ships ranks kernels that it has never seen better
   double counting = 0;
   for (const cost::Pool& pool : pools) {
     std::vector<double> cycles;
-    for (const cost::Trial& trial : pool.trials)
-      cycles.push_back(cost::number_in(trial.derived, estimate_trait).value_or(INFINITY));
+    for (const cost::Trial& trial : pool.trials) cycles.push_back(trial.estimate.value_or(INFINITY));
     counting += cost::kendall_tau(cycles, seconds_of(pool)) / static_cast<double>(pools.size());
   }
   CHECK(mean_tau(shipped_model, pools) > counting);

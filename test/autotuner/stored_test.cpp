@@ -56,8 +56,8 @@ TEST_CASE_METHOD(User, "every stored sample opens") {
 }
 
 TEST_CASE_METHOD(User, "each measured choice of the stored databases applies, or is named") {
-  const std::string file =
-      samples / "formats" / GENERATE("database-1", "database-2", "database-3", "database-4") / "tuning.db";
+  const std::string file = samples / "formats" /
+                           GENERATE("database-1", "database-2", "database-3", "database-4", "database-5") / "tuning.db";
   const std::string step = samples / "formats/step-1/tiny.step";
   const auto connection = open_database(file, false);
   SQLite::Statement rows(*connection, "SELECT kernel, schedule, type, shape, target, threads, processor "

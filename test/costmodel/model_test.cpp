@@ -20,6 +20,10 @@ double tau_on(cost::CostModel& model, const Pool& pool) {
   return cost::kendall_tau(model.predict(pool), seconds_of(pool));
 }
 
+std::ptrdiff_t likeliest(const cost::CostModel::Logits& logits) {
+  return std::ranges::max_element(logits) - logits.begin();
+}
+
 } // namespace
 
 TEST_CASE("the model learns what depends on the hardware, and carries it to new shapes and types") {
@@ -34,12 +38,58 @@ TEST_CASE("the model learns what depends on the hardware, and carries it to new 
 
     Pool question = toy_pool(lanes, 100);
     question.trials = {{{{"tile", 1.0}}}};
-    const cost::CostModel::Logits logits = model.last_decision(question).front();
-    CHECK(std::ranges::max_element(logits) - logits.begin() == cost::class_of(lanes, std::nullopt));
+    CHECK(likeliest(model.last_decision(question).front()) == cost::class_of(lanes, std::nullopt));
   }
   CHECK(model.predict(pools[1])[0] == Approx(seconds_of(pools[1])[0]).epsilon(0.3));
   CHECK(tokens_text(model.vocabulary(), cost::Part::Task, toy_pool(2, 300, "sharpen").task) ==
         "[size=300] [type=[UNKNOWN]]");
+}
+
+TEST_CASE("a decision is written from those before it, which are in the cache") {
+  // The third decision must repeat the first.
+  Pool pool = toy_pool(8, 100);
+  pool.trials.clear();
+  for (const double first : {1, 2, 3}) {
+    for (const double second : {1, 2}) {
+      for (const double third : {1, 2, 3})
+        pool.trials.push_back({{{"a", first}, {"b", second}, {"c", third}}, first == third ? 1.0 : 2.0});
+    }
+  }
+  cost::CostModel model = trained({pool}, 300);
+  pool.trials = {{{{"a", 3.0}}}, {{{"a", 1.0}}}, {{{"a", 2.0}}}};
+  std::vector<cost::CostModel::Logits> logits = model.last_decision(pool);
+  for (const char* name : {"b", "c"}) {
+    for (cost::Trial& trial : pool.trials) trial.schedule.push_back({name, 1.0});
+    logits = model.last_decision(pool);
+  }
+  for (std::size_t i = 0; i < logits.size(); ++i)
+    CHECK(likeliest(logits[i]) == cost::class_of(pool.trials[i].schedule[0].value, std::nullopt));
+}
+
+TEST_CASE("the spread is large for a decision whose effect cannot be foreseen") {
+  std::mt19937_64 random(1);
+  std::vector<Pool> pools(200, toy_pool(8, 100));
+  for (Pool& pool : pools) {
+    const double luck = std::lognormal_distribution(0.0, 0.3)(random);
+    pool.trials = {{.schedule = {{"sure", 0.0}, {"lucky", 0.0}}, .seconds = 1},
+                   {.schedule = {{"sure", 1.0}, {"lucky", 0.0}}, .seconds = 0.8},
+                   {.schedule = {{"sure", 0.0}, {"lucky", 1.0}}, .seconds = 0.8 * luck}};
+    for (cost::Trial& trial : pool.trials) trial.defaults = {0, 0};
+  }
+  const std::vector<cost::Forecast> forecasts = trained(pools, 300).forecast(pools.front());
+  CHECK(forecasts[1].spread < 0.06);
+  CHECK(forecasts[2].spread == Approx(0.24).margin(0.08)); // the mean size of that luck
+}
+
+TEST_CASE("the model reads a kernel's structure") {
+  std::vector<Pool> pools;
+  for (const auto& [operation, best_tile] : {std::pair("exp", 2), {"add", 32}}) {
+    pools.push_back(toy_pool(best_tile, 100));
+    pools.back().hardware.clear();
+    pools.back().structure = {{{"op.name", "mul"}}, {{"op.name", operation}}};
+  }
+  cost::CostModel model = trained(pools, 400);
+  for (const Pool& pool : pools) CHECK(tau_on(model, pool) > 0.8);
 }
 
 TEST_CASE("a prediction depends on neither its neighbours in a batch nor the order of keys") {
@@ -122,10 +172,11 @@ TEST_CASE_METHOD(User, "a model file of another version, and a damaged one, are 
     write_file("other.model", std::string(bytes).replace(bytes.find(old_text), old_text.size(), new_text));
     return cost::CostModel::load("other.model");
   };
-  CHECK_THROWS_WITH(load_with(R"("version":"1")", R"("version":"7")"),
-                    "other.model: it has model version 7, and this halograd reads version 1");
+  CHECK_THROWS_WITH(load_with(R"("version":"2")", R"("version":"7")"),
+                    "other.model: it has model version 7, and this halograd reads up to 2");
   CHECK_THROWS_WITH(load_with("cost model", "cost table"), Contains("not a cost model"));
   CHECK_THROWS_WITH(load_with("first_row", "first_cow"), Contains("vocabulary is damaged"));
+  CHECK_THROWS_WITH(load_with("spread.bias", "spread.bean"), Contains("'spread.bias' is missing"));
   CHECK_THROWS_WITH(load_with("next.bias", "next.bean"), Contains("'next.bias' is missing"));
   write_file("other.model", bytes.substr(0, bytes.size() / 2));
   CHECK_THROWS_WITH(cost::CostModel::load("other.model"), Contains("cannot load a cost model from other.model"));

@@ -1,6 +1,5 @@
 """The sections of docs/performance.md on large products and real models."""
 
-import shlex
 from statistics import median
 
 from measure import PEER_SETTINGS, Bench, Record
@@ -62,8 +61,7 @@ def real_models(bench: Bench) -> str:
         arena = bench.run("explain", *steps[name], "--db", bench.no_database)["arena_bytes"]
         return bench.run("tune", *flags, "--time", f"{bench.options.tune}s") | {"arena_bytes": arena}
 
-    lines = (shlex.split(line) for line in bench.options.steps.read_text().splitlines() if line.strip())
-    steps = {name: arguments for name, *arguments in lines}
+    steps = bench.real_models()
     rows = []
     for name in steps:
         result = bench.once(tuned_model, name)

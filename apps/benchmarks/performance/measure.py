@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import random
+import shlex
 import struct
 import subprocess
 import sys
@@ -96,6 +97,11 @@ class Bench:
 
     def step(self, name: str) -> Path:
         return self.build / f"steps/{name}.step"
+
+    def real_models(self) -> dict[str, list[str]]:
+        """The arguments for each model of --steps."""
+        lines = self.options.steps.read_text().splitlines() if self.options.steps else []
+        return {name: arguments for name, *arguments in (shlex.split(line) for line in lines if line.strip())}
 
     def run(self, *arguments: object) -> Record:
         """Runs halograd, and returns its JSON. An interrupted run is no measurement."""

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import cost_model
 import large
+import search
 import sequences
 import speed
 import training
@@ -37,8 +38,10 @@ SECTIONS: dict[str, tuple[Callable[[Bench], str], list[str]]] = {
     "ranks": (speed.ranks, []),
     "onert": (training.onert, ["models"]),
     "opencl": (speed.opencl, []),
-    "guided-search": (cost_model.guided_search, []),
+    "unmeasured": (search.unmeasured, []),
+    "guided-search": (search.guided_search, []),
     "ranking": (cost_model.ranking, []),
+    "hardware-tokens": (cost_model.hardware_tokens, []),
     "sparse-ranking": (cost_model.sparse_ranking, []),
     "gpu-ranking": (cost_model.gpu_ranking, ["gpu_records"]),
     "model-speed": (cost_model.model_speed, []),
@@ -64,7 +67,7 @@ def parse_options() -> argparse.Namespace:
     data.add_argument("--pairs", type=Path, help="for train-shortlist")
     data.add_argument("--models", nargs="+", type=Path, help="classifiers of 784 pixels, to train beside onert")
     data.add_argument("--steps", type=Path, help="real models, a line each: a name, and then halograd's arguments")
-    data.add_argument("--gpu-records", type=Path, help="gzipped tuning records of one kernel on several GPUs")
+    data.add_argument("--gpu-records", nargs="+", type=Path, help="gzipped tuning records from several GPUs")
     options = parser.parse_args()
     if options.rounds < 1 or options.tune < 1:
         parser.error("--rounds and --tune must be at least 1")

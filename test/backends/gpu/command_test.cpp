@@ -53,19 +53,24 @@ int main(void) {
   CHECK_THAT(user.failure({"compile", step_file("tiny_small"), "-o", "out", "--ptx"}), Contains("--target cuda"));
 }
 
-TEST_CASE_METHOD(WithoutGpu, "explain shows each launch, and the model replaces no GPU schedule unmeasured") {
+TEST_CASE_METHOD(WithoutGpu, "explain shows each launch, and a model chooses for a GPU only if it knows such devices") {
   User user;
   const Words explain = Words{"explain", step_file("mlp")} + cuda;
   const json before = user.result(explain);
   for (const json& kernel : before["kernels"]) {
-    CHECK(kernel["predicted_us"].is_null());
+    CHECK(kernel["predicted_us"] > 0);
     for (const json& launch : kernel.at("launches"))
       CHECK((launch["grid"] >= 1 && launch["threads"] >= 1 && launch["registers"] >= 1));
   }
   CHECK_THAT(user.run(explain).out, Contains(" registers, ") && Contains("kB shared"));
   CHECK_THAT(user.run(Words{"PTXAS=no-such-program", User::command} + explain, "env").out, Contains("threads, about "));
-  CHECK(user.result(Words{"tune", step_file("mlp"), "--trials", "0"} + cuda)["step_us"].is_null());
+  const Words tune = Words{"tune", step_file("mlp"), "--trials", "0"} + cuda;
+  CHECK(
+      user.result(tune + Words{"--model", HALOGRAD_SOURCE_DIR "/test/data/formats/cost-model-1/cost.model"})["step_us"]
+          .is_null());
   CHECK(user.result(explain) == before);
+  CHECK(user.result(tune)["step_us"] > 0);
+  CHECK_THAT(user.run(explain).out, Contains("predicted: staged="));
 }
 
 TEST_CASE("the guided search measures GPU schedules with OpenCL") {
