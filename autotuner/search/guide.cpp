@@ -165,7 +165,7 @@ std::vector<Schedule> Guide::propose(const Kernel& kernel, Evolution& evolution,
                                      std::size_t count) {
   Subject& own = subject(kernel);
   const Schedule& usual = own.description.usual();
-  if (own.scored.size() < generation_size) search(kernel, &Prediction::at_best, most_generations / 2);
+  if (own.scored.size() < generation_size) search(kernel, &Prediction::lower_quartile, most_generations / 2);
   // The neighbours of what was fast count, whatever the model thought of them.
   const std::vector<Measurement> measured = most_telling(evolution);
   std::vector<Schedule> parents = {incumbent};
@@ -216,9 +216,9 @@ Guide::Prediction Guide::choose(const Kernel& kernel, const std::vector<Measurem
   }
   if (!knows(model_, target())) return {usual, NAN};
   constexpr double large_share = 0.02;
-  search(kernel, &Prediction::at_worst,
+  search(kernel, &Prediction::upper_quartile,
          static_cast<int>(most_generations * std::sqrt(std::min(share / large_share, 1.0))));
-  for (const Scored* one : fastest(own, &Prediction::at_worst, SIZE_MAX)) {
+  for (const Scored* one : fastest(own, &Prediction::upper_quartile, SIZE_MAX)) {
     if (measured(one->schedule) == known.end() || measured(one->schedule)->seconds)
       return {one->schedule, one->seconds, one->spread};
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <map>
 
 #include "autotuner/hardware/hardware.h"
@@ -21,9 +22,9 @@ public:
     double seconds;
     double spread = 0; ///< as in `cost::Forecast`. It is 0 for the default
 
-    /// The time if the model errs by as much as it expects to, one way or the other.
-    double at_worst() const { return seconds * std::exp(spread); }
-    double at_best() const { return seconds * std::exp(-spread); }
+    /// The quartiles of its time, since the model's errors have a Laplace distribution.
+    double upper_quartile() const { return seconds * std::exp2(spread); }
+    double lower_quartile() const { return seconds * std::exp2(-spread); }
   };
 
   Guide(cost::CostModel& model, Hardware hardware, std::uint64_t seed)
@@ -45,9 +46,9 @@ public:
   std::vector<backend::Schedule> propose(const backend::Kernel& kernel, Evolution& evolution,
                                          const backend::Schedule& incumbent, std::size_t count);
 
-  /// The schedule to use without further measuring: the one that is fastest at worst, which may be the default. The
-  /// `known` measurements decide that if they include the default's, and otherwise the cost model does. If neither can
-  /// tell, the seconds are NaN. It searches longer for a kernel with a larger `share` of its step's time.
+  /// The schedule to use without further measuring: the one with the least upper quartile, which may be the default.
+  /// The `known` measurements decide that if they include the default's, and otherwise the cost model does. If neither
+  /// can tell, the seconds are NaN. It searches longer for a kernel with a larger `share` of its step's time.
   Prediction choose(const backend::Kernel& kernel, const std::vector<Measurement>& known, double share = 1);
 
 private:

@@ -38,7 +38,7 @@ std::map<std::string, PlanChanges> wanted_changes(const Plan& plan, int entry, G
     const Guide::Prediction present = guide.predict(decision, decision.value);
     Guide::Prediction best = present;
     for (const std::int64_t value : choice.values)
-      best = std::ranges::min(best, guide.predict(decision, value), {}, &Guide::Prediction::at_worst);
+      best = std::ranges::min(best, guide.predict(decision, value), {}, &Guide::Prediction::upper_quartile);
     if (best.schedule == present.schedule) continue;
     wanted[choice.name].values.emplace_back(decision.subject, best.schedule.front());
     wanted[choice.name].gain += (1 - best.seconds / present.seconds) * std::min(decision.subject.work / whole, 1.0);

@@ -15,7 +15,7 @@ struct PlanPrediction {
   double ratio = 1; ///< the step's time with those, over that without
 };
 
-/// Stores the values of the plan's decisions that are faster even at worst, and worth their memory. It leaves alone a
+/// Stores the values of the plan's decisions that are likely to be faster, and worth their memory. It leaves alone a
 /// decision that has been timed, and a plan that has measured schedules. `plan` is as for `search_plan`.
 PlanPrediction choose_plan_unmeasured(backend::Plan& plan, const MakePlan& make, int entry, Guide& guide,
                                       Database& database, const PlanSearchOptions& options);

@@ -55,7 +55,7 @@ TEST_CASE("the guide proposes new schedules, near one that was measured to be fa
   CHECK(distance_after(5e-5) < distance_after(3e-4));
 }
 
-TEST_CASE("a choice without measurements beats the default even at worst, and is never one that failed") {
+TEST_CASE("a choice without measurements beats the default by its upper quartile, and is never one that failed") {
   cost::CostModel model = cost::CostModel::load(shipped);
   int replaced = 0;
   for (const std::int64_t side : {37, 96, 200, 333}) {
@@ -63,7 +63,7 @@ TEST_CASE("a choice without measurements beats the default even at worst, and is
     Guide guide(model, {problem.target, describe_hardware(problem.target)}, 1);
     const Guide::Prediction usual = guide.predict(problem.kernel(), default_schedule(problem.kernel(), problem.target));
     const Guide::Prediction chosen = guide.choose(problem.kernel(), {});
-    CHECK(chosen.at_worst() <= usual.seconds);
+    CHECK(chosen.upper_quartile() <= usual.seconds);
     if (chosen.schedule == usual.schedule) continue;
     ++replaced;
     CHECK(chosen.spread > 0);
