@@ -251,7 +251,7 @@ void add_records(Flags& flags, LearningOptions& options) {
 }
 
 void add_seed(Flags& flags, LearningOptions& options) {
-  flags.option("--seed", options.seed, "For first weights and the order of records")->capture_default_str();
+  flags.option("--seed", options.seed, "For new weights and the order of records")->capture_default_str();
 }
 
 void add_learning_flags(Flags& flags, LearningOptions& options) {

@@ -15,14 +15,21 @@ namespace {
 void add_listed(const std::string& path, std::set<std::string>& shapes) {
   constexpr std::size_t longest = 200;
   const std::regex blank(R"(\s*)");
-  const std::regex shape(R"(\s*([a-z]+)\s+(\d+)\s+over\s+(\d+)\s*)");
+  const std::regex shape(
+      R"(\s*(matmul|convolution|attention|pooling|reduction|map|scalar|lookup|bag|scatter|patch|unique))"
+      R"(\s+(\d+)\s+over\s+(\d+)\s*)");
+  const std::regex subject(R"(\s*plan\s+([0-9a-f]{32})\s*)");
   for_each_line(read_text(path), [&](std::string_view text, std::size_t number) {
     const std::string line(text.substr(0, text.find('#')));
     std::smatch parts;
     if (line.size() <= longest && std::regex_match(line, blank)) return;
-    if (line.size() > longest || !std::regex_match(line, parts, shape))
-      throw Error(fmt::format("{}: line {} is not a shape such as 'matmul 8192 over 784'", path, number));
-    shapes.insert(parts.format("$1 $2 over $3"));
+    if (line.size() <= longest && std::regex_match(line, parts, shape))
+      shapes.insert(parts.format("$1 $2 over $3"));
+    else if (line.size() <= longest && std::regex_match(line, parts, subject))
+      shapes.insert(tuning::shape_of_subject(parts.str(1)));
+    else
+      throw Error(fmt::format(
+          "{}: line {} is not a shape such as 'matmul 8192 over 784', or 'plan' and a subject's digest", path, number));
   });
 }
 
@@ -38,8 +45,10 @@ std::set<std::string> held_out_shapes(const std::vector<std::string>& paths, con
     } else {
       const ir::Program program = load_source({}, path, Purpose::Either).made.step.program();
       for (const std::string& target : targets) {
-        for (const backend::Kernel& kernel : backend::make_plan(program, backend::make_target(target)).kernels)
-          shapes.insert(tuning::shape_of(kernel));
+        const backend::Plan plan = backend::make_plan(program, backend::make_target(target));
+        for (const backend::Kernel& kernel : plan.kernels) shapes.insert(tuning::shape_of(kernel));
+        for (const backend::PlanDecision& decision : plan.decisions)
+          shapes.insert(tuning::shape_of_subject(decision.subject.digest));
       }
     }
   }

@@ -62,11 +62,12 @@ tuning::TuneReport predict_step(const TuneOptions& options, Session& session, co
   const backend::Target& target = session.machine.target;
   const int number = session.plan.entry_number(entry);
   tuning::Guide guide(cost_model, session.machine.hardware(database), options.seed);
-  tuning::PlanPrediction changes;
+  std::optional<int> changed = 0;
   if (!target.gpu && options.kernels.empty()) {
-    changes = choose_plan_unmeasured(session.plan, planner(session, entry), number, guide, database,
+    changed = choose_plan_unmeasured(session.plan, planner(session, entry), number, guide, database,
                                      plan_options(options, session, &guide, deadline));
   }
+  if (!changed) warn("{}: the plan stays as it is, since some of its kernels have measured schedules", session.path);
   const int left = choose_unmeasured(session.plan, number, guide, database, chosen_kernels(options, session, number),
                                      [&] { return interrupted() || now() > deadline; });
   if (left > 0) warn("{}: stopped before choosing for {} kernels", session.path, left);
@@ -79,9 +80,9 @@ tuning::TuneReport predict_step(const TuneOptions& options, Session& session, co
     return std::accumulate(seconds.begin(), seconds.end(), 0.0);
   };
   const double usual = total(default_schedules(session.plan, target));
-  return {.default_step_seconds = usual / changes.ratio,
+  return {.default_step_seconds = usual / predicted_plan_ratio(session.plan, number, guide),
           .step_seconds = total(session.choose_schedules().schedules),
-          .plans_kept = changes.changed,
+          .plans_kept = changed.value_or(0),
           .plan_step_seconds = usual};
 }
 

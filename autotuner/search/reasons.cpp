@@ -28,11 +28,13 @@ constexpr std::array observations = {
     Observation{"tasks.waiting", 0.1, 100, "Starting it is about {:.0f}% of its time."},
 };
 
+std::string change_text(double ratio) {
+  return fmt::format("{:.1f}% {} time", 100 * std::abs(ratio - 1), ratio < 1 ? "less" : "more");
+}
+
 /// Such as "12% less time, give or take 3%".
-std::string effect_text(const Guide::Prediction& with, const Guide::Prediction& without) {
-  const double change = with.seconds / without.seconds - 1;
-  return fmt::format("{:.1f}% {} time, give or take {:.1f}%", 100 * std::abs(change), change < 0 ? "less" : "more",
-                     100 * std::max(with.spread, without.spread));
+std::string effect_text(const Guide::Prediction& other, const Guide::Prediction& usual) {
+  return fmt::format("{}, give or take {:.1f}%", change_text(other.seconds / usual.seconds), 100 * other.spread);
 }
 
 void add_observations(std::vector<std::string>& reasons, const cost::Fields& derived, const backend::Kernel& kernel,
@@ -55,10 +57,17 @@ std::vector<std::string> reasons_for(const backend::Kernel& kernel, const Schedu
   const cost::Trial trial = description.trial({schedule});
   const Guide::Prediction own = guide.predict(kernel, schedule);
   const Limits limits = limits_of(kernel, guide.target(), pool.hardware);
-  std::vector<std::string> reasons = {
-      fmt::format("That is {:.1f} times what its {} alone would take.", own.seconds / pool.roofline,
-                  limits.arithmetic > limits.memory ? "arithmetic" : "traffic with memory")};
-  add_observations(reasons, trial.derived, kernel, guide.target().threads);
+  constexpr double few_points = 1024;
+  std::vector<std::string> reasons;
+  if (kernel.points(kernel.all_axes()) < few_points) {
+    reasons.emplace_back("It has so little work that its time is mostly that of a call.");
+  } else {
+    reasons.push_back(fmt::format("That is {:.1f} times what its {} alone would take, at the machine's {} speed.",
+                                  own.seconds / pool.roofline,
+                                  limits.arithmetic > limits.memory ? "arithmetic" : "traffic with memory",
+                                  cost::find(pool.hardware, "gflops") != nullptr ? "known" : "assumed"));
+    add_observations(reasons, trial.derived, kernel, guide.target().threads);
+  }
 
   if (schedule == description.usual()) {
     const Guide::Prediction best = guide.choose(kernel, {});
@@ -71,15 +80,21 @@ std::vector<std::string> reasons_for(const backend::Kernel& kernel, const Schedu
   }
   reasons.push_back(fmt::format("Beside the default schedule it should take {}.",
                                 effect_text(own, guide.predict(kernel, description.usual()))));
+  cost::Fields slight;
   for (std::size_t i = 0; i < trial.schedule.size(); ++i) {
     const auto& [name, value] = trial.schedule[i];
     if (value == cost::Value(trial.defaults[i])) continue;
     Schedule undone = schedule;
     std::erase_if(undone, [&name = name](const backend::Decision& decision) { return decision.name == name; });
-    reasons.push_back(fmt::format("{} in place of {} should take {}.", cost::to_string({trial.schedule[i]}),
-                                  trial.defaults[i],
-                                  effect_text(own, guide.predict(kernel, description.space().closest(undone)))));
+    const double ratio = own.seconds / guide.predict(kernel, description.space().closest(undone)).seconds;
+    if (std::abs(ratio - 1) < 0.005)
+      slight.push_back(trial.schedule[i]);
+    else
+      reasons.push_back(fmt::format("{} in place of {} should take {}.", cost::to_string({trial.schedule[i]}),
+                                    trial.defaults[i], change_text(ratio)));
   }
+  if (!slight.empty())
+    reasons.push_back(fmt::format("It also has {}, which should matter little.", cost::to_string(slight)));
   return reasons;
 }
 

@@ -57,12 +57,22 @@ std::vector<double> predicted_seconds(const Plan& plan, int entry, const std::ve
   return seconds;
 }
 
-PlanPrediction choose_plan_unmeasured(Plan& plan, const MakePlan& make, int entry, Guide& guide, Database& database,
-                                      const PlanSearchOptions& options) {
-  PlanPrediction made;
+double predicted_plan_ratio(const Plan& plan, int entry, Guide& guide) {
+  const double whole = rough_cycles(plan, entry);
+  double ratio = 1;
+  for (const backend::PlanDecision& decision : plan.decisions) {
+    if (decision.value != decision.choice.preferred && decision.concerns(plan.entries[entry].entry.name))
+      ratio *= std::pow(guide.predict(decision, decision.value).seconds, std::min(decision.subject.work / whole, 1.0));
+  }
+  return ratio;
+}
+
+std::optional<int> choose_plan_unmeasured(Plan& plan, const MakePlan& make, int entry, Guide& guide, Database& database,
+                                          const PlanSearchOptions& options) {
+  int made = 0;
   const std::vector<double> executions = executions_of(plan, entry, 1);
   for (std::size_t i = 0; i < executions.size(); ++i) {
-    if (executions[i] > 0 && database.choice(plan.kernels[i])) return made;
+    if (executions[i] > 0 && database.choice(plan.kernels[i])) return std::nullopt;
   }
   for (const auto& [name, changes] : wanted_changes(plan, entry, guide, database)) {
     if (changes.gain < options.least_gain || options.interrupted() || now() > options.deadline) continue;
@@ -72,8 +82,7 @@ PlanPrediction choose_plan_unmeasured(Plan& plan, const MakePlan& make, int entr
     if (changes.gain < options.gain_needed(plan, changed)) continue;
     for (const auto& [subject, decision] : changes.values) database.predict(subject, decision);
     plan = std::move(changed);
-    made.changed += static_cast<int>(changes.values.size());
-    made.ratio *= 1 - std::min(changes.gain, 0.9);
+    made += static_cast<int>(changes.values.size());
   }
   return made;
 }

@@ -33,6 +33,8 @@ Limits limits_of(const backend::Kernel& kernel, const backend::Target& target, c
 /// The larger of those, and the time of a call.
 double roofline_seconds(const backend::Kernel& kernel, const backend::Target& target, const cost::Fields& hardware);
 
+/// What the trials of a plan's subject are held out by, as a kernel's are by `shape_of`.
+inline std::string shape_of_subject(const std::string& digest) { return "plan " + digest; }
 /// One of a plan's decisions as a task.
 cost::Fields plan_task(const backend::Subject& subject, const std::string& decision, std::int64_t preferred);
 

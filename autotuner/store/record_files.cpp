@@ -34,7 +34,7 @@ void describe_plan_trial(cost::Pool& pool, double preferred) {
                          .processor = cost::word_in(pool.task, "processor")};
   target.lanes = static_cast<int>(std::clamp(cost::number_in(pool.hardware, "lanes").value_or(0), 1.0, 64.0));
   pool.hardware = with_core(pool.hardware, target);
-  pool.shape = "plan " + cost::word_in(pool.task, "subject");
+  pool.shape = shape_of_subject(cost::word_in(pool.task, "subject"));
   std::erase_if(pool.task, [](const cost::Field& field) {
     return field.name != "type" && field.name.find('.') == std::string::npos;
   });

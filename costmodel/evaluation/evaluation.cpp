@@ -74,13 +74,16 @@ std::vector<Pool> without_hardware(std::vector<Pool> pools) {
   return pools;
 }
 
-/// Each pool gets the hardware tokens of some training pool that has others. Nothing if one finds none.
+/// Each pool gets the hardware tokens of another machine from the training: a GPU those of a GPU, and a processor those
+/// of a processor. Nothing if one finds none.
 std::optional<std::vector<Pool>> with_other_hardware(std::vector<Pool> pools, const std::vector<Pool>& training) {
   std::map<std::string, const Fields*> machines;
   for (const Pool& pool : training) machines.emplace(key_of(lasting_part(pool.hardware)), &pool.hardware);
   for (std::size_t i = 0; i < pools.size(); ++i) {
     auto others = machines;
     others.erase(key_of(lasting_part(pools[i].hardware)));
+    const auto is_gpu = [](const Fields& hardware) { return find(hardware, "warp") != nullptr; };
+    std::erase_if(others, [&](const auto& other) { return is_gpu(*other.second) != is_gpu(pools[i].hardware); });
     if (others.empty()) return std::nullopt;
     pools[i].hardware = *std::next(others.begin(), static_cast<std::ptrdiff_t>(i % others.size()))->second;
   }

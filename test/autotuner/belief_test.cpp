@@ -7,7 +7,7 @@ using namespace halograd;
 namespace {
 
 /// Every default is 0.
-cost::Trial schedule(double tile, double unroll) {
+cost::Trial trial_of(double tile, double unroll) {
   return {.schedule = {{"tile", tile}, {"unroll", unroll}}, .defaults = {0, 0}};
 }
 
@@ -15,10 +15,10 @@ cost::Trial schedule(double tile, double unroll) {
 
 TEST_CASE("a measurement corrects the schedules that share its decisions, and no others") {
   tuning::Belief belief;
-  const std::size_t usual = belief.add(schedule(0, 0), {1, 0});
-  const std::size_t measured = belief.add(schedule(4, 0), {1, 0.1});
-  const std::size_t alike = belief.add(schedule(4, 2), {1, 0.1});
-  const std::size_t unlike = belief.add(schedule(0, 2), {1, 0.1});
+  const std::size_t usual = belief.add(trial_of(0, 0), {1, 0});
+  const std::size_t measured = belief.add(trial_of(4, 0), {1, 0.1});
+  const std::size_t alike = belief.add(trial_of(4, 2), {1, 0.1});
+  const std::size_t unlike = belief.add(trial_of(0, 2), {1, 0.1});
   // The machine is three times as slow as the model thinks.
   belief.observe({{usual, 3}, {measured, 2.4}});
   CHECK(belief.seconds(measured) == Approx(2.4).epsilon(0.01));
@@ -29,10 +29,10 @@ TEST_CASE("a measurement corrects the schedules that share its decisions, and no
 
 TEST_CASE("of schedules that seem equal, the least certain is worth measuring, until one like it is") {
   tuning::Belief belief;
-  const std::size_t usual = belief.add(schedule(0, 0), {1, 0});
-  const std::size_t unsure = belief.add(schedule(4, 0), {1, 0.1});
-  const std::size_t its_twin = belief.add(schedule(4, 0), {1, 0.1});
-  const std::size_t surer = belief.add(schedule(0, 2), {1, 0.08});
+  const std::size_t usual = belief.add(trial_of(0, 0), {1, 0});
+  const std::size_t unsure = belief.add(trial_of(4, 0), {1, 0.1});
+  const std::size_t its_twin = belief.add(trial_of(4, 0), {1, 0.1});
+  const std::size_t surer = belief.add(trial_of(0, 2), {1, 0.08});
   belief.observe({{usual, 1}});
   CHECK(belief.expected_improvement(unsure) > belief.expected_improvement(surer));
   belief.await(unsure);

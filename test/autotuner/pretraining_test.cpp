@@ -48,8 +48,23 @@ TEST_CASE_METHOD(User, "a model is pretrained and then trained, without the shap
   CHECK(result(train + Words{"shapes.txt"})["held_out"] == 2);
   std::filesystem::copy("toy.jsonl", "same.jsonl");
   CHECK(result(train + Words{"same.jsonl"})["records"] == 2);
-  write_file("shapes.txt", "matmul 37x37 over 37\n");
-  CHECK_THAT(failure(train + Words{"shapes.txt"}), Contains("shapes.txt: line 1 is not a shape"));
+  for (const char* wrong : {"matmul 37x37 over 37\n", "matmal 1369 over 37\n", "plan 12ab\n"}) {
+    write_file("shapes.txt", wrong);
+    CHECK_THAT(failure(train + Words{"shapes.txt"}), Contains("shapes.txt: line 1 is not a shape"));
+  }
+}
+
+TEST_CASE_METHOD(User, "the trials of a plan's decisions are held out with their step, or by their subjects") {
+  const std::string step = HALOGRAD_SOURCE_DIR "/test/data/formats/step-1/tiny.step";
+  const std::string subject = result({"explain", step})["plan"][0]["subject"];
+  cost::Pool trial = toy_pool(8, 100);
+  trial.task = {{"type", "plan"}, {"plan.preferred", 1.0}, {"subject", subject}};
+  write_file("both.jsonl", records_text(trial) + records_text(toy_pool(8, 130)));
+  write_file("shapes.txt", "plan " + subject);
+  for (const std::string& file : {step, std::string("shapes.txt")}) {
+    CHECK(result({"model", "train", "--records", "both.jsonl", "--steps", "1", "-o", "m", "--hold-out",
+                  file})["held_out"] == trial.trials.size());
+  }
 }
 
 TEST_CASE("a known core's tokens follow from the processor and the vectors") {
