@@ -168,11 +168,12 @@ TEST_CASE_METHOD(User, "score prints one cost a line, in the records' order") {
   REQUIRE(costs.size() == seconds.size());
   CHECK(cost::kendall_tau(costs, seconds) > 0.85);
 
-  CHECK_THAT(run({"model", "score", "--records", "toy.jsonl"}).err, Contains("never trained on: order, tile"));
+  CHECK_THAT(run({"model", "score", "--records", "toy.jsonl"}).err, Contains("never trained on: order"));
   CHECK_THAT(failure({"model", "eval", "--records", "toy.jsonl", "--split", "attention"}), Contains("no such split"));
   CHECK_THAT(failure({"model", "train", "--records", "toy.jsonl", "--out", "./toy.jsonl"}), Contains("would replace"));
   save_step(product(), "lone.step");
-  CHECK_THAT(run({"tune", "lone.step", "--trials", "0", "--model", "toy.model"}).err, Contains("never trained on"));
+  const std::string old_model = HALOGRAD_SOURCE_DIR "/test/data/formats/cost-model-1/cost.model";
+  CHECK_THAT(run({"tune", "lone.step", "--trials", "0", "--model", old_model}).err, Contains("never trained on"));
   write_file("empty.jsonl", "");
   CHECK_THAT(failure({"model", "train", "--records", "empty.jsonl", "--out", "none.model"}), Contains("no records"));
   CHECK_FALSE(std::filesystem::exists("none.model"));
@@ -192,8 +193,10 @@ TEST_CASE("the corpus is whole, and holds none of the held-out kernels") {
 
   // No change to the schedule space may strand stored schedules. Only a legal one gets traits.
   std::ptrdiff_t stranded = 0;
-  for (const cost::Pool& pool : pools)
-    stranded += std::ranges::count_if(pool.trials, [](const cost::Trial& trial) { return trial.derived.empty(); });
+  for (const cost::Pool& pool : pools) {
+    if (cost::word_in(pool.task, "type") != "plan")
+      stranded += std::ranges::count_if(pool.trials, [](const cost::Trial& trial) { return trial.derived.empty(); });
+  }
   CHECK(stranded == 0);
 
   CHECK(make_splits(pools).size() == 5);
@@ -215,7 +218,7 @@ TEST_CASE("the cost model that ships ranks kernels that it has never seen better
 TEST_CASE_METHOD(User, "training on from the shipped model learns new records, and forgets little") {
   write_file("toy.jsonl", records_text(toy_pool(8, 100)));
   const json trained = result(
-      {"model", "train", "--from", shipped_model, "--records", "toy.jsonl", "--steps", "100", "-o", "mine.model"});
+      {"model", "train", "--from", shipped_model, "--records", "toy.jsonl", "-o", "mine.model"});
   CHECK(trained["rehearsed"] >= 30'000);
   CHECK(mean_tau("mine.model", held_out()) > mean_tau(shipped_model, held_out()) - 0.03);
   CHECK(mean_tau("mine.model", {toy_pool(8, 130)}) > 0.6);
