@@ -105,15 +105,18 @@ void Guide::score(Subject& subject, const std::vector<Schedule>& schedules) {
   const std::vector<cost::Forecast> forecasts = model_.forecast(pool);
   for (std::size_t i = 0; i < fresh.size(); ++i) {
     fresh[i]->seconds = forecasts[i].seconds;
-    fresh[i]->spread = fresh[i]->schedule == subject.description.usual() ? 0 : forecasts[i].spread;
+    const Schedule& usual = subject.description.usual();
+    fresh[i]->spread = fresh[i]->schedule == usual ? 0 : forecasts[i].spread;
+    // That depends on where the system puts the threads on the day, which no record foretells.
+    fresh[i]->latency = std::max(with_dispatch_latency(fresh[i]->schedule, 0) - with_dispatch_latency(usual, 0), 0.0);
     fresh[i]->decisions = {.schedule = pool.trials[i].schedule, .defaults = pool.trials[i].defaults};
   }
 }
 
 Guide::Prediction Guide::predict(const Kernel& kernel, const Schedule& schedule) {
   score(subject(kernel), {schedule});
-  const Scored& scored = subject(kernel).scored.at(to_string(schedule));
-  return {schedule, scored.seconds, scored.spread};
+  const Prediction& scored = subject(kernel).scored.at(to_string(schedule));
+  return scored;
 }
 
 Guide::Prediction Guide::predict(const backend::PlanDecision& decision, std::int64_t value) {
@@ -220,7 +223,7 @@ Guide::Prediction Guide::choose(const Kernel& kernel, const std::vector<Measurem
          static_cast<int>(most_generations * std::sqrt(std::min(share / large_share, 1.0))));
   for (const Scored* one : fastest(own, &Prediction::upper_quartile, SIZE_MAX)) {
     if (measured(one->schedule) == known.end() || measured(one->schedule)->seconds)
-      return {one->schedule, one->seconds, one->spread};
+      return predict(kernel, one->schedule);
   }
   return {usual, NAN};
 }

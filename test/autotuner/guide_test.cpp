@@ -3,6 +3,7 @@
 #include "autotuner/search/guide.h"
 
 #include "autotuner/store/structure.h"
+#include "halograd/step_file.h"
 #include "test/autotuner/problem.h"
 
 using namespace halograd;
@@ -53,6 +54,19 @@ TEST_CASE("the guide proposes new schedules, near one that was measured to be fa
     return total;
   };
   CHECK(distance_after(5e-5) < distance_after(3e-4));
+}
+
+TEST_CASE("no other thread is woken, unmeasured, for a kernel that is quicker than waking one may be") {
+  cost::CostModel model = cost::CostModel::load(shipped);
+  const Target target = make_target("host", 2);
+  const Plan plan = make_plan(load_step(HALOGRAD_SOURCE_DIR "/test/data/formats/step-1/tiny.step").program(), target);
+  Guide guide(model, {target, describe_hardware(target)}, 1);
+  for (const Kernel& kernel : plan.kernels)
+    CHECK(std::ranges::count(guide.choose(kernel, {}).schedule, Decision{"parallel", 1}) == 0);
+  // The charge is on the upper quartile, whatever the model thinks of the schedule.
+  const Plan small = make_plan(product(37).program(), target);
+  const Schedule woken = ScheduleSpace(small.kernels[0], target).closest({{"parallel", 1}});
+  if (target.threads > 1) CHECK(guide.predict(small.kernels[0], woken).upper_quartile() > 4e-6);
 }
 
 TEST_CASE("a choice without measurements beats the default by its upper quartile, and is never one that failed") {
