@@ -20,7 +20,7 @@ public:
   struct Prediction {
     backend::Schedule schedule;
     double seconds;
-    double spread = 0; ///< as in `cost::Forecast`. It is 0 for the default
+    double spread = 0;  ///< as in `cost::Forecast`. It is 0 for the default
     double latency = 0; ///< the seconds that waking other threads may add, if the default wakes none
 
     /// The quartiles of its time, since the model's errors have a Laplace distribution.

@@ -217,8 +217,8 @@ TEST_CASE("the cost model that ships ranks kernels that it has never seen better
 
 TEST_CASE_METHOD(User, "training on from the shipped model learns new records, and forgets little") {
   write_file("toy.jsonl", records_text(toy_pool(8, 100)));
-  const json trained = result(
-      {"model", "train", "--from", shipped_model, "--records", "toy.jsonl", "-o", "mine.model"});
+  const json trained =
+      result({"model", "train", "--from", shipped_model, "--records", "toy.jsonl", "-o", "mine.model"});
   CHECK(trained["rehearsed"] >= 30'000);
   CHECK(mean_tau("mine.model", held_out()) > mean_tau(shipped_model, held_out()) - 0.03);
   CHECK(mean_tau("mine.model", {toy_pool(8, 130)}) > 0.6);
