@@ -76,7 +76,10 @@ TEST_CASE("the spread is large for a decision whose effect cannot be foreseen") 
                    {.schedule = {{"sure", 0.0}, {"lucky", 1.0}}, .seconds = 0.8 * luck}};
     for (cost::Trial& trial : pool.trials) trial.defaults = {0, 0};
   }
-  const std::vector<cost::Forecast> forecasts = trained(pools, 1000).forecast(pools.front());
+  // The two are timed in different pools, since ranking one against the other pulls both predictions together.
+  const Pool asked = pools.front();
+  for (std::size_t i = 0; i < pools.size(); ++i) pools[i].trials.erase(pools[i].trials.begin() + (i % 2 == 0 ? 1 : 2));
+  const std::vector<cost::Forecast> forecasts = trained(pools, 400).forecast(asked);
   CHECK(forecasts[1].spread < 0.06);
   CHECK(forecasts[2].spread == Approx(0.24).margin(0.08)); // the mean size of that luck
 }

@@ -1,7 +1,7 @@
 """The sections of docs/performance.md on what the cost model gains for a search."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from statistics import geometric_mean
 
 from measure import SPARSE_INPUTS, Bench, Record
@@ -35,7 +35,12 @@ def unmeasured(bench: Bench) -> str:
     steps = steps_of(bench)
     results = {name: bench.once(choose_everything, name) for name in steps}
     rows = [
-        [f"`{name}`", f"{one['seconds']:.1f} s", str(one["plans_kept"]), f"{one['ratio']:.3f} ± {one['ratio_noise']:.3f}"]
+        [
+            f"`{name}`",
+            f"{one['seconds']:.1f} s",
+            str(one["plans_kept"]),
+            f"{one['ratio']:.3f} ± {one['ratio_noise']:.3f}",
+        ]
         for name, one in results.items()
     ]
     rows.append(["Geometric mean", "", "", f"**{geometric_mean(one['ratio'] for one in results.values()):.3f}**"])
@@ -44,10 +49,10 @@ def unmeasured(bench: Bench) -> str:
 
 def guided_search(bench: Bench) -> str:
     def slowest_kernels(name: str) -> list[tuple[int, float]]:
-        shares: Counter[int] = Counter()
+        shares: defaultdict[int, float] = defaultdict(float)
         for row in bench.run("explain", *steps[name], "--db", bench.no_database, "--profile")["kernels"]:
             shares[row["kernel"]] += row["share"]
-        return shares.most_common(SLOWEST_KERNELS)
+        return sorted(shares.items(), key=lambda item: -item[1])[:SLOWEST_KERNELS]
 
     def search(name: str, guide: str, trials: int) -> Record:
         numbers = [number for number, _ in bench.once(slowest_kernels, name)]
