@@ -81,7 +81,11 @@ TEST_CASE("the spread is large for a decision whose effect cannot be foreseen") 
   for (std::size_t i = 0; i < pools.size(); ++i) pools[i].trials.erase(pools[i].trials.begin() + (i % 2 == 0 ? 1 : 2));
   const std::vector<cost::Forecast> forecasts = trained(pools, 400).forecast(asked);
   CHECK(forecasts[1].spread < 0.06);
-  CHECK(forecasts[2].spread == Approx(0.24).margin(0.08)); // the mean size of that luck
+  double error = 0;
+  for (std::size_t i = 0; i < pools.size(); i += 2)
+    error += std::abs(std::log(seconds_of(pools[i])[1] * forecasts[0].seconds / forecasts[2].seconds)) / 100;
+  CHECK(error > 0.2);
+  CHECK(forecasts[2].spread == Approx(error).margin(0.08));
 }
 
 TEST_CASE("the model reads a kernel's structure") {
