@@ -96,8 +96,8 @@ TEST_CASE_METHOD(Killer, "fifty kills of tune leave the database whole, and lose
 }
 
 TEST_CASE_METHOD(User, "a disk that fills up is an error that leaves the old files whole") {
+  result(training() + Words{"saved"});
   result(tuning() + Words{"--trials", "1"});
-  result(training() + Words{"saved"}); // which also puts the chosen kernels into the cache
   const std::string checkpoint = read_file("saved");
   const int measurements = whole_measurements();
   // No file may grow past that many bytes. Only the command itself is held to it, since its tools would fail first.
@@ -108,7 +108,8 @@ TEST_CASE_METHOD(User, "a disk that fills up is an error that leaves the old fil
     CHECK(outcome.status == 1);
     return outcome.err;
   };
-  CHECK_THAT(with_room(checkpoint.size() / 2, training() + Words{"saved", "--epochs", "2"}),
+  // Nearly the whole checkpoint fits, so that the kernels' objects do too, at any vector width.
+  CHECK_THAT(with_room(checkpoint.size() - 64, training() + Words{"saved", "--epochs", "2"}),
              Contains("saved: cannot write"));
   CHECK(read_file("saved") == checkpoint);
   CHECK_THAT(with_room(std::filesystem::file_size("halograd.db"), tuning() + Words{"--time", "10m"}),
