@@ -11,12 +11,20 @@ namespace {
 
 /// Differences of log time much smaller than this are mostly noise, and count as ties.
 constexpr double rank_temperature = 0.06;
+constexpr double pair_loss_share = 0.5;
+constexpr double winner_loss_share = 0.3;
 constexpr double time_loss_share = 0.2;
 constexpr double spread_loss_share = 0.03;
 constexpr double policy_loss_share = 0.05;
 
-/// The pairwise ranking loss. `cost` and `target` are log times, and each pair in a group counts by how clearly its
-/// measurements differ. `importance` is 0 for an empty place.
+/// The cross-entropy of which schedule is a group's fastest. The floor keeps one lucky timing from ruling a batch.
+Tensor winner_loss(const Tensor& cost, const Tensor& target, const Tensor& present) {
+  const auto odds = [&](const Tensor& x) { return softmax(-2 * x / rank_temperature - 1e4 * (1 - present), 1); };
+  return -mean(sum(odds(target) * log(odds(cost) + 1e-4), 1));
+}
+
+/// `cost` and `target` are log times, and each pair in a group counts by how clearly its measurements differ.
+/// `importance` is 0 for an empty place.
 Tensor cost_loss(const Tensor& cost, const Tensor& target, const Tensor& importance) {
   const auto pairs = [](const Tensor& x) { return (unsqueeze(x, 2) - unsqueeze(x, 1)) / rank_temperature; };
   const Tensor present = cast(importance > 0, f32);
@@ -24,7 +32,8 @@ Tensor cost_loss(const Tensor& cost, const Tensor& target, const Tensor& importa
   const Tensor disorder =
       binary_cross_entropy_with_logits(pairs(cost), sigmoid(pairs(target)), {.reduction = Reduction::None});
   const Tensor error = huber_loss(cost, target, 0.2, Reduction::None) / 0.2;
-  return sum(weights * disorder) / sum(weights) + time_loss_share * sum(present * error) / sum(present);
+  return pair_loss_share * sum(weights * disorder) / sum(weights) +
+         winner_loss_share * winner_loss(cost, target, present) + time_loss_share * sum(present * error) / sum(present);
 }
 
 /// The surprise at each error under a Laplace distribution. Errors count from the mean of a group's, weighted by

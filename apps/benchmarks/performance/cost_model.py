@@ -9,6 +9,7 @@ from measure import ROOT, Bench, Record
 from tables import table
 
 CORPUS = sorted((ROOT / "costmodel/corpus").glob("*.jsonl.gz"))
+FEW_RECORDS = 64
 RANKERS = ["model", "boosted trees", "cycle estimate", "default heuristic", "random order", "noise ceiling"]
 
 
@@ -77,21 +78,23 @@ def gpu_ranking(bench: Bench) -> str:
         path.write_text("".join(json.dumps(one) + "\n" for one in chosen))
         return path
 
-    def left_out(gpu: str) -> Record:
+    def left_out(gpu: str) -> list[Record]:
         others = written("others", [one for one in records if one["hardware"]["name"] != gpu])
-        own = written("own", [one for one in products if one["hardware"]["name"] == gpu])
-        model = bench.folder / "gpus.model"
-        bench.run("model", "train", "--records", others, "--out", model)
-        return bench.run("model", "eval", "--records", own, "--model", model)["matmul"]
+        own = [one for one in products if one["hardware"]["name"] == gpu]
+        few, rest = written("few", own[:FEW_RECORDS]), written("rest", own[FEW_RECORDS:])
+        blind, adapted = bench.folder / "gpus.model", bench.folder / "adapted.model"
+        bench.run("model", "train", "--records", others, "--out", blind)
+        bench.run("model", "train", "--from", blind, "--records", few, "--out", adapted)
+        return [bench.run("model", "eval", "--records", rest, "--model", one)["matmul"] for one in (blind, adapted)]
 
     products = [one for one in records if one["task"]["type"] == "matmul"]
     rows = []
     for gpu in sorted({one["hardware"]["name"] for one in products}):
-        result = bench.once(left_out, gpu)
-        figures = (result["rankers"][name] for name in ("model", "cycle estimate"))
+        result, later = bench.once(left_out, gpu)
+        figures = (result["rankers"]["model"], later["rankers"]["model"], result["rankers"]["cycle estimate"])
         cells = (" / ".join(scores(one, ("top1", "top10", "tau"))) for one in figures)
         rows.append([gpu.replace("_", " "), f"{result['test_records']:,}", *cells])
-    return table(["GPU left out", "Its schedules", "Model", "Cycle estimate"], rows)
+    return table(["GPU left out", "Its schedules", "Model", f"With {FEW_RECORDS} of its records", "Cycle estimate"], rows)
 
 
 def model_speed(bench: Bench) -> str:
