@@ -70,8 +70,8 @@ void Belief::observe(const std::vector<std::pair<std::size_t, double>>& measured
     for (std::size_t i = 0; i < errors.size(); ++i)
       errors[i] = std::abs(errors[i] - usual) / std::hypot(schedules_[measured[i].first].deviation, timing_noise);
     constexpr double gaussian_median = 0.67;
-    const double excess = std::max(median(errors) / gaussian_median, 1.0);
-    for (Entry& entry : schedules_) entry.deviation *= excess;
+    excess_ = std::max(median(errors) / gaussian_median, 1.0);
+    for (Entry& entry : schedules_) entry.deviation *= excess_;
   }
   for (const auto& [number, seconds] : measured) condition(number, std::log(seconds));
 }
@@ -79,7 +79,8 @@ void Belief::observe(const std::vector<std::pair<std::size_t, double>>& measured
 double Belief::seconds(std::size_t number) const { return std::exp(schedules_[number].mean); }
 
 double Belief::expected_improvement(std::size_t number) const {
-  const double deviation = std::sqrt(std::max(covariance(number, number), 1e-12));
+  const double deviation = std::min(std::sqrt(std::max(covariance(number, number), 1e-12)),
+                                    std::numbers::sqrt2 * most_hopeful_spread * excess_);
   const double z = (best_ - schedules_[number].mean) / deviation;
   const double density = std::exp(-z * z / 2) * std::numbers::inv_sqrtpi / std::numbers::sqrt2;
   return deviation * (z * std::erfc(-z / std::numbers::sqrt2) / 2 + density);

@@ -4,6 +4,11 @@
 
 namespace halograd::tuning {
 
+/// A larger spread says that the model does not know how slow a schedule is, and not that it may be fast. In a later
+/// round of the corpus, schedules that were predicted to take 1.7 times as long as the default gained nothing, whatever
+/// their spreads.
+inline constexpr double most_hopeful_spread = 0.13;
+
 /// What is believed of the times of one kernel's schedules, once some have been measured. It is a Gaussian process over
 /// the cost model's errors. Their sizes are the model's own spreads, and two schedules err alike as far as they depart
 /// from the defaults alike. So one measurement also corrects the schedules that share its decisions.
@@ -34,6 +39,7 @@ private:
   std::vector<Entry> schedules_;
   std::vector<std::size_t> known_;
   double best_ = INFINITY; ///< the least mean of those
+  double excess_ = 1;      ///< how much larger the errors have been than the spreads
 };
 
 } // namespace halograd::tuning

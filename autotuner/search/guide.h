@@ -4,6 +4,7 @@
 #include <map>
 
 #include "autotuner/hardware/hardware.h"
+#include "autotuner/search/belief.h"
 #include "autotuner/search/evolution.h"
 #include "autotuner/store/description.h"
 #include "costmodel/network/cost_model.h"
@@ -25,7 +26,7 @@ public:
 
     /// The quartiles of its time, since the model's errors have a Laplace distribution.
     double upper_quartile() const { return seconds * std::exp2(spread) + latency; }
-    double lower_quartile() const { return seconds * std::exp2(-spread); }
+    double lower_quartile() const { return seconds * std::exp2(-std::min(spread, most_hopeful_spread)); }
   };
 
   Guide(cost::CostModel& model, Hardware hardware, std::uint64_t seed)

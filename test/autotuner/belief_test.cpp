@@ -38,3 +38,12 @@ TEST_CASE("of schedules that seem equal, the least certain is worth measuring, u
   belief.await(unsure);
   CHECK(belief.expected_improvement(its_twin) < belief.expected_improvement(surer));
 }
+
+TEST_CASE("a schedule that is surely slow is not worth measuring, however unsure its time is") {
+  tuning::Belief belief;
+  const std::size_t usual = belief.add({.schedule = {{"tile", 4.0}}, .defaults = {4}}, {1, 0});
+  const std::size_t near = belief.add({.schedule = {{"tile", 5.0}}, .defaults = {4}}, {1, 0.04});
+  const std::size_t slow = belief.add({.schedule = {{"tile", 1.0}}, .defaults = {4}}, {2, 0.6});
+  belief.observe({{usual, 1}});
+  CHECK(belief.expected_improvement(near) > 10 * belief.expected_improvement(slow));
+}
