@@ -33,20 +33,24 @@ Stmt TileCode::pack(const Place& place) {
   const StepBody copy = [&](const Position& position, int step) {
     Emitter emitter(kernel_, position, names_);
     for (Point point : points(place, panel.axes)) {
+      // A short vector is transposed too, with its last row repeated. LLVM can take minutes over hundreds of gathers.
+      const bool is_square = step > 1 && point.lanes > 1;
       std::vector<HExpr> vectors;
       for (int i = 0; i < step; ++i) {
         Point source = point;
-        if (step > 1 && point.lanes == step) {
+        if (is_square) {
           source = {point.offsets, across, step};
-          source.offsets[tiling_.vector_axis] += i;
+          source.offsets[tiling_.vector_axis] += std::min(i, point.lanes - 1);
         } else {
           source.offsets[order.back()] = i;
         }
         vectors.push_back(emitter.vector(tiling_.panel, source));
       }
-      if (step > 1 && point.lanes == step) transpose(vectors, emitter);
+      if (is_square) transpose(vectors, emitter);
       for (const HExpr& vector : vectors) {
-        emitter.add(store(scratch_name, panel_index(place, position, point), vector));
+        emitter.add(
+            store(scratch_name, panel_index(place, position, point),
+                  vector.type().lanes() > point.lanes ? hl::Shuffle::make_slice(vector, 0, 1, point.lanes) : vector));
         ++point.offsets[order.back()];
       }
     }
