@@ -4,7 +4,8 @@ halograd_configure(halograd_measuring)
 target_link_libraries(halograd_measuring PUBLIC halograd_support halograd::runtime fmt::fmt nlohmann_json::nlohmann_json)
 
 add_executable(halograd-runner
-  measure/runner/expectation.cpp measure/runner/folder.cpp measure/runner/loaded_step.cpp measure/runner/main.cpp measure/runner/server.cpp measure/runner/harness.cpp)
+  measure/runner/expectation.cpp measure/runner/folder.cpp measure/runner/loaded_step.cpp measure/runner/main.cpp
+  measure/runner/server.cpp measure/runner/harness.cpp measure/runner/step_library.cpp)
 halograd_configure(halograd-runner)
 target_link_libraries(halograd-runner PRIVATE halograd_measuring CLI11::CLI11 ${CMAKE_DL_LIBS})
 # The steps that it loads point to its engines.

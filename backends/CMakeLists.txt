@@ -1,6 +1,6 @@
 add_subdirectory(runtime)
 
-halograd_sources(sources target kernel plan plan/blocks schedule codegen cpu gpu link export)
+halograd_sources(sources target kernel plan plan/blocks plan/rows schedule codegen cpu gpu link export)
 add_library(halograd_backends STATIC ${sources})
 halograd_configure(halograd_backends)
 target_link_libraries(halograd_backends PUBLIC halograd::dsl halograd::runtime fmt::fmt

@@ -79,7 +79,7 @@ endfunction()
 #                      [SCHEDULES <file> [STRICT] | DATABASE <file>] [TARGET <target>... | HARDWARE <file>]
 #                      [THREADS <count> | SINGLE_THREADED]
 #                      [WINOGRAD auto|always|never] [MAX_MEMORY <size>] [RANKS <count> [SPLIT_BATCH]]
-#                      [FROZEN_TYPE f32|bf16|f16|int8|int4] [PRECISION f32|bf16] [OPTIMIZER_STATE full|bf16|int8]
+#                      [FROZEN_TYPE f32|bf16|f16|int8|int4] [PRECISION f32|tf32|bf16] [OPTIMIZER_STATE full|bf16|int8]
 #                      [WEIGHTS <file or folder>...] [FLAGS <flag of halograd compile>...])
 #
 # Defines the target <name>. Linking it gives an app <name>.h, lib<name>.a and, for a CPU's threads, oneTBB. From SOURCES,

@@ -4,7 +4,7 @@ add_library(test_main STATIC support/main.cpp)
 halograd_configure(test_main)
 target_link_libraries(test_main PUBLIC Catch2::Catch2)
 
-add_library(test_support STATIC support/compiled.cpp)
+add_library(test_support STATIC support/attention.cpp support/compiled.cpp)
 halograd_configure(test_support)
 target_link_libraries(test_support PUBLIC halograd_backends Catch2::Catch2)
 

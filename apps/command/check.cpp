@@ -19,6 +19,12 @@ constexpr double code_tolerance = 1e-2; // f32 against float64, where a ReLU may
 constexpr double gradient_tolerance = 1e-3;
 constexpr double bf16_noise = 0.03; // of a gradient or a result, relative to the usual size of its elements
 
+/// tf32 has three bits more than bf16.
+double noise_of(const backend::Target& target) {
+  if (target.precision == backend::Precision::BF16) return bf16_noise;
+  return target.precision == backend::Precision::TF32 && target.has_tensor_cores() ? bf16_noise / 8 : 0;
+}
+
 double length(const std::vector<double>& values) {
   double total = 0;
   for (const double value : values) total += std::isfinite(value) ? value * value : 0;
@@ -38,7 +44,7 @@ class Checker {
 public:
   Checker(const Session& session, Comparison note)
       : session_(session), note_(std::move(note)), executable_(session.compile()), interpreter_(session.program),
-        noise_(session.machine.target.precision == backend::Precision::BF16 ? bf16_noise : 0) {}
+        noise_(noise_of(session.machine.target)) {}
 
   /// Runs one call both ways from the same start. Returns the interpreter's outputs.
   Arrays compare_call(const std::string& name, const Arrays& inputs, const Arrays& gradients) {
@@ -162,13 +168,15 @@ void check_by_samples(const Session& session, const std::vector<std::string>& en
                       const std::vector<ExposedLoss>& losses, const Comparison& note) {
   const backend::Executable executable = session.compile();
   const auto instance = session.instantiate(executable);
+  // The slopes check a GPU's launches as they ship, and the samples need each kernel by itself.
+  const auto apart = session.machine.target.gpu ? session.instantiate(executable.apart()) : nullptr;
   for (const std::string& entry : entries) {
     data::Dataset data = session.dataset(entry);
     const data::Dataset::Batch batch = data.full_batches().front();
     for (const ExposedLoss& loss : losses) {
       if (loss.entry == entry) check_slopes(session, *instance, loss, batch, note);
     }
-    check_kernels(executable, *instance, session.plan.entry_number(entry), batch, note);
+    check_kernels(executable.apart(), apart ? *apart : *instance, session.plan.entry_number(entry), batch, note);
   }
 }
 

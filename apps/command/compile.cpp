@@ -2,6 +2,7 @@
 
 #include "apps/command/commands.h"
 #include "backends/export/library.h"
+#include "backends/link/launches.h"
 #include "support/files.h"
 
 namespace halograd::command {
@@ -20,9 +21,10 @@ void write_device_code(const backend::Variant& variant, const std::filesystem::p
   const auto write = [&](const std::string& name, const backend::Code& code) {
     write_file(library.files.emplace_back(folder / (name + object_extension(variant.target))), *code.source);
   };
-  const std::vector<backend::Code> code = compile_kernels(variant.plan, variant.schedules, variant.target);
-  for (std::size_t i = 0; i < code.size(); ++i) write(fmt::format("kernel{}", i), code[i]);
-  write("checks", compile_checks(variant.target));
+  const std::vector<backend::Code> code =
+      launched_code(variant.plan, compile_kernels(variant.plan, variant.schedules, variant.target), variant.target);
+  for (std::size_t i = 0; i < code.size(); ++i)
+    write(i + 1 < code.size() ? fmt::format("kernel{}", i) : "checks", code[i]);
 }
 
 /// A generated header with the name of a system header would be included in its place, even by other system headers.

@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 
 #include "apps/command/commands.h"
+#include "apps/command/launches.h"
 #include "apps/command/profile.h"
 #include "autotuner/search/reasons.h"
 #include "autotuner/store/description.h"
-#include "backends/gpu/resources.h"
 #include "support/files.h"
 
 namespace halograd::command {
@@ -111,24 +111,6 @@ void add_tokens(const Reading& reading, Result& result) {
               reading.task, reading.structure, reading.decisions, reading.derived);
 }
 
-/// A line under its kernel for each launch.
-void add_launches(const backend::Code& code, const std::vector<backend::gpu::Resources>& resources, Result& result) {
-  for (std::size_t i = 0; i < code.stages.size(); ++i) {
-    const backend::Code::Stage& stage = code.stages[i];
-    const backend::gpu::Resources& used = resources[i];
-    result.json["kernels"].back()["launches"].push_back(
-        {{"grid", stage.tasks},
-         {"threads", stage.threads},
-         {"registers", used.registers},
-         {"registers_estimated", !used.assembled},
-         {"spilled_bytes", used.assembled ? nlohmann::json(used.spilled_bytes) : nullptr},
-         {"shared_bytes", stage.shared_bytes}});
-    result.line("{:8}grid {} x {} threads, {}{} registers, {} shared{}", "", stage.tasks, stage.threads,
-                used.assembled ? "" : "about ", used.registers, size_text(stage.shared_bytes),
-                used.spilled_bytes > 0 ? fmt::format(", {} spilled", size_text(used.spilled_bytes)) : "");
-  }
-}
-
 void add_memory(const halograd_program& program, int threads, Result& result) {
   const std::int64_t scratch = program.scratch_bytes * threads;
   result.json.update({{"weights_bytes", program.weights_bytes + program.frozen_bytes},
@@ -199,10 +181,10 @@ void explain(const ExplainOptions& options, Result& result) {
 
   const backend::Target& target = session.machine.target;
   std::vector<backend::Code> code;
-  std::vector<std::vector<backend::gpu::Resources>> resources;
+  std::optional<LaunchReport> launches;
   if (target.gpu) {
     code = compile_kernels(plan, schedules, target);
-    resources = backend::gpu::resources_of(code, target);
+    launches.emplace(plan.entries[plan.entry_number(entry)], plan.kernels, code, target);
   }
   for (std::size_t i = code.size(); i < schedules.size(); ++i)
     code.push_back(lower(plan.kernels[i], schedules[i], target)->code());
@@ -261,9 +243,10 @@ void explain(const ExplainOptions& options, Result& result) {
                                                        : "",
                 schedule);
     if (actions[i].is_in_loop) result.json["kernels"].back()["steps"] = actions[i].steps;
-    if (target.gpu) add_launches(code[number], resources[number], result);
+    if (launches) launches->add_those_of(static_cast<int>(i), result);
   }
   if (shown < 0 && options.kernel) throw Error(fmt::format("entry point {} has no kernel {}", entry, *options.kernel));
+  if (launches) launches->add_total(result);
   add_decisions(plan, entry, result);
   if (shown >= 0) {
     const bool is_predicted = !std::isnan(readings[shown].seconds);

@@ -129,7 +129,10 @@ private:
   }
 
   void add_stores(std::vector<Expected>& all) {
-    constexpr double rounding = 1e-5; // of a long sum in f32, relative to its terms
+    // Of a long sum, relative to its terms. Tensor cores round each of two factors by half its last digit.
+    const double rounding = kernel_.precision == backend::Precision::F32    ? 1e-5
+                            : kernel_.precision == backend::Precision::TF32 ? 0x1p-10
+                                                                            : 0x1p-7;
     const std::vector<double> sizes = reduce();
     const std::vector<Scalar> exact_totals = totals_;
     const auto stored = [&](const Kernel::Store& store) {

@@ -45,7 +45,9 @@ Machine resolve_machine(const MachineOptions& options) {
   backend::Target& target = machine.target = described ? described->target : named_target(options);
   if (options.winograd != "auto")
     target.winograd = options.winograd == "never" ? backend::Winograd::Never : backend::Winograd::Always;
-  if (options.precision == "bf16") target.precision = backend::Precision::BF16;
+  for (const backend::Precision narrow : {backend::Precision::BF16, backend::Precision::TF32}) {
+    if (options.precision == name_of(narrow)) target.precision = narrow;
+  }
   machine.threads =
       options.threads > 0 ? target.threads : std::min(target.threads, runtime::usable_threads(options.cores_of_rank));
   machine.obstacle =

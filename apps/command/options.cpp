@@ -23,11 +23,6 @@ Shape parse_shape(std::string text) {
   return shape;
 }
 
-std::map<std::string, double> bytes_in_unit() {
-  return {{"b", 1},    {"k", 1e3}, {"kb", 1e3}, {"kib", 0x1p10}, {"m", 1e6},
-          {"mb", 1e6}, {"g", 1e9}, {"gb", 1e9}, {"mib", 0x1p20}, {"gib", 0x1p30}};
-}
-
 std::vector<NamedFile> files_in_package(const std::string& step) {
   if (OnnxModel::recognises(step)) {
     std::vector<NamedFile> files;
@@ -108,8 +103,10 @@ void add_type_flags(Flags& flags, SessionOptions& options) {
           "--frozen-type", [&step](const std::string& name) { step.frozen_type = parse_frozen_type(name); },
           "How frozen matrices are stored [in 16 bits if their file has them so, and else as f32]")
       ->check(CLI::IsMember({"f32", "bf16", "f16", "int8", "int4"}));
-  flags.text("--precision", options.machine.precision, "Of the factors of large products, and of saved activations")
-      ->check(CLI::IsMember({"f32", "bf16"}))
+  flags
+      .text("--precision", options.machine.precision,
+            "Of the factors of large products; bf16 is also that of saved activations")
+      ->check(CLI::IsMember({"f32", "tf32", "bf16"}))
       ->capture_default_str();
   const auto take_state = [&step](const std::string& name) { step.optimizer_state = optimizer_state_named(name); };
   flags.parsed("--optimizer-state", take_state, "How the optimizer's large state tensors are stored")
@@ -285,6 +282,11 @@ void add_ranks(Flags& flags, StepOptions& options) {
 
 void add_cost_model(Flags& flags, std::string& path) {
   flags.input("--model", path, "A cost model from 'model train' [the one that ships]", "the cost model");
+}
+
+std::map<std::string, double> bytes_in_unit() {
+  return {{"b", 1},    {"k", 1e3}, {"kb", 1e3}, {"kib", 0x1p10}, {"m", 1e6},
+          {"mb", 1e6}, {"g", 1e9}, {"gb", 1e9}, {"mib", 0x1p20}, {"gib", 0x1p30}};
 }
 
 void add_time(Flags& flags, std::optional<double>& seconds, const std::string& help) {

@@ -107,6 +107,8 @@ CLI::Option* add_runners(Flags& flags, MachineOptions& options, const std::strin
 CLI::Option* add_split_batch(Flags& flags, StepOptions& options);
 void add_ranks(Flags& flags, StepOptions& options);
 void add_cost_model(Flags& flags, std::string& path);
+/// The units of a flag that takes a size.
+std::map<std::string, double> bytes_in_unit();
 void add_time(Flags& flags, std::optional<double>& seconds, const std::string& help);
 
 } // namespace halograd::command

@@ -17,6 +17,8 @@ struct TuneOptions : SessionOptions {
   std::string guide = "model";
   std::string cost_model;
   std::string export_trials;
+  std::string append;
+  double max_size = static_cast<double>(tuning::ExportOptions().most_bytes);
   std::string import_trials;
 };
 
@@ -175,6 +177,7 @@ void export_trials(const TuneOptions& options, std::vector<Session>& sessions, c
   constexpr int default_trials = 16;
   const backend::Target& target = sessions.front().machine.target;
   if (!target.gpu) throw Error("--export-trials is for a GPU; give --target cuda or opencl");
+  if (!options.append.empty() && sessions.size() > 1) throw Error("--append names one step, so give only one");
   const tuning::Database database(options.machine.database, target, tuning::Database::Mode::Read);
   std::optional<tuning::Guide> guide;
   if (cost_model != nullptr) guide.emplace(*cost_model, sessions.front().machine.hardware(database), options.seed);
@@ -184,7 +187,9 @@ void export_trials(const TuneOptions& options, std::vector<Session>& sessions, c
                               .trials = options.trials.value_or(default_trials),
                               .seed = options.seed,
                               .guide = guide ? &*guide : nullptr,
-                              .progress = [&](int candidates) { line.show("{} candidates compiled", candidates); }});
+                              .progress = [&](int candidates) { line.show("{} candidates compiled", candidates); },
+                              .most_bytes = static_cast<std::int64_t>(options.max_size),
+                              .appended = options.append});
   for (Session& session : sessions) {
     const std::string entry = session.pick_entry(ir::train_entry, ir::predict_entry);
     session.make_plan({entry});
@@ -308,6 +313,12 @@ void declare_tune(Flags& flags) {
       .output("--export-trials", options.export_trials,
               "Write candidates into a folder that measures them on a GPU machine [16 trials]", "--export-trials")
       ->excludes("--weights", "--checkpoint", "--time", "--kernel");
+  flags.text("--append", options.append, "Add the step to that folder's others, under this name")
+      ->needs("--export-trials");
+  flags.option("--max-size", options.max_size, "A limit on that folder's size [48MB]")
+      ->transform(CLI::AsNumberWithUnit(bytes_in_unit()).description(""))
+      ->check(CLI::Range(1.0, 1e15).description(""))
+      ->needs("--export-trials");
   flags.input("--import-trials", options.import_trials, "Take the results back from that folder")
       ->excludes("--export-trials", "step", "--target", "--hardware", "--trials", "--time");
   add_runners(flags, options.machine, "Measure through this shell command, such as 'ssh board'. May be repeated")

@@ -13,6 +13,7 @@ inline nlohmann::ordered_json device_tokens(const runtime::DeviceInfo& device) {
   const nlohmann::ordered_json all = {{"name", device.name},
                                       {"isa", device.isa},
                                       {"vendor", device.vendor},
+                                      {"capability", device.capability},
                                       {"threads", 1},
                                       {"compute_units", device.units},
                                       {"warp", device.warp},

@@ -39,6 +39,7 @@ runtime::DeviceInfo described_gpu(runtime::DeviceInfo usual, const Fields& hardw
     if (number >= least && number <= most) member = static_cast<std::decay_t<decltype(member)>>(number * unit);
   };
   if (cost::word_in(hardware, "isa") == "opencl-cpu" && usual.isa == "opencl") usual.isa = "opencl-cpu";
+  take(usual.capability, "capability", 30, 1000);
   take(usual.units, "compute_units", 1, 1e5);
   take(usual.warp, "warp", 1, 128);
   take(usual.block_threads, "block_threads", 32, 1024);

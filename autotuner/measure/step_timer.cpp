@@ -21,7 +21,7 @@ constexpr double slow_step = 0.25;
 class Stopwatch : public runtime::Observer {
 public:
   Stopwatch(const Executable& executable, int entry, const std::function<bool(const Action&)>& watch)
-      : origins_(executable.table().origins(entry)) {
+      : origins_(executable.apart().table().origins(entry)) {
     for (const Action& action : executable.plan().entries[entry].actions) watched_.push_back(watch(action) ? 1 : 0);
     seconds.resize(watched_.size());
   }
@@ -143,7 +143,7 @@ double StepTimer::call(runtime::Instance& instance, runtime::Observer* observer)
 }
 
 std::vector<double> StepTimer::profile(const Executable& executable, double seconds) {
-  const auto made = instances({&executable});
+  const auto made = instances({&executable.apart()});
   Stopwatch watch(executable, entry_, [](const Action&) { return true; });
   std::vector<std::vector<double>> samples(watch.seconds.size());
   int calls = 0;
@@ -159,7 +159,7 @@ std::vector<double> StepTimer::profile(const Executable& executable, double seco
 StepTimer::Sample StepTimer::sample(const Executable& executable) {
   constexpr double burst_seconds = 2e-3;
   constexpr double evicts_caches = 8e-3; // a call this long leaves the next no warmer
-  const auto made = instances({&executable});
+  const auto made = instances({&executable.apart()});
   const bool is_warm = step_seconds_ < evicts_caches;
   if (is_warm) call(*made[0], nullptr);
   const std::vector<Action>& actions = executable.plan().entries[entry_].actions;
@@ -180,7 +180,10 @@ StepTimer::Sample StepTimer::sample(const Executable& executable) {
 StepTimer::Comparison StepTimer::compare(const Executable& first, const Executable& second, int kernel,
                                          double seconds) {
   constexpr double burst_seconds = 1.5e-3;
-  const auto made = instances({&first, &second});
+  // Timing one kernel on a device takes the step's launches apart, so it needs calls of its own.
+  const bool times_apart = device_ && kernel >= 0;
+  const auto made = instances(times_apart ? std::vector{&first, &second, &first.apart(), &second.apart()}
+                                          : std::vector{&first, &second});
   const auto is_watched = [&](const Action& action) { return kernel >= 0 && action.kernel == kernel; };
   std::array watches = {Stopwatch(first, entry_, is_watched), Stopwatch(second, entry_, is_watched)};
   std::array<std::vector<double>, 2> steps;
@@ -193,9 +196,9 @@ StepTimer::Comparison StepTimer::compare(const Executable& first, const Executab
       std::vector<double> whole;
       std::vector<double> own;
       for (const double stop = now() + burst_seconds; whole.empty() || now() < stop;) {
-        // Timing one kernel on a device splits the step's graph, so it needs a separate call.
+
         whole.push_back(call(*made[side], device_ ? nullptr : &watches[side]));
-        if (device_ && kernel >= 0) call(*made[side], &watches[side]);
+        if (times_apart) call(*made[2 + side], &watches[side]);
         own.push_back(std::exchange(watches[side].total, 0));
       }
       steps[side].push_back(median(whole));
@@ -213,7 +216,7 @@ StepTimer::Comparison StepTimer::compare(const Executable& first, const Executab
 std::vector<StepTimer::Gain> StepTimer::compare_parts(const Executable& first, const Executable& second,
                                                       const std::vector<Part>& parts, double seconds) {
   const std::array builds = {&first, &second};
-  const auto made = instances({&first, &second});
+  const auto made = instances({&first.apart(), &second.apart()});
   // For each side and each part, and last for the rest of the step, the seconds in each round.
   std::array<std::vector<std::vector<double>>, 2> times;
   times.fill(std::vector<std::vector<double>>(parts.size() + 1));
@@ -252,8 +255,10 @@ std::string StepTimer::operands(const Executable& executable, int kernel) {
   std::vector<bool> wanted;
   for (const backend::Kernel::Buffer& buffer : executable.plan().kernels[kernel].buffers) wanted.push_back(buffer.read);
   const runtime::Batch& batch = batches_[3 % batches_.size()];
-  const int action = first_stage_of(executable.plan().entries[entry_], executable.table().origins(entry_), kernel);
-  return capture_operands(*instances({&executable})[0], entry_, batch.inputs.data(), batch.extents(), action, wanted);
+  const int action =
+      first_stage_of(executable.plan().entries[entry_], executable.apart().table().origins(entry_), kernel);
+  return capture_operands(*instances({&executable.apart()})[0], entry_, batch.inputs.data(), batch.extents(), action,
+                          wanted);
 }
 
 } // namespace halograd::tuning

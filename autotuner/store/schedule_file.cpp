@@ -47,7 +47,8 @@ std::string name_of(const backend::Kernel& kernel) { return fmt::format("{} {}",
 /// The first decision that a line lacks, or nothing. Those that came after the format did are off in earlier files.
 std::string first_missing(const backend::Schedule& written, const backend::Schedule& whole) {
   for (const backend::Decision& decision : whole) {
-    const bool is_later = decision.name == "pack_rows" || decision.name == "fetch_panel" || decision.name == "owners";
+    const bool is_later = decision.name == "pack_rows" || decision.name == "fetch_panel" || decision.name == "owners" ||
+                          decision.name == "resident";
     if (!is_later && std::ranges::find(written, decision) == written.end()) return decision.name;
   }
   return "";

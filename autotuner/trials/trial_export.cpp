@@ -31,13 +31,57 @@ double weight_of(const backend::Kernel& kernel, const backend::Target& target, i
          std::ranges::find(traits, backend::estimate_trait, &backend::Trait::name)->value;
 }
 
+/// A step's first values. If they are large, each matrix of weights keeps only a sample, spread evenly over it.
+folder::Values values_of(const backend::Plan& plan, const backend::Target& target) {
+  constexpr std::int64_t most_exact_bytes = 1 << 20;
+  constexpr std::int64_t sample_size = 256;
+  std::vector<ir::VariablePtr> variables = plan.variables;
+  for (const ir::NarrowParameter& narrow : plan.narrow_parameters) variables.push_back(narrow.parameter);
+  std::erase_if(variables, [](const ir::VariablePtr& one) {
+    return one->data.empty() || one->role == ir::Variable::Role::Literal;
+  });
+  std::int64_t total = 0;
+  for (const ir::VariablePtr& variable : variables) total += variable->data.size();
+  const bool is_narrow = target.precision == backend::Precision::BF16 ||
+                         (target.precision == backend::Precision::TF32 && target.has_tensor_cores());
+  folder::Values values{.noise = !is_narrow ? 0 : target.precision == backend::Precision::BF16 ? 0x1p-8 : 0x1p-11};
+  for (const ir::VariablePtr& variable : variables) {
+    const std::int64_t size = size_of(variable->type);
+    const std::int64_t count = variable->data.size() / size;
+    auto& [elements, is_sample] = values.tensors[variable->name];
+    is_sample = total > most_exact_bytes && variable->role == ir::Variable::Role::Parameter &&
+                variable->shape.size() > 1 && count > 4 * sample_size;
+    elements.resize(size * (is_sample ? sample_size : count));
+    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(elements));
+    if (!is_sample) variable->data.read(0, bytes);
+    // An odd step, so that the sample is not of one column.
+    for (std::int64_t i = 0; is_sample && i < sample_size; ++i)
+      variable->data.read(i * ((count / sample_size - 1) | 1) * size, bytes.subspan(i * size, size));
+  }
+  return values;
+}
+
 } // namespace
 
 TrialExport::TrialExport(fs::path folder, const backend::Target& target, const Database& database,
                          ExportOptions options)
     : folder_(std::move(folder)), target_(target), database_(database),
       options_(std::move(options)), manifest_{folder::version, target.halide, options_.seed} {
-  clear_folder();
+  check_folder();
+  if (!options_.appended.empty()) {
+    const folder::Manifest earlier = folder::read_manifest(folder_);
+    if (earlier.target != target.halide)
+      throw Error(
+          fmt::format("{}: its steps are for {}, and not for {}", folder_.string(), earlier.target, target.halide));
+    if (!earlier.steps.empty() && !fs::exists(folder_ / folder::step_file(0, "values.gz")))
+      throw Error(fmt::format("{}: an earlier release exported it; export it again", folder_.string()));
+    manifest_ = earlier;
+    options_.steps += manifest_.steps.size();
+    return;
+  }
+  for (const char* part : {"run", "steps", "kernels", folder::report_file}) {
+    if (fs::is_directory(folder_)) fs::remove_all(folder_ / part);
+  }
   std::error_code error;
   for (const char* part : {"steps", "kernels"}) {
     if (fs::create_directories(folder_ / part, error); error)
@@ -48,7 +92,7 @@ TrialExport::TrialExport(fs::path folder, const backend::Target& target, const D
   run_tool({installation() / "bin/halograd-runner", "--install", folder_});
 }
 
-void TrialExport::clear_folder() const {
+void TrialExport::check_folder() const {
   if (!fs::is_directory(folder_) || fs::is_empty(folder_)) return;
   if (!fs::exists(folder_ / folder::manifest_file))
     throw Error(fmt::format("{}: it is not empty, and is no earlier export", folder_.string()));
@@ -56,7 +100,13 @@ void TrialExport::clear_folder() const {
     throw Error(
         fmt::format("{}: it holds results; import them, then delete it or name another folder", folder_.string()));
   }
-  for (const char* part : {"run", "steps", "kernels", folder::report_file}) fs::remove_all(folder_ / part);
+}
+
+void TrialExport::write_code(const backend::Plan& plan, const std::vector<backend::Schedule>& schedules,
+                             const backend::Target& target, const char* part) const {
+  const TemporaryFolder work;
+  write_loadable(plan, schedules, target, work.path() / "step.so");
+  write_text(folder_ / folder::step_file(manifest_.steps.size(), part), read_file(work.path() / "step.so"));
 }
 
 std::int64_t TrialExport::size() const {
@@ -67,7 +117,7 @@ std::int64_t TrialExport::size() const {
 }
 
 int TrialExport::write_inputs(const ir::EntryPoint& entry, const std::vector<runtime::Batch>& batches) const {
-  constexpr std::size_t enough_bytes = 2 << 20;
+  constexpr std::size_t enough_bytes = 1 << 19;
   for (std::size_t i = 0; i < batches.front().lengths.size(); ++i) {
     if (batches.front().lengths[i] == entry.lengths[i]->capacity) continue;
     throw Error(
@@ -126,12 +176,15 @@ void TrialExport::add_step(const ir::Program& program, const backend::Plan& plan
   const std::int64_t limit =
       before + (options_.most_bytes - before) / static_cast<std::int64_t>(options_.steps - number);
   const std::vector<backend::Schedule> schedules = database_.schedules(plan);
-  write_loadable(plan, schedules, target_, folder_ / folder::step_file(number, "gpu.so"));
+  write_code(plan, schedules, target_, "gpu.so.gz");
   const backend::Target processor = reference_target(target_);
   const backend::Plan reference = make_plan(program, processor, {entry});
-  write_loadable(reference, default_schedules(reference, processor), processor,
-                 folder_ / folder::step_file(number, "cpu.so"));
-  folder::Step step{plan.name, plan.entry_number(entry), write_inputs(program.entry(entry), batches)};
+  write_code(reference, default_schedules(reference, processor), processor, "cpu.so.gz");
+  std::string values;
+  nlohmann::json::to_cbor(values_of(plan, target_), values);
+  write_text(folder_ / folder::step_file(number, "values.gz"), values);
+  folder::Step step{options_.appended.empty() ? plan.name : options_.appended, plan.entry_number(entry),
+                    write_inputs(program.entry(entry), batches)};
   step.digest = folder::digest_of_step(folder_, number);
   std::int64_t bytes = size();
   if (bytes > options_.most_bytes) {
@@ -140,7 +193,8 @@ void TrialExport::add_step(const ir::Program& program, const backend::Plan& plan
   }
 
   const backend::EntryPlan& own = plan.entries[step.entry];
-  const backend::ProgramTable table(plan, compile_kernels(plan, schedules, target_), target_);
+  const backend::ProgramTable table(plan, compile_kernels(plan, schedules, target_), target_, {},
+                                    backend::ProgramTable::Launches::Apart);
   std::map<int, int> uses;
   for (const backend::Action& action : own.actions) uses[action.kernel] += static_cast<int>(action.steps);
   uses.erase(-1);

@@ -15,6 +15,7 @@ struct ExportOptions {
   Guide* guide = nullptr;
   std::function<void(int candidates)> progress = [](int) {};
   std::int64_t most_bytes = 48'000'000;
+  std::string appended; ///< if not empty, the folder's steps stay, and the one that is added gets this name
 };
 
 struct ExportReport {
@@ -36,7 +37,9 @@ public:
   ExportReport finish();
 
 private:
-  void clear_folder() const;
+  void check_folder() const;
+  void write_code(const backend::Plan& plan, const std::vector<backend::Schedule>& schedules,
+                  const backend::Target& target, const char* part) const;
   int write_inputs(const ir::EntryPoint& entry, const std::vector<runtime::Batch>& batches) const;
   folder::Trials trials_for(const backend::Kernel& kernel, const backend::Schedule& incumbent) const;
   std::int64_t size() const;

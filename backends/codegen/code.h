@@ -7,6 +7,10 @@
 
 namespace halograd::backend {
 
+namespace gpu {
+class Piece;
+} // namespace gpu
+
 /// What the runtime needs to know about a compiled kernel.
 struct Code {
   /// A `halograd_stage`, or on a GPU a launch with a block for each task. One stage ends before the next begins.
@@ -16,7 +20,8 @@ struct Code {
     bool parallel;
     std::int32_t threads = 0; ///< of a block
     std::int32_t shared_bytes = 0;
-    int registers = 0; ///< of a thread, as the schedule space estimates them
+    int registers = 0;                       ///< of a thread, as the schedule space estimates them
+    std::shared_ptr<const gpu::Piece> piece; ///< on a GPU, unless it must have a launch of its own
   };
 
   std::string digest; ///< equal for equal machine code

@@ -25,9 +25,13 @@ struct Point {
 /// them apart from Halide's own temporaries, which are a letter and a number.
 class Names {
 public:
-  std::string fresh(const char* prefix) { return prefix + ("_" + std::to_string(next_++)); }
+  /// Names with different scopes never clash.
+  explicit Names(std::string scope = "") : scope_(std::move(scope)) {}
+
+  std::string fresh(const char* prefix) { return scope_ + prefix + "_" + std::to_string(next_++); }
 
 private:
+  std::string scope_;
   int next_ = 0;
 };
 

@@ -34,15 +34,12 @@ void write_mapped(WeightsFile& weights, const fs::path& path) {
                   fs::perm_options::remove, ignored);
 }
 
-/// The object file of a step's tables, which hold a GPU's code too. Without a `weights_path` it holds the weights.
-Code compile_tables(const std::vector<ProgramTable>& tables, const std::string& identifier, const fs::path& work,
-                    const fs::path& weights_path = {}) {
-  WeightsFile weights(tables);
-  const fs::path written = weights_path.empty() ? work / "weights" : fs::absolute(weights_path).lexically_normal();
-  write_mapped(weights, written);
+/// The object file of a step's tables, which hold a GPU's code too. The arguments are those of `table_source`.
+Code compile_tables(const std::vector<ProgramTable>& tables, const std::string& identifier, const WeightsFile& weights,
+                    const fs::path& weights_path, bool embeds_weights, const fs::path& work) {
   const fs::path source = work / (identifier + "_table.c");
   const fs::path object = work / (identifier + "_table.o");
-  write_file(source, table_source(tables, identifier, weights, written, weights_path.empty(), work));
+  write_file(source, table_source(tables, identifier, weights, weights_path, embeds_weights, work));
   run_tool(Tool::C, tables.front().target(),
            {"-c", "-O1", "-fPIC", "-I", installation() / "include", source, "-o", object});
   return {.object = object};
@@ -75,7 +72,9 @@ void write_loadable(const Plan& plan, const std::vector<Schedule>& schedules, co
                     const fs::path& file) {
   std::vector<Code> code = compile_kernels(plan, schedules, target);
   const TemporaryFolder work;
-  const Code table = compile_tables({ProgramTable(plan, code, target)}, "step", work.path());
+  std::vector<ProgramTable> tables = {{plan, code, target}};
+  if (target.gpu) tables.emplace_back(plan, code, target, ProgramTable::FindStage(), ProgramTable::Launches::Apart);
+  const Code table = compile_tables(tables, "step", WeightsFile(tables), {}, false, work.path());
   if (target.gpu) code.clear();
   code.push_back(table);
   link_shared(code, target, file);
@@ -106,10 +105,13 @@ Library write_library(std::vector<Variant> variants, const fs::path& folder, con
     library.memory_bytes = std::max(library.memory_bytes, table.memory_bytes());
   }
   constexpr std::int64_t most_embedded = 64 << 20;
+  WeightsFile first_values(tables);
   const bool embeds =
-      place == WeightsPlace::Library || (place == WeightsPlace::BySize && WeightsFile(tables).size() <= most_embedded);
+      place == WeightsPlace::Library || (place == WeightsPlace::BySize && first_values.size() <= most_embedded);
   const fs::path weights = embeds ? fs::path() : folder / (identifier + ".weights");
-  add.push_back(compile_tables(tables, identifier, work.path(), weights).object);
+  const fs::path written = embeds ? work.path() / "weights" : fs::absolute(weights).lexically_normal();
+  write_mapped(first_values, written);
+  add.push_back(compile_tables(tables, identifier, first_values, written, embeds, work.path()).object);
   run_tool(Tool::Archiver, variants.front().target, add);
 
   const auto deliver = [&](const fs::path& relative, const std::string& bytes) {

@@ -42,7 +42,8 @@ struct Library {
 Library write_library(std::vector<Variant> variants, const std::filesystem::path& folder, const std::string& name = {},
                       Threading threading = Threading::OneTbb, WeightsPlace place = WeightsPlace::BySize);
 
-/// The same code without the runtime, as a shared library that defines `halograd_program step_program`.
+/// The same code without the runtime or first values, as a shared library that defines `halograd_program step_program`.
+/// For a GPU, that one's `otherwise` has each kernel in launches of its own.
 void write_loadable(const Plan& plan, const std::vector<Schedule>& schedules, const Target& target,
                     const std::filesystem::path& file);
 
@@ -51,8 +52,8 @@ std::string header_source(const halograd_program& program, const std::string& na
 /// Whether any release's `header_source` wrote this text.
 bool is_generated_header(std::string_view text);
 /// Each table points to the next as its fallback, for a processor that cannot run it.
-/// `weights` has been written to `weights_path`. Numbers are no C text: the source includes files of them, which this
-/// writes into `work`.
+/// `weights` has been written to `weights_path`, unless that is empty. Numbers are no C text: the source includes files
+/// of them, which this writes into `work`.
 std::string table_source(const std::vector<ProgramTable>& tables, const std::string& name, const WeightsFile& weights,
                          const std::filesystem::path& weights_path, bool embeds_weights,
                          const std::filesystem::path& work);

@@ -15,8 +15,9 @@ namespace {
 class Printer {
 public:
   Printer(const WeightsFile& weights, const std::filesystem::path& weights_path, bool embeds_weights)
-      : weights_(weights), weights_source_(embeds_weights ? included("first_values", weights_path) + ", 0"
-                                                          : "0, " + c_string(weights_path.string())) {}
+      : weights_(weights),
+        weights_source_(embeds_weights ? included("first_values", weights_path) + ", 0"
+                                       : "0, " + (weights_path.empty() ? "0" : c_string(weights_path.string()))) {}
 
   std::string print(const std::vector<ProgramTable>& tables, const std::string& name,
                     const std::filesystem::path& work) {
@@ -91,7 +92,7 @@ private:
   }
 
   static std::string place(const halograd_place& p) {
-    return fmt::format("{{{}, {}, {}, {}}}", fmt::underlying(p.block), p.offset, p.bytes, p.step);
+    return fmt::format("{{{}, {}, {}, {}, {}}}", fmt::underlying(p.block), p.offset, p.bytes, p.step, p.is_read_only);
   }
 
   std::string info(const halograd_tensor_info& i) {

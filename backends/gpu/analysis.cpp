@@ -10,7 +10,7 @@ namespace halograd::backend::gpu {
 namespace {
 
 Product::Factor factor(const Kernel& kernel, int value, AxisSet own, const FusedAxes& reduced) {
-  Product::Factor result{value, FusedAxes(kernel, own), false, false};
+  Product::Factor result{value, FusedAxes(kernel, own), false, false, false};
   const std::vector<const Kernel::Access*> reads = reads_among(kernel, kernel.needed_for({value}, false));
   if (reads.empty()) return result;
   const Kernel::Access& largest =
@@ -21,6 +21,9 @@ Product::Factor factor(const Kernel& kernel, int value, AxisSet own, const Fused
   result.along_reduction = step(reduced) < step(result.own);
   const FusedAxes& fast = result.along_reduction ? reduced : result.own;
   result.has_vectors = fast.has_vectors && is_vector_access(kernel, largest, fast.innermost());
+  const int guard = kernel.reductions[0].guard;
+  result.is_copied = kernel.values[value].access >= 0 && !kernel.buffers[largest.buffer].is_on_chip &&
+                     (guard < 0 || !has_axis(kernel.values[guard].axes, fast.innermost()));
   return result;
 }
 
@@ -61,8 +64,9 @@ FusedAxes::FusedAxes(const Kernel& kernel, AxisSet set) {
     if (!has_axis(set, axis)) continue;
     const Kernel::Axis& a = kernel.axes[axis];
     axes.push_back(axis);
-    points *= a.extent;
-    has_vectors = a.extent % vector_lanes == 0 && (a.count < 0 || a.scale % vector_lanes == 0);
+    points *= a.extent_in_part();
+    has_vectors =
+        a.extent % vector_lanes == 0 && a.part % vector_lanes == 0 && (a.count < 0 || a.scale % vector_lanes == 0);
   }
 }
 
@@ -71,8 +75,8 @@ bool is_vector_access(const Kernel& kernel, const Kernel::Access& access, int ax
   for (int other = 0; other < kernel.rank(); ++other) {
     if (other != axis && kernel.axes[other].extent > 1 && !is_aligned(access.strides[other])) return false;
   }
-  return size_of(kernel.buffers[access.buffer].type) == 4 && kernel.is_contiguous(access, axis) &&
-         is_aligned(access.offset) &&
+  const DType type = kernel.buffers[access.buffer].type;
+  return size_of(type) <= 4 && type != boolean && kernel.is_contiguous(access, axis) && is_aligned(access.offset) &&
          std::ranges::all_of(access.indirect, is_aligned, &Kernel::Access::Indirect::stride);
 }
 

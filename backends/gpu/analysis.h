@@ -11,7 +11,8 @@ namespace halograd::backend::gpu {
 /// The elements in a vector load or store.
 inline constexpr int vector_lanes = 4;
 
-/// Axes that are numbered as one, so that a tile fits whatever their own extents are.
+/// Axes that are numbered as one, so that a tile fits whatever their own extents are. In a fusion group they cover one
+/// part.
 struct FusedAxes {
   FusedAxes(const Kernel& kernel, AxisSet set);
 
@@ -23,7 +24,7 @@ struct FusedAxes {
   bool has_vectors = false;
 };
 
-/// Whether such runs along `axis` are aligned vectors of memory.
+/// Whether such runs along `axis` are aligned vectors of memory, of at most 16 bytes.
 bool is_vector_access(const Kernel& kernel, const Kernel::Access& access, int axis);
 
 /// A contraction as a batch of matrix products: each row of one factor with each column of the other.
@@ -33,6 +34,7 @@ struct Product {
     FusedAxes own;        ///< the spatial axes that only it varies with
     bool along_reduction; ///< its elements are closest in memory along the reduction, not along `own`
     bool has_vectors;     ///< in that direction
+    bool is_copied;       ///< it is f32 in global memory as it stands, and whole loads take part or do not
   };
 
   FusedAxes batch;

@@ -6,27 +6,48 @@
 namespace halograd::backend::gpu {
 namespace {
 
-const hl::ModulusRemainder aligned_vector(vector_lanes, 0);
+/// In a fusion group, the number of the block whose work this one is doing.
+constexpr const char* turn_name = "turn";
 
-std::string thread_name() { return "own" + hl::gpu_thread_name(0); }
-std::string block_name() { return "own" + hl::gpu_block_name(0); }
+Stmt barrier_for(int memories) {
+  return hl::Evaluate::make(
+      hl::Call::make(Halide::Int(32), hl::Call::gpu_thread_barrier, {int32(memories)}, hl::Call::Intrinsic));
+}
+
 HExpr like(const HExpr& x, std::int64_t value) { return hl::make_const(x.type(), value); }
 
 } // namespace
 
-std::vector<HExpr> get_vector(const Array& array, Emitter& code, const HExpr& at) {
-  const HExpr vector =
-      code.bind(hl::Load::make(halide_type(array.type, vector_lanes), array.name, ramp(array.place(at), vector_lanes),
-                               {}, {}, hl::const_true(vector_lanes), aligned_vector));
-  std::vector<HExpr> values(vector_lanes);
-  for (int lane = 0; lane < vector_lanes; ++lane)
-    values[lane] = code.bind(hl::Shuffle::make_extract_element(vector, lane));
+std::vector<HExpr> get_vector(const Array& array, Emitter& code, const HExpr& at, int lanes) {
+  const Halide::Type type = halide_type(array.type);
+  // Halide keeps only vectors of 16 bytes in one piece, so a shorter one is loaded as an integer.
+  const int bits = type.bits() * lanes;
+  const HExpr all =
+      code.bind(bits == 128 ? hl::Load::make(type.with_lanes(lanes), array.name, ramp(array.place(at), lanes), {}, {},
+                                             hl::const_true(lanes), {lanes, 0})
+                            : hl::Load::make(Halide::UInt(bits), array.name, quotient(array.place(at), lanes), {}, {},
+                                             hl::const_true(), {}));
+  std::vector<HExpr> values(lanes);
+  for (int lane = 0; lane < lanes; ++lane) {
+    values[lane] = code.bind(
+        bits == 128 ? hl::Shuffle::make_extract_element(all, lane)
+                    : Halide::reinterpret(type, Halide::cast(Halide::UInt(type.bits()),
+                                                             all >> like(all, lane * std::int64_t{type.bits()}))));
+  }
   return values;
 }
 
 Stmt set_vector(const Array& array, const HExpr& at, const std::vector<HExpr>& values) {
-  return hl::Store::make(array.name, hl::Shuffle::make_concat(values), ramp(array.place(at), vector_lanes), {},
-                         hl::const_true(vector_lanes), aligned_vector);
+  const Halide::Type type = halide_type(array.type);
+  const int lanes = static_cast<int>(values.size());
+  if (type.bits() * lanes == 128)
+    return hl::Store::make(array.name, hl::Shuffle::make_concat(values), ramp(array.place(at), lanes), {},
+                           hl::const_true(lanes), {lanes, 0});
+  HExpr all = hl::make_zero(Halide::UInt(type.bits() * lanes));
+  for (int lane = 0; lane < lanes; ++lane)
+    all = all | Halide::cast(all.type(), Halide::reinterpret(Halide::UInt(type.bits()), values[lane]))
+                    << like(all, lane * std::int64_t{type.bits()});
+  return hl::Store::make(array.name, all, quotient(array.place(at), lanes), {}, hl::const_true(), {});
 }
 
 HExpr quotient(const HExpr& x, std::int64_t divisor) {
@@ -47,16 +68,25 @@ Stmt when(const HExpr& condition, const Stmt& body) {
   return hl::is_const_one(condition) ? body : hl::IfThenElse::make(condition, body);
 }
 
-Stmt barrier() {
-  return hl::Evaluate::make(hl::Call::make(Halide::Int(32), hl::Call::gpu_thread_barrier,
-                                           {int32(hl::CodeGen_GPU_Dev::Shared)}, hl::Call::Intrinsic));
-}
+Stmt barrier() { return barrier_for(hl::CodeGen_GPU_Dev::Shared); }
+Stmt full_barrier() { return barrier_for(hl::CodeGen_GPU_Dev::Shared | hl::CodeGen_GPU_Dev::Device); }
 
 Block::Block(const Kernel& kernel, std::int64_t blocks, int threads)
     : kernel_(kernel), blocks_(blocks), threads_(threads) {}
 
-HExpr Block::thread() const { return threads_ == 1 ? int32(0) : int32_variable(thread_name()); }
-HExpr Block::number() const { return blocks_ == 1 ? int32(0) : int32_variable(block_name()); }
+HExpr Block::thread() const { return threads_ == 1 ? int32(0) : int32_variable(thread_name); }
+HExpr Block::number() const {
+  return blocks_ == 1 ? int32(0) : int32_variable(kernel_.threads > 0 ? turn_name : block_name);
+}
+
+HExpr Block::has_live_part() const {
+  HExpr live = hl::const_true();
+  for (int axis = 0; axis < kernel_.rank(); ++axis) {
+    if (kernel_.axes[axis].part > 0 && kernel_.axes[axis].count >= 0)
+      live = both(live, int32_variable(origin_name(axis)) < int32_variable(live_name(axis)));
+  }
+  return live;
+}
 HExpr Block::running() { return hl::Variable::make(Halide::Bool(), "running"); }
 
 Emitter Block::code(Position position, Emitter::Source source) {
@@ -90,8 +120,14 @@ HExpr Block::locate(Emitter& code, const FusedAxes& fused, const HExpr& point, s
   for (auto axis = fused.axes.rbegin(); axis != fused.axes.rend(); ++axis) {
     const Kernel::Axis& a = kernel_.axes[*axis];
     const bool is_outermost = *axis == fused.axes.front();
-    position[*axis] = code.bind(as_int(is_outermost ? rest : remainder(rest, a.extent)));
-    if (!is_outermost) rest = code.bind(quotient(rest, a.extent));
+    position[*axis] = code.bind(as_int(is_outermost ? rest : remainder(rest, a.extent_in_part())));
+    if (!is_outermost) rest = code.bind(quotient(rest, a.extent_in_part()));
+    if (a.part > 0) position[*axis] = code.bind(position[*axis] + int32_variable(origin_name(*axis)));
+    if (a.part > 0 && a.extent % a.part != 0) {
+      live = both(live, position[*axis] < int32(a.extent));
+      position[*axis] =
+          code.bind(Halide::min(position[*axis], int32(a.extent - (*axis == fused.innermost() ? lanes : 1))));
+    }
     if (a.count >= 0) live = both(live, position[*axis] < int32_variable(live_name(*axis)));
   }
   return code.bind(live);
@@ -99,7 +135,8 @@ HExpr Block::locate(Emitter& code, const FusedAxes& fused, const HExpr& point, s
 
 HExpr Block::live_end(const FusedAxes& fused) const {
   HExpr all = counter(fused, int64(fused.points));
-  if (fused.axes.empty() || kernel_.axes[fused.axes.front()].count < 0) return all;
+  if (fused.axes.empty() || kernel_.axes[fused.axes.front()].count < 0 || kernel_.axes[fused.axes.front()].part > 0)
+    return all;
   return counter(fused, int32_variable(live_name(fused.axes.front()))) *
          like(all, fused.points / kernel_.axes[fused.axes.front()].extent);
 }
@@ -107,22 +144,27 @@ HExpr Block::live_end(const FusedAxes& fused) const {
 Stage Block::finish(Stmt body) const {
   for (const auto& [array, size] : registers_)
     body = allocate(array.name, array.type, size, body, 1, Halide::MemoryType::Register);
+  if (kernel_.threads > 0 && blocks_ > 1) {
+    body = hl::For::make(turn_name, 0, int32(blocks_), hl::ForType::Serial, Halide::Partition::Never,
+                         Halide::DeviceAPI::None, sequence({body, shared_bytes_ > 0 ? barrier() : nothing()}));
+  }
   for (int axis = 0; axis < kernel_.rank(); ++axis) {
     const Kernel::Axis& a = kernel_.axes[axis];
+    if (a.part > 0)
+      body = hl::LetStmt::make(
+          origin_name(axis), remainder(quotient(int32_variable(block_name), a.step), a.parts()) * int32(a.part), body);
     if (a.count < 0) continue;
     // After a failed check the count was never stored, and may be anything.
     const HExpr count = Halide::clamp(load(i32, buffer_name(a.count), 0), 0, int32(a.extent / a.scale));
     body = hl::LetStmt::make(live_name(axis), count * int32(a.scale), body);
   }
   body = hl::LetStmt::make("running", load(i32, status_name, int32(runtime::stopped_word)) == 0, body);
-  body = hl::LetStmt::make(opaque_zero, Halide::reinterpret<std::uint32_t>(int32_variable(number_name) >> 31), body);
-  const auto loop = [&](const std::string& name, std::int64_t extent, hl::ForType type) {
-    body = hl::For::make(name, 0, int32(extent), type, Halide::Partition::Never, Halide::DeviceAPI::None, body);
-  };
-  loop(thread_name(), threads_, hl::ForType::GPUThread);
-  if (shared_bytes_ > 0) body = allocate(shared_name, u8, shared_bytes_, body, 1, Halide::MemoryType::GPUShared);
-  loop(block_name(), blocks_, hl::ForType::GPUBlock);
-  return {body, blocks_, threads_, shared_bytes_, kernel_.buffers, !kernel_.watched_values().empty()};
+  return {body,
+          kernel_.threads > 0 ? kernel_.parts() : blocks_,
+          threads_,
+          shared_bytes_,
+          kernel_.buffers,
+          !kernel_.watched_values().empty()};
 }
 
 Evaluator::Evaluator(Block& block, const Position& position, int axis, int lanes, Results results)

@@ -14,19 +14,27 @@ inline constexpr const char* number_name = "number";
 inline constexpr const char* shared_name = "shared";
 inline constexpr const char* shared_start_name = "shared_start";
 
-/// One launch.
+/// The variables that hold a thread's number, and its block's number among those of the stage.
+inline constexpr const char* thread_name = "thread";
+inline constexpr const char* block_name = "block";
+/// The variable that holds where a block's part starts on an axis that a fusion group cuts.
+inline std::string origin_name(int axis) { return "origin" + std::to_string(axis); }
+
+/// The work of one launch.
 struct Stage {
-  Stmt body;
+  Stmt body; ///< of each thread
   std::int64_t blocks;
   int threads;
   std::int64_t shared_bytes;
   std::vector<Kernel::Buffer> buffers;
   bool writes_status = false;
   int registers = 0; ///< an estimate, for each thread
+  int resident = 1;
+  bool passes_data = false; ///< its threads read in global memory what others have written
 };
 
-/// These move `vector_lanes` elements at once. `at` is a multiple of that.
-std::vector<HExpr> get_vector(const Array& array, Emitter& code, const HExpr& at);
+/// These move several elements at once. `at` is a multiple of their number.
+std::vector<HExpr> get_vector(const Array& array, Emitter& code, const HExpr& at, int lanes = vector_lanes);
 Stmt set_vector(const Array& array, const HExpr& at, const std::vector<HExpr>& values);
 
 /// Division of non-negative values, which needs no correction for signs.
@@ -38,6 +46,8 @@ HExpr both(const HExpr& a, const HExpr& b);
 Stmt when(const HExpr& condition, const Stmt& body);
 /// Waits for the block's other threads, and for their stores to shared memory. All of them must reach it.
 Stmt barrier();
+/// The same, and for their stores to global memory.
+Stmt full_barrier();
 
 class Block {
 public:
@@ -47,6 +57,8 @@ public:
   Loops& loops() { return loops_; }
   HExpr thread() const;
   HExpr number() const;
+  /// False if the block's part lies beyond the run-time extents.
+  HExpr has_live_part() const;
   /// False once a check has failed. From then on nothing may be stored.
   static HExpr running();
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "backends/gpu/forms.h"
+#include "backends/gpu/instructions.h"
 #include "halograd/error.h"
 
 namespace halograd::backend::gpu {
@@ -81,19 +82,21 @@ HExpr shared_start(bool cuda) {
   return Call::make(Halide::Int(32), fmt::format("llvm.nvvm.read.ptx.sreg.{}", marker), {}, Call::Extern) >> 4;
 }
 
-/// Declares each kernel's shared memory and block size. The block size is also its only cap on registers.
-std::string complete_ptx(std::string ptx, const Code& code) {
-  for (const Code::Stage& stage : code.stages) {
-    const std::size_t body = ptx.find("\n{\n", ptx.find(".entry " + stage.symbol + "("));
-    if (body == std::string::npos) throw InternalError("Halide's PTX has no kernel " + stage.symbol);
-    const std::string shared =
-        stage.shared_bytes > 0 ? fmt::format("\t.shared .align 16 .b8 block_memory[{}];\n", stage.shared_bytes) : "";
-    ptx.replace(body, 3, fmt::format("\n.reqntid {}, 1, 1\n.minnctapersm 1\n{{\n{}", stage.threads, shared));
+/// Declares the shared memory, whose size each launch gives. A kernel's block size and the blocks that a multiprocessor
+/// must hold are the only caps on its registers.
+std::string complete_ptx(std::string ptx, const std::vector<Stage>& stages, const Code& code) {
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const std::size_t body = ptx.find("\n{\n", ptx.find(".entry " + code.stages[i].symbol + "("));
+    if (body == std::string::npos) throw InternalError("Halide's PTX has no kernel " + code.stages[i].symbol);
+    ptx.replace(body, 3,
+                fmt::format("\n.reqntid {}, 1, 1\n.minnctapersm {}\n{{\n{}", stages[i].threads, stages[i].resident,
+                            instruction_registers));
   }
+  ptx.insert(ptx.find('\n', ptx.find(".address_size")), "\n.extern .shared .align 16 .b8 block_memory[];");
   const std::string used = fmt::format("%{}", marker);
   for (std::size_t at = ptx.find(used); at != std::string::npos; at = ptx.find(used, at))
     ptx.replace(at, used.size(), "block_memory");
-  return ptx;
+  return with_instructions(ptx);
 }
 
 /// Halide numbers its temporaries, such as _123, from one counter for all threads. With them numbered in order of
@@ -114,7 +117,12 @@ std::string renumbered(std::string_view text) {
 }
 
 /// Halide's own preamble lets products fuse at will, and cannot stand twice in a program.
-std::string complete_opencl(const std::string& text) {
+std::string complete_opencl(std::string text, const std::vector<Stage>& stages) {
+  // The compiler may move an access through a restricted pointer across a barrier.
+  constexpr std::string_view restricted = "*restrict ";
+  for (std::size_t at = text.find(restricted); stages[0].passes_data && at != std::string::npos;
+       at = text.find(restricted, at))
+    text.replace(at, restricted.size(), "*");
   const std::size_t first = text.find("// Address spaces for");
   if (first == std::string::npos) throw InternalError("Halide's OpenCL has no kernel");
   const std::string doubles = "#ifndef cl_khr_fp64\n#error the step uses f64, and this device has none\n#endif\n"
@@ -141,7 +149,7 @@ std::string device_source(const std::vector<Stage>& stages, const Code& code, co
     generator->add_kernel(body, code.stages[i].symbol, parameters(stages[i]));
   }
   const std::string text = generator->compile_to_src().data();
-  return cuda ? complete_ptx(text, code) : complete_opencl(text);
+  return cuda ? complete_ptx(text, stages, code) : complete_opencl(text, stages);
 }
 
 } // namespace halograd::backend::gpu

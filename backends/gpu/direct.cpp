@@ -2,16 +2,20 @@
 
 #include "backends/codegen/arithmetic.h"
 #include "backends/gpu/forms.h"
+#include "backends/gpu/instructions.h"
 
 namespace halograd::backend::gpu {
 namespace {
 
 class DirectBuilder {
 public:
-  DirectBuilder(const KernelAnalysis& analysis, const Mapping& mapping)
+  DirectBuilder(const KernelAnalysis& analysis, const Mapping& mapping, bool shuffles)
       : analysis_(analysis), kernel_(analysis.kernel), m_(mapping),
         blocks_(static_cast<std::int64_t>(block_count(analysis, mapping)) / mapping.split),
-        block_(kernel_, blocks_ * mapping.split, mapping.block_threads()), results_(m_.tile * m_.output_lanes()) {
+        block_(kernel_, blocks_ * mapping.split, mapping.block_threads()), results_(m_.tile * m_.output_lanes()),
+        spacing_(m_.along != 0 ? 1 : m_.threads),
+        in_warp_(shuffles && m_.block_threads() >= warp_threads ? std::clamp(warp_threads / spacing_, 1, m_.reducers)
+                                                                : 1) {
     for (const Kernel::Reduction& r : kernel_.reductions)
       sums_.push_back(block_.registers(kernel_.values[r.value].type, results_));
   }
@@ -33,7 +37,7 @@ public:
                                   blocks_ * m_.width(1) * m_.output_lanes(), m_.output_lanes(), output.position);
       any_live = t == 0 ? output.live : any_live || output.live;
     }
-    if (!sums_.empty()) code.add(sequence({clear(), when(any_live, reduce()), combine_threads()}));
+    if (!sums_.empty()) code.add(sequence({clear(), when(any_live, reduce()), combine_lanes(), combine_threads()}));
     for (int t = 0; t < m_.tile; ++t) code.add(make_stores(t));
     return block_.finish(code.finish());
   }
@@ -91,17 +95,31 @@ private:
     return code.finish();
   }
 
+  /// Gives each of an output's threads the result of all those that are in its warp.
+  Stmt combine_lanes() {
+    Emitter code = block_.code();
+    for (int r = 0; r < std::ssize(sums_) && in_warp_ > 1; ++r) {
+      for (int result = 0; result < results_; ++result) {
+        HExpr total = code.bind(sums_[r][result]);
+        for (int distance = 1; distance < in_warp_; distance *= 2)
+          total = code.combined(r, total, from_other_lane(code, total, distance * spacing_));
+        code.add(sums_[r].set(result, total));
+      }
+    }
+    return code.finish();
+  }
+
   /// A tree reduction in shared memory, which leaves each output's results with the first of its threads.
   Stmt combine_threads() {
-    if (m_.reducers == 1) return nothing();
+    if (m_.reducers == in_warp_) return nothing();
     std::vector<Array> slots;
     for (const Array& sum : sums_) slots.push_back(block_.shared(sum.type, results_ * m_.block_threads()));
     const auto slot = [&](int result, int reducers_on) {
-      return block_.thread() + (result * m_.block_threads() + reducers_on * (m_.along != 0 ? 1 : m_.threads));
+      return block_.thread() + (result * m_.block_threads() + reducers_on * spacing_);
     };
     std::vector<Stmt> steps;
-    for (int before = m_.reducers; before > 1; before = std::max(before / fan_in, 1)) {
-      const int after = std::max(before / fan_in, 1);
+    for (int before = m_.reducers; before > in_warp_; before = std::max(before / fan_in, in_warp_)) {
+      const int after = std::max(before / fan_in, in_warp_);
       std::vector<Stmt> publish;
       Emitter combine = block_.code();
       for (int r = 0; r < std::ssize(sums_); ++r) {
@@ -135,6 +153,8 @@ private:
   std::int64_t blocks_; ///< for each part of a split reduction
   Block block_;
   int results_;
+  int spacing_; ///< between the threads that share an output
+  int in_warp_; ///< how many of those combine their results by shuffles
   std::vector<Array> sums_;
   std::vector<Output> tile_;
   HExpr reducer_;
@@ -143,8 +163,8 @@ private:
 
 } // namespace
 
-Stage direct_stage(const KernelAnalysis& analysis, const Mapping& mapping) {
-  return DirectBuilder(analysis, mapping).build();
+Stage direct_stage(const KernelAnalysis& analysis, const Mapping& mapping, bool shuffles) {
+  return DirectBuilder(analysis, mapping, shuffles).build();
 }
 
 } // namespace halograd::backend::gpu

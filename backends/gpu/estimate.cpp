@@ -4,18 +4,24 @@
 #include <cmath>
 #include <numeric>
 
+#include "backends/target/gpu_model.h"
+
 namespace halograd::backend::gpu {
 namespace {
 
+using gpu_model::cache_bytes;
+using gpu_model::launch_cycles;
+using gpu_model::load_latency;
+
 // Cycles and rates of a multiprocessor since sm_80, in round figures.
-constexpr double load_latency = 400;
+constexpr double tile_product_cycles = 2; // of one mma.sync
 constexpr double shared_latency = 30;
 constexpr double barrier_cycles = 40;
-constexpr double launch_cycles = 2500;
+
 constexpr double block_start_cycles = 100; // the whole GPU starts about one a cycle
 constexpr double warp_instructions = 2.5;  // a cycle
 constexpr double own_instructions = 0.5;   // a cycle, for one warp alone
-constexpr double cache_bytes = 32;         // a cycle, from the second cache
+
 constexpr double line_elements = 32;
 constexpr double sector_elements = 8;
 constexpr double decode_instructions = 4; // for each one of the fused axes
@@ -29,16 +35,10 @@ double decoding(const FusedAxes& fused) { return decode_instructions * static_ca
 double points(const FusedAxes& fused) { return static_cast<double>(fused.points); }
 double rounds(double items, double each) { return std::ceil(std::log2(items) / std::log2(each) - 1e-9); }
 
-/// OpenCL on a CPU only stands in for a GPU, so within its limits it gets the schedules that a GPU would.
-runtime::DeviceInfo scheduled_as(const runtime::DeviceInfo& device) {
-  if (device.isa != "opencl-cpu") return device;
-  return {.block_threads = device.block_threads, .block_shared_bytes = device.block_shared_bytes};
-}
-
 } // namespace
 
 Estimator::Estimator(const KernelAnalysis& analysis, const runtime::DeviceInfo& device)
-    : analysis_(analysis), device_(scheduled_as(device)),
+    : analysis_(analysis), device_(gpu_model::scheduled_as(device)),
       inner_(work(analysis.kernel.inner_values(), analysis.kernel.scatters)),
       outer_(work(analysis.kernel.outer_values(), !analysis.kernel.scatters)), bytes_(bytes_moved(analysis.kernel)) {}
 
@@ -106,13 +106,13 @@ void Estimator::direct(const Mapping& m, Estimate& e) const {
 
 void Estimator::staged(const Product& product, const Mapping& m, Estimate& e) const {
   const double results = m.row_tile * m.tile;
-  const double warp_columns = std::min(m.threads, device_.warp);
+  const double across = std::min(m.threads, device_.warp);
   const auto reads = [](int tile) { return tile >= vector_lanes ? tile / vector_lanes : tile; };
   const auto read_turns = [&](int tile, double threads) {
     return reads(tile) * std::max(threads * tile / reads(tile) / line_elements, tile >= vector_lanes ? 2.0 : 1.0);
   };
   double copying = 0;
-  double turns = m.chunk * (read_turns(m.tile, warp_columns) + read_turns(m.row_tile, device_.warp / warp_columns));
+  double turns = m.chunk * (read_turns(m.tile, across) + read_turns(m.row_tile, device_.warp / across));
   e.registers = 36 + results + 2 * (m.row_tile + m.tile) + (m.tile >= vector_lanes ? 4 : 1) * outer_.reads;
   for (const int factor : {0, 1}) {
     const Staging s(product, m, factor);
@@ -135,6 +135,49 @@ void Estimator::staged(const Product& product, const Mapping& m, Estimate& e) co
   const double hidden = m.overlap != 0 ? m.chunk * step / own_instructions : 0;
   e.waits = e.trips * (std::max(load_latency - hidden, 0.0) + 2 * barrier_cycles + shared_latency) +
             (2 + (outer_.reads > 0 && m.split == 1 ? m.row_tile * reads(m.tile) : 0)) * load_latency;
+  e.bytes = std::max(e.bytes * e.trips * e.blocks, bytes_);
+}
+
+void Estimator::warp_tiles(const Product& product, const Mapping& m, Estimate& e) const {
+  const bool is_bf16 = analysis_.kernel.precision == Precision::BF16;
+  const double results = m.row_tile * m.tile;
+  const double products = results / 4 * m.chunk / (is_bf16 ? 16 : 8);
+  const auto axes = static_cast<double>(analysis_.reduced.axes.size());
+  double copying = 0;
+  double operands = 0;
+  double turns = 0;
+  bool waits_for_loads = false;
+  e.registers = 44 + results + 4 * axes;
+  for (const int factor : {0, 1}) {
+    const Staging s(product, m, factor);
+    const Product::Factor& own = product.factors.at(factor);
+    const double lines = factor == 0 ? m.row_tile : m.tile / 2.0; // the thread's rows or columns
+    const double run = s.along_reduction ? m.chunk : s.width;
+    const double reads =
+        own.is_copied
+            ? 0
+            : static_cast<double>(reads_among(analysis_.kernel, analysis_.kernel.needed_for({own.value})).size());
+    copying += s.loads * (decoding(analysis_.reduced) + (own.is_copied ? 3 : s.lanes * (inner_.instructions / 2 + 1)));
+    operands += lines * m.chunk / 8 * ((s.is_by_row ? 1 : 2) + (is_bf16 ? 1 : 2));
+    turns += lines * m.chunk / 4 +
+             s.loads * s.lanes * (1 + (own.is_copied ? 0 : 1) + line_elements / std::min(run, line_elements));
+    e.registers += 4 * lines + s.loads * (3 + (s.along_reduction ? 0 : axes - 1) + reads * (1 + s.lanes));
+    e.bytes += 4.0 * m.chunk * s.width * std::max(sector_elements / run, 1.0);
+    waits_for_loads |= !own.is_copied;
+  }
+  const double lanes = product.columns().own.has_vectors ? vector_lanes : 1;
+  const double ending = decoding(analysis_.outputs) + lanes * (outer_.instructions + 2);
+  const double trip = copying + operands + products + 10;
+  e.registers = std::max(e.registers, 40 + lanes * (3 + 2 * outer_.reads));
+  e.trips = static_cast<double>(trips(analysis_, m));
+  e.code = copying + trip + ending;
+  e.instructions = e.trips * trip + results / lanes * ending + results + 40;
+  e.memory_turns = e.trips * turns + results * (2 + static_cast<double>(outer_.walks.size()));
+  e.tensor_cycles = e.trips * products * tile_product_cycles;
+  const double hidden = (waits_for_loads ? 1 : m.overlap) * trip / own_instructions;
+  e.waits = e.trips * (std::max(2 * load_latency - hidden, 0.0) / (waits_for_loads ? 1 : m.overlap) + barrier_cycles +
+                       shared_latency) +
+            (2 + (outer_.reads > 0 && m.split == 1 ? results / lanes / 2 : 0)) * load_latency;
   e.bytes = std::max(e.bytes * e.trips * e.blocks, bytes_);
 }
 
@@ -170,28 +213,42 @@ void Estimator::unique(const Mapping& m, Estimate& e) const {
 }
 
 Estimate Estimator::operator()(const Mapping& m) const {
-  Estimate e{.blocks = block_count(analysis_, m), .shared_bytes = shared_bytes(analysis_, m)};
+  const auto parts = static_cast<double>(analysis_.kernel.parts());
+  Estimate e{.blocks = block_count(analysis_, m) * parts, .shared_bytes = shared_bytes(analysis_, m)};
   if (analysis_.kernel.unique)
     unique(m, e);
   else if (analysis_.kernel.scatters)
     scatter(m, e);
   else if (m.staged != 0 && analysis_.product)
-    staged(*analysis_.product, m, e);
+    m.has_warp_tiles() ? warp_tiles(*analysis_.product, m, e) : staged(*analysis_.product, m, e);
   else
     direct(m, e);
+  if (analysis_.kernel.threads > 0) {
+    for (double* count : {&e.instructions, &e.memory_turns, &e.tensor_cycles, &e.waits}) *count *= e.blocks / parts;
+    e.blocks = parts;
+  }
+  // Without a cap, the assembler gives warp tiles about a third more registers than they need.
+  const double taken =
+      std::min(m.has_warp_tiles() ? 1.3 * e.registers : e.registers, m.resident > 1 ? registers_allowed(m) : INFINITY);
   if (m.split > 1) {
     const double partials = m.split * points(analysis_.outputs) * analysis_.result_bytes;
     e.later_cycles = launch_cycles + 2 * load_latency + 2 * partials / (device_.units * cache_bytes);
+    // Under CUDA, the last block to finish adds up a few partial results itself.
+    constexpr double bytes_in_flight = 128; // for each thread
+    const double by_last_block =
+        3 * load_latency + partials * std::max(load_latency / (bytes_in_flight * m.block_threads()), 0.5 / cache_bytes);
+    if (device_.isa == "cuda") e.later_cycles = std::min(e.later_cycles, by_last_block);
   }
   const double warps = std::ceil(static_cast<double>(m.block_threads()) / device_.warp);
   const double threads = warps * device_.warp;
   const double room =
-      std::min({resident_blocks, resident_threads / threads, device_.block_registers / (e.registers * threads),
+      std::min({resident_blocks, resident_threads / threads, device_.block_registers / (taken * threads),
                 static_cast<double>(device_.unit_shared_bytes) / (e.shared_bytes + 1024)});
   e.resident = std::max(std::floor(room), 1.0);
   const double each = std::ceil(e.blocks / device_.units); // blocks of the busiest multiprocessor
-  const std::array limits = {each * warps * e.instructions / warp_instructions, each * warps * e.memory_turns,
-                             e.bytes * each / e.blocks / cache_bytes, each * block_start_cycles};
+  const std::array limits = {each * warps * std::max(e.instructions / warp_instructions, e.tensor_cycles),
+                             each * warps * e.memory_turns, e.bytes * each / e.blocks / cache_bytes,
+                             each * block_start_cycles};
   const double busy = 0.8 * std::ranges::max(limits) + 0.2 * std::accumulate(limits.begin(), limits.end(), 0.0);
   const double alone = std::ceil(each / e.resident) * (e.waits + e.instructions / own_instructions);
   // Other warps hide a warp's waiting, though never all of it.
@@ -199,11 +256,19 @@ Estimate Estimator::operator()(const Mapping& m) const {
   return e;
 }
 
+double Estimator::registers_allowed(const Mapping& m) const {
+  return std::min(most_registers, static_cast<double>(device_.block_registers) / (m.block_threads() * m.resident));
+}
+
 bool Estimator::is_plausible(const Mapping& m, const Estimate& e) const {
-  const double registers = std::min(most_registers, static_cast<double>(device_.block_registers) / m.block_threads());
   // A mapping without any tiling stays plausible even if it spills, so that every kernel has a default.
-  const bool is_plain = m.staged == 0 && m.tile * m.lanes * m.unroll * m.reducers == 1 && m.ways == 2;
-  return (e.registers <= registers && e.code <= longest_code) || (is_plain && m.block_threads() <= 256);
+  const bool is_plain = m.has_warp_tiles()
+                            ? m.row_tile * m.tile * m.chunk * m.overlap * m.resident == 2 * 2 * 16
+                            : m.staged == 0 && m.tile * m.lanes * m.unroll * m.reducers == 1 && m.ways == 2;
+  // The assembler can often do with fewer registers than it takes for a staged product that has no cap.
+  const double needed = m.staged == 1 && m.resident > 1 ? 0.8 * e.registers : e.registers;
+  return (needed <= registers_allowed(m) && e.code <= longest_code) ||
+         (is_plain && m.block_threads() <= std::max(256, analysis_.kernel.threads));
 }
 
 Traits Estimator::traits(const Mapping& m) const {

@@ -17,8 +17,9 @@ struct Estimate {
   // For one thread, from start to end.
   double trips = 0;
   double instructions = 0;
-  double memory_turns = 0; ///< cycles in which its warp occupies the path to shared memory and the first cache
-  double waits = 0;        ///< cycles of latency that it cannot hide itself
+  double memory_turns = 0;  ///< cycles in which its warp occupies the path to shared memory and the first cache
+  double tensor_cycles = 0; ///< in which its warp occupies the multiprocessor's tensor cores
+  double waits = 0;         ///< cycles of latency that it cannot hide itself
 
   double bytes = 0;        ///< the traffic of all blocks with the L2 cache
   double later_cycles = 0; ///< the cycles of the stages after the first
@@ -50,9 +51,11 @@ private:
   };
 
   Work work(const std::vector<int>& values, bool with_stores) const;
+  double registers_allowed(const Mapping& mapping) const;
   double turns(const Work& work, const Mapping& mapping, int reducers) const;
   void direct(const Mapping& mapping, Estimate& estimate) const;
   void staged(const Product& product, const Mapping& mapping, Estimate& estimate) const;
+  void warp_tiles(const Product& product, const Mapping& mapping, Estimate& estimate) const;
   void scatter(const Mapping& mapping, Estimate& estimate) const;
   void unique(const Mapping& mapping, Estimate& estimate) const;
 

@@ -4,20 +4,32 @@
 
 #include "backends/codegen/code.h"
 #include "backends/gpu/block.h"
-#include "backends/gpu/mapping.h"
+#include "backends/gpu/piece.h"
 
 namespace halograd::backend::gpu {
 
-Stage direct_stage(const KernelAnalysis& analysis, const Mapping& mapping);
-Stage staged_stage(const KernelAnalysis& analysis, const Product& product, const Mapping& mapping);
+/// With `shuffles`, the threads of a warp combine their results without shared memory.
+Stage direct_stage(const KernelAnalysis& analysis, const Mapping& mapping, bool shuffles);
+Stage warp_tile_stage(const KernelAnalysis& analysis, const Product& product, const Mapping& mapping);
+/// Unless it `skips_dead` points, its loop is as long as it would be at the axes' capacities.
+Stage staged_stage(const KernelAnalysis& analysis, const Product& product, const Mapping& mapping, bool skips_dead);
 Stage scatter_stage(const KernelAnalysis& analysis, const Mapping& mapping);
 /// The stages' work buffers follow the kernel's own.
 std::vector<Stage> unique_stages(const Kernel& kernel, const Mapping& mapping);
 /// One for each of the runtime's actions from HALOGRAD_CHECK_INDEX on.
 std::vector<Stage> check_stages();
 
+/// The launches of a kernel whose reduction is not split. Only a unique has several.
+std::vector<Stage> stages_of(const Piece& piece, const Kernel& kernel, const Target& target);
+
+/// Code in which each stage is a launch. Its first `own_buffers` buffers are those of its kernel. `exact` is digested
+/// too, since Halide prints floats rounded.
+std::unique_ptr<Lowered> lowered_stages(std::vector<Stage> stages, std::size_t own_buffers, const std::string& exact,
+                                        const Target& target,
+                                        const std::vector<std::shared_ptr<const Piece>>& pieces = {});
+
 /// Changes with what `device_source` adds to Halide's own text, so that cached files are made again.
-inline constexpr int source_revision = 2;
+inline constexpr int source_revision = 3;
 
 /// The stages as PTX or as OpenCL C, under the symbols in `code`. The texts for OpenCL can be joined.
 std::string device_source(const std::vector<Stage>& stages, const Code& code, const Target& target);

@@ -27,6 +27,10 @@ bool has_ptxas() try { return !run_ptxas({"--version"}).empty(); } catch (const 
   return false;
 }
 
+std::string architecture_of(const Target& target) {
+  return "sm_" + std::to_string(std::max(target.gpu.value().capability, target.cuda_capability()));
+}
+
 std::vector<Resources> assemble(const Code& code, const std::string& architecture) {
   const TemporaryFolder work;
   const std::string report = run_ptxas({"-v", "--gpu-name", architecture, code.object, "-o", work.path() / "cubin"});
@@ -40,11 +44,11 @@ std::vector<Resources> assemble(const Code& code, const std::string& architectur
 
 std::vector<std::vector<Resources>> resources_of(const std::vector<Code>& code, const Target& target) {
   const bool can_assemble = target.is_cuda() && has_ptxas();
-  const std::string architecture = "sm_" + target.halide.substr(target.halide.rfind('_') + 1);
+
   std::vector<std::vector<Resources>> all(code.size());
   tbb::parallel_for(std::size_t{0}, code.size(), [&](std::size_t i) {
     try {
-      if (can_assemble) all[i] = assemble(code[i], architecture);
+      if (can_assemble && code[i].source) all[i] = assemble(code[i], architecture_of(target));
     } catch (const Error&) { // each toolkit knows only some architectures
     }
     for (std::size_t stage = all[i].size(); stage < code[i].stages.size(); ++stage)

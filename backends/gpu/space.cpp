@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "backends/target/gpu_model.h"
 #include "halograd/error.h"
 
 namespace halograd::backend::gpu {
@@ -70,10 +71,12 @@ struct Remaining {
 
 } // namespace
 
-Space::Space(const Kernel& kernel, const runtime::DeviceInfo& device, bool may_split)
-    : analysis_(kernel), device_(device), estimator_(analysis_, device), most_split_(may_split ? 256 : 1) {
+Space::Space(const Kernel& kernel, const runtime::DeviceInfo& device, const Limits& limits)
+    : analysis_(kernel), device_(device), estimator_(analysis_, device),
+      threads_(kernel.threads > 0 ? kernel.threads : limits.threads),
+      most_split_(limits.may_split && threads_ == 0 ? 256 : 1) {
   shapes_ = ranked(shapes(true));
-  if (shapes_.empty())
+  if (shapes_.empty() && !limits.may_be_empty)
     throw Error(fmt::format("a computation of {} is too large for a GPU's grid", kernel.shape_text()));
   legal_shapes_ = shapes(false);
   // A shape is legal if one of its variants is. The shape itself is a variant, and nearly always settles that.
@@ -83,11 +86,19 @@ Space::Space(const Kernel& kernel, const runtime::DeviceInfo& device, bool may_s
   });
 }
 
+double Space::most_shared_bytes(bool usual) const {
+  constexpr std::int64_t kept = 1024; // by the driver for each block, and by a fusion group for its own use
+  std::int64_t most = usual ? usual_gpu(device_.isa == "cuda").block_shared_bytes : device_.block_shared_bytes;
+  if (analysis_.kernel.precision != Precision::F32)
+    most = usual ? gpu_model::usual_large_shared_bytes : std::max(most, device_.unit_shared_bytes - kept);
+  return static_cast<double>(most -
+                             (analysis_.kernel.threads > 0 ? gpu_model::group_tensor_bytes(device_) + kept / 4 : 0));
+}
+
 bool Space::is_legal(const Mapping& m) const {
   constexpr double largest_partials = 64 << 20; // bytes
-  return m.block_threads() <= device_.block_threads &&
-         shared_bytes(analysis_, m) <= static_cast<double>(device_.block_shared_bytes) &&
-         block_count(analysis_, m) <= INT32_MAX &&
+  return m.block_threads() <= device_.block_threads && (threads_ == 0 || m.block_threads() == threads_) &&
+         shared_bytes(analysis_, m) <= most_shared_bytes(false) && block_count(analysis_, m) <= INT32_MAX &&
          (analysis_.kernel.unique || ir::ceil_div(trips(analysis_, m), m.owners) <= 1 << 30) &&
          (m.split == 1 ||
           m.split * static_cast<double>(analysis_.outputs.points) * analysis_.result_bytes <= largest_partials);
@@ -95,12 +106,16 @@ bool Space::is_legal(const Mapping& m) const {
 
 std::vector<Mapping> Space::shapes(bool only_plausible) const {
   if (analysis_.kernel.unique || analysis_.kernel.scatters) return other_shapes();
+  // Every schedule of a kernel rounds its factors alike, so one that may use tensor cores always does.
+  if (analysis_.product && analysis_.kernel.precision != Precision::F32)
+    return warp_tile_shapes(*analysis_.product, only_plausible);
   std::vector<Mapping> all = direct_shapes(only_plausible);
   if (analysis_.product) std::ranges::copy(staged_shapes(*analysis_.product, only_plausible), std::back_inserter(all));
   return all;
 }
 
 std::vector<int> Space::thread_counts(std::vector<int> counts, int other_threads, bool only_plausible) const {
+  if (threads_ > 0) return {std::max(threads_ / other_threads, 1)};
   // Less than a warp is of use only if there is no more work.
   std::erase_if(counts, [&, most = counts.back()](int n) {
     return only_plausible && n < most && n * other_threads < device_.warp;
@@ -122,7 +137,7 @@ std::vector<Mapping> Space::direct_shapes(bool only_plausible) const {
   });
   vary(all, &Mapping::split, [&](auto& m) { return powers(1, most_split_, steps(m) / 2); });
   for (Mapping& m : all) {
-    m.unroll = only_plausible ? powers(1, 4, steps(m) / m.split).back() : 1;
+    m.unroll = only_plausible ? powers(1, most_unroll() / 2, steps(m) / m.split).back() : 1;
     while (m.unroll > 1 && !(is_legal(m) && estimator_.is_plausible(m, estimator_(m)))) m.unroll /= 2;
   }
   return all;
@@ -150,6 +165,29 @@ std::vector<Mapping> Space::staged_shapes(const Product& product, bool only_plau
   return all;
 }
 
+std::vector<Mapping> Space::warp_tile_shapes(const Product& product, bool only_plausible) const {
+  const std::int64_t rows = product.rows().own.points;
+  const std::int64_t columns = product.columns().own.points;
+  std::vector<Mapping> all = {
+      {.staged = 2, .lanes = product.rows().has_vectors || product.columns().has_vectors ? vector_lanes : 1}};
+  vary(all, &Mapping::row_tile, [&](auto&) { return powers(2, 8, ir::ceil_div(rows, warp_rows)); });
+  vary(all, &Mapping::tile, [&](auto&) { return powers(2, 16, ir::ceil_div(columns, warp_columns)); });
+  vary(all, &Mapping::threads, [&](auto& m) {
+    return powers(warp_columns, 8 * warp_columns, threads_ > 0 ? threads_ / warp_rows : ir::ceil_div(columns, m.tile));
+  });
+  vary(all, &Mapping::row_threads, [&](auto& m) {
+    return threads_ > 0 ? std::vector{std::max(threads_ / m.threads, warp_rows)}
+                        : powers(warp_rows, 256 / m.threads, ir::ceil_div(rows, m.row_tile));
+  });
+  vary(all, &Mapping::split, [&](auto&) { return powers(1, most_split_, analysis_.reduced.points / 64); });
+  for (Mapping& m : all) {
+    std::tie(m.chunk, m.unroll, m.overlap) = std::tuple(16, 16, 1);
+    if (const std::vector<Mapping> best = only_plausible ? ranked(variants(m)) : std::vector<Mapping>(); !best.empty())
+      m = best.front();
+  }
+  return all;
+}
+
 std::vector<Mapping> Space::other_shapes() const {
   const std::int64_t positions = analysis_.reduced.points;
   std::vector<Mapping> all(1);
@@ -165,7 +203,17 @@ std::vector<Mapping> Space::other_shapes() const {
 
 std::vector<Mapping> Space::variants(const Mapping& shape) const {
   std::vector<Mapping> all = {shape};
-  if (shape.staged != 0) {
+  // A multiprocessor has 65,536 registers, and a thread needs 64 of them for anything but the smallest tile.
+  const auto residents = [&](const Mapping& m) {
+    return iota_vector(1, device_.isa == "cuda" ? std::clamp(1024 / m.block_threads(), 1, 4) + 1 : 2);
+  };
+  if (shape.has_warp_tiles()) {
+    vary(all, &Mapping::chunk, [&](auto&) { return powers(16, 64, analysis_.reduced.points); });
+    vary(all, &Mapping::overlap, [](auto&) { return std::vector{1, 2, 3}; });
+    vary(all, &Mapping::resident, residents);
+    for (Mapping& m : all) m.unroll = m.chunk;
+  } else if (shape.staged != 0) {
+    vary(all, &Mapping::resident, residents);
     vary(all, &Mapping::chunk, [&](auto&) { return powers(std::min(shape.chunk, 4), 64, analysis_.reduced.points); });
     vary(all, &Mapping::lanes, [&](auto&) { return lane_counts(shape.lanes > 1); });
     vary(all, &Mapping::overlap, [](auto&) { return std::vector{0, 1}; });
@@ -174,7 +222,7 @@ std::vector<Mapping> Space::variants(const Mapping& shape) const {
     const std::int64_t blocks = ir::ceil_div(analysis_.outputs.points, shape.threads * shape.output_lanes());
     const std::int64_t steps = ir::ceil_div(analysis_.reduced.points, shape.reducers * shape.reduced_lanes());
     vary(all, &Mapping::tile, [&](auto&) { return powers(1, 4, blocks); });
-    vary(all, &Mapping::unroll, [&](auto&) { return powers(1, 8, steps / shape.split); });
+    vary(all, &Mapping::unroll, [&](auto&) { return powers(1, most_unroll(), steps / shape.split); });
   }
   return all;
 }
@@ -185,8 +233,8 @@ std::vector<Mapping> Space::ranked(const std::vector<Mapping>& mappings) const {
   std::vector<std::tuple<bool, double, const Mapping*>> order;
   for (const Mapping& mapping : mappings) {
     const Estimate estimate = estimator_(mapping);
-    const bool is_large = mapping.block_threads() > usual.block_threads ||
-                          estimate.shared_bytes > static_cast<double>(usual.block_shared_bytes);
+    const bool is_large =
+        mapping.block_threads() > usual.block_threads || estimate.shared_bytes > most_shared_bytes(true);
     if (is_legal(mapping) && estimator_.is_plausible(mapping, estimate))
       order.emplace_back(is_large, estimate.cycles, &mapping);
   }
@@ -202,14 +250,14 @@ Mapping Space::decide(const Chooser& choose) const {
   Remaining left(shapes_, legal_shapes_);
   if (analysis_.kernel.unique) return left.narrow({{"threads", &M::threads}, {"ways", &M::ways}}, choose);
   if (analysis_.kernel.scatters) return left.narrow({{"threads", &M::threads}, {"owners", &M::owners}}, choose);
-  const bool staged = left.narrow({{"staged", &M::staged}}, choose).staged != 0;
+  const int form = left.narrow({{"staged", &M::staged}}, choose).staged;
   const Fields staged_fields = {{"row_tile", &M::row_tile},
                                 {"column_tile", &M::tile},
                                 {"column_threads", &M::threads},
                                 {"row_threads", &M::row_threads}};
   const Fields direct_fields = {
       {"along", &M::along}, {"lanes", &M::lanes}, {"reducers", &M::reducers}, {"threads", &M::threads}};
-  left.narrow(staged ? staged_fields : direct_fields, choose);
+  left.narrow(form != 0 ? staged_fields : direct_fields, choose);
   const Mapping& shape = left.narrow({{"split", &M::split}}, choose);
 
   std::vector<Mapping> legal = variants(shape);
@@ -217,10 +265,15 @@ Mapping Space::decide(const Chooser& choose) const {
   std::vector<Mapping> plausible = ranked(legal);
   // The shape was ranked with its own values for the remaining fields, so those stay preferred.
   plausible.insert(plausible.begin(), is_legal(shape) ? shape : legal.at(0));
-  const Fields staged_variant = {
-      {"chunk", &M::chunk}, {"lanes", &M::lanes}, {"overlap", &M::overlap}, {"unroll", &M::unroll}};
-  return Remaining(plausible, legal)
-      .narrow(staged ? staged_variant : Fields{{"tile", &M::tile}, {"unroll", &M::unroll}}, choose);
+  const std::array<Fields, 3> variant_fields = {
+      Fields{{"tile", &M::tile}, {"unroll", &M::unroll}},
+      Fields{{"chunk", &M::chunk},
+             {"lanes", &M::lanes},
+             {"overlap", &M::overlap},
+             {"unroll", &M::unroll},
+             {"resident", &M::resident}},
+      Fields{{"chunk", &M::chunk}, {"overlap", &M::overlap}, {"resident", &M::resident}}};
+  return Remaining(plausible, legal).narrow(variant_fields.at(form), choose);
 }
 
 } // namespace halograd::backend::gpu

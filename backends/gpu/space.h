@@ -10,8 +10,18 @@ namespace halograd::backend::gpu {
 /// Each decision keeps the mappings that have its value, and prefers the value of the most promising one.
 class Space : public Decisions {
 public:
-  /// Without `may_split`, every schedule is a single stage.
-  Space(const Kernel& kernel, const runtime::DeviceInfo& device, bool may_split = true);
+  struct Limits {
+    bool may_split; ///< without this, every schedule is a single stage
+    int threads;    ///< if not 0, of every block
+    bool may_be_empty;
+  };
+
+  Space(const Kernel& kernel, const runtime::DeviceInfo& device, const Limits& limits = {.may_split = true});
+
+  bool is_empty() const { return shapes_.empty(); }
+  Mapping preferred() const {
+    return decide([](const Choice& choice) { return choice.preferred; });
+  }
 
   Mapping decide(const Chooser& choose) const;
   Mapping mapping_of(const Schedule& schedule) const { return decide(replay(schedule)); }
@@ -27,15 +37,21 @@ private:
   std::vector<int> thread_counts(std::vector<int> counts, int other_threads, bool only_plausible) const;
   std::vector<Mapping> direct_shapes(bool only_plausible) const;
   std::vector<Mapping> staged_shapes(const Product& product, bool only_plausible) const;
+  std::vector<Mapping> warp_tile_shapes(const Product& product, bool only_plausible) const;
   std::vector<Mapping> other_shapes() const;
   /// The same block with each choice of the decisions that come last.
   std::vector<Mapping> variants(const Mapping& shape) const;
+  /// A block that has a part to itself has few neighbours to hide its waiting, so it needs more loads in flight.
+  int most_unroll() const { return analysis_.kernel.threads > 0 ? 16 : 8; }
+  /// The shared memory that a block may use. With `usual`, on every GPU of its kind.
+  double most_shared_bytes(bool usual) const;
   /// The plausible ones, the fastest first, except that those which only some GPUs can run come last.
   std::vector<Mapping> ranked(const std::vector<Mapping>& mappings) const;
 
   KernelAnalysis analysis_;
   const runtime::DeviceInfo& device_;
   Estimator estimator_;
+  int threads_; ///< of every block, or 0
   int most_split_;
   std::vector<Mapping> shapes_; ///< the plausible ones, ranked
   std::vector<Mapping> legal_shapes_;

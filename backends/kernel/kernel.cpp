@@ -62,6 +62,19 @@ double Kernel::points(AxisSet set) const {
   return count;
 }
 
+double Kernel::points_in_part(AxisSet set) const {
+  double count = 1;
+  for (int axis = 0; axis < rank(); ++axis)
+    count *= has_axis(set, axis) ? static_cast<double>(axes[axis].extent_in_part()) : 1;
+  return count;
+}
+
+std::int64_t Kernel::parts() const {
+  std::int64_t count = 1;
+  for (const Axis& axis : axes) count *= axis.parts();
+  return count;
+}
+
 AxisSet Kernel::indirect_axes(const Access& access) const {
   AxisSet set = 0;
   for (const auto& term : access.indirect) set |= values[term.value].axes;
@@ -183,8 +196,11 @@ double Kernel::flops() const {
 
 std::string Kernel::text() const {
   std::string text = serial ? "serial\n" : "";
+  if (threads > 0) text += fmt::format("threads {}\n", threads);
+  if (precision != Precision::F32) text += fmt::format("factors in {}\n", name_of(precision));
   for (int i = 0; i < rank(); ++i) {
     text += fmt::format("{} i{} < {}", i < spatial ? "for" : "reduce", i, axes[i].extent);
+    if (axes[i].part > 0) text += fmt::format(", in parts of {} every {}", axes[i].part, axes[i].step);
     text += axes[i].count >= 0 ? fmt::format(", live {}*b{}\n", axes[i].scale, axes[i].count) : "\n";
   }
   for (std::size_t i = 0; i < buffers.size(); ++i)

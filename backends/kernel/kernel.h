@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/target/precision.h"
 #include "halograd/ir/op.h"
 
 namespace halograd::backend {
@@ -28,12 +29,20 @@ struct Kernel {
     std::int64_t extent;
     int count = -1; ///< if not negative, the live extent is `scale` times the i32 in this buffer
     std::int64_t scale = 1;
+    /// If not 0, a GPU's fusion group cuts the axis into parts of this length, and block `b` takes number
+    /// `b / step % parts()` of them.
+    std::int64_t part = 0;
+    std::int64_t step = 0;
+
+    std::int64_t parts() const { return part > 0 ? (extent + part - 1) / part : 1; }
+    std::int64_t extent_in_part() const { return part > 0 ? part : extent; }
   };
   struct Buffer {
     DType type;
     std::int64_t elements;
     bool read = false;
     bool written = false;
+    bool is_on_chip = false; ///< it is one part, in shared memory. Only the lowering of a fusion group sets this
   };
   /// The element at offset + sum of strides * axes + sum of stride * value over `indirect`.
   struct Access {
@@ -87,12 +96,19 @@ struct Kernel {
   std::optional<Unique> unique;
   bool serial = false; ///< it is in a fusion group, whose other threads are busy with other slices of the batch
 
+  /// If not 0, it is in a GPU's fusion group, where one block of so many threads computes each part.
+  int threads = 0;
+  Precision precision = Precision::F32; ///< that tensor cores may round its factors to
+
   int rank() const { return static_cast<int>(axes.size()); }
   AxisSet all_axes() const { return only(rank()) - 1; }
   AxisSet spatial_axes() const { return only(spatial) - 1; }
   AxisSet reduced_axes() const { return all_axes() & ~spatial_axes(); }
   /// The product of the extents, as a double so that it cannot overflow.
   double points(AxisSet set) const;
+  /// The same within one part.
+  double points_in_part(AxisSet set) const;
+  std::int64_t parts() const;
   AxisSet axes_of(const Access& access) const;
   /// The axes that an access's computed indices vary along.
   AxisSet indirect_axes(const Access& access) const;

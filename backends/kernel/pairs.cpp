@@ -5,21 +5,25 @@
 namespace halograd::backend {
 namespace {
 
-bool is_worth_pairing(const Kernel& kernel) {
-  constexpr double shortest_sum = 64;
-  constexpr double fewest_uses = 32; // of each factor's elements, which are rounded as they are packed
+/// Whether the kernel is a product in f32 that sums over enough points, and uses each factor's elements often enough,
+/// to pay for rounding them.
+bool is_large_product(const Kernel& kernel, double shortest_sum, double fewest_uses) {
   const std::vector<int> factors = kernel.factors();
-  if (factors.empty() || kernel.values[factors[0]].type != f32) return false;
+  const auto is_reused = [&](int factor) {
+    return kernel.points(kernel.spatial_axes() & ~kernel.values[factor].axes) >= fewest_uses;
+  };
+  return !factors.empty() && kernel.values[factors[0]].type == f32 &&
+         kernel.points(kernel.reduced_axes()) >= shortest_sum && std::ranges::all_of(factors, is_reused);
+}
+
+bool is_worth_pairing(const Kernel& kernel) {
+  if (!is_large_product(kernel, 64, 32)) return false;
   const int axis = kernel.rank() - 1;
   const Kernel::Axis& inner = kernel.axes[axis];
   const int guard = kernel.reductions[0].guard;
-  const auto suits = [&](int factor) {
-    const AxisSet axes = kernel.values[factor].axes;
-    return has_axis(axes, axis) && kernel.points(kernel.spatial_axes() & ~axes) >= fewest_uses;
-  };
+  const auto suits = [&](int factor) { return has_axis(kernel.values[factor].axes, axis); };
   return (inner.count < 0 ? inner.extent : inner.scale) % 2 == 0 &&
-         (guard < 0 || !has_axis(kernel.values[guard].axes, axis)) &&
-         kernel.points(kernel.reduced_axes()) >= shortest_sum && std::ranges::all_of(factors, suits);
+         (guard < 0 || !has_axis(kernel.values[guard].axes, axis)) && std::ranges::all_of(kernel.factors(), suits);
 }
 
 class Pairing {
@@ -85,6 +89,12 @@ private:
 
 Kernel with_paired_factors(Kernel kernel) {
   return is_worth_pairing(kernel) ? Pairing(kernel).run() : std::move(kernel);
+}
+
+Kernel for_tensor_cores(Kernel kernel, Precision precision) {
+  // The sides of one instruction's product are 16 and 8, over up to 16 points.
+  if (is_large_product(kernel, 16, 16)) kernel.precision = precision;
+  return kernel;
 }
 
 } // namespace halograd::backend

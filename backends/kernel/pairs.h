@@ -8,4 +8,7 @@ namespace halograd::backend {
 /// size of an f32, so the kernel is tiled and packed as any other. Other kernels are returned as they are.
 Kernel with_paired_factors(Kernel kernel);
 
+/// Lets a GPU round the factors of a large product to this precision. Any other kernel stays as it is.
+Kernel for_tensor_cores(Kernel kernel, Precision precision);
+
 } // namespace halograd::backend

@@ -1,5 +1,6 @@
 // Reads Kernel::text() back, so that databases and record files describe their kernels without the steps.
 
+#include <bit>
 #include <charconv>
 
 #include <fmt/core.h>
@@ -18,6 +19,13 @@ public:
 
   Kernel run() {
     kernel_.serial = take("serial\n");
+    if (take("threads ")) {
+      kernel_.threads = static_cast<int>(within(32, 1024));
+      require(take("\n") && std::has_single_bit(static_cast<unsigned>(kernel_.threads)));
+    }
+    for (const Precision narrow : {Precision::BF16, Precision::TF32}) {
+      if (take(fmt::format("factors in {}\n", name_of(narrow)))) kernel_.precision = narrow;
+    }
     while (take("for i")) axis();
     kernel_.spatial = kernel_.rank();
     while (take("reduce i")) axis();
@@ -73,6 +81,11 @@ private:
   void axis() {
     until(" < ");
     Kernel::Axis& a = kernel_.axes.emplace_back(Kernel::Axis{within(1, max_extent)});
+    if (take(", in parts of ")) {
+      a.part = within(1, a.extent);
+      require(kernel_.threads > 0 && kernel_.spatial == 0 && take(" every "));
+      a.step = within(1, INT32_MAX);
+    }
     if (take(", live ")) {
       a.scale = within(1, a.extent);
       until("*b");

@@ -35,11 +35,11 @@ Code code_in(const fs::path& object, const Lowered& lowered, const Target& targe
   return code;
 }
 
+} // namespace
+
 Code compile_through_cache(const Lowered& lowered, const Target& target) {
   return code_in(cached_file(object_name(lowered, target), [&] { return object_bytes(lowered); }), lowered, target);
 }
-
-} // namespace
 
 void limit_compile_threads(int threads) {
   const int most = std::max(runtime::usable_threads(0), runtime::usable_threads(threads));

@@ -8,7 +8,8 @@
 namespace halograd::backend {
 namespace {
 
-ProgramTable make_table(const Plan& plan, const Target& target, const std::vector<LoadedCode>& kernels) {
+ProgramTable make_table(const Plan& plan, const Target& target, const std::vector<LoadedCode>& kernels,
+                        ProgramTable::Launches launches) {
   std::vector<Code> code;
   std::map<std::string, halograd_stage> stages;
   for (const auto& [one, library] : kernels) {
@@ -19,7 +20,7 @@ ProgramTable make_table(const Plan& plan, const Target& target, const std::vecto
         throw InternalError(fmt::format("{} lacks {}", one.object.string(), stage.symbol));
     }
   }
-  if (target.gpu) return {plan, code, target};
+  if (target.gpu) return {plan, code, target, {}, launches};
   return {plan, code, target, [&](const std::string& symbol) { return stages.at(symbol); }};
 }
 
@@ -38,8 +39,16 @@ std::vector<LoadedCode> load(const std::vector<Code>& code, const Target& target
   return loaded;
 }
 
-Executable::Executable(const Plan& plan, const Target& target, std::vector<LoadedCode> kernels)
-    : plan_(plan), kernels_(std::move(kernels)), table_(make_table(plan, target, kernels_)) {}
+Executable::Executable(const Plan& plan, const Target& target, std::vector<LoadedCode> kernels,
+                       ProgramTable::Launches launches)
+    : plan_(plan), kernels_(std::move(kernels)), table_(make_table(plan, target, kernels_, launches)),
+      is_apart_(!target.gpu || launches == ProgramTable::Launches::Apart) {}
+
+const Executable& Executable::apart() const {
+  if (is_apart_) return *this;
+  if (!apart_) apart_ = std::make_shared<Executable>(plan_, table_.target(), kernels_, ProgramTable::Launches::Apart);
+  return *apart_;
+}
 
 Executable::Executable(const Plan& plan, const Target& target, const std::vector<Schedule>& schedules)
     : Executable(plan, target, load(compile_kernels(plan, schedules, target), target)) {}

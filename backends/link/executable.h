@@ -18,7 +18,8 @@ std::vector<LoadedCode> load(const std::vector<Code>& code, const Target& target
 /// A plan that is ready to run in this process. The plan must outlive it, and it must outlive its instances.
 class Executable {
 public:
-  Executable(const Plan& plan, const Target& target, std::vector<LoadedCode> kernels);
+  Executable(const Plan& plan, const Target& target, std::vector<LoadedCode> kernels,
+             ProgramTable::Launches launches = ProgramTable::Launches::Shared);
   Executable(const Plan& plan, const Target& target, const std::vector<Schedule>& schedules);
 
   const Plan& plan() const { return plan_; }
@@ -26,10 +27,15 @@ public:
   const halograd_program& program() const { return table_.program(); }
   const std::vector<LoadedCode>& kernels() const { return kernels_; }
 
+  /// The same step with an action for each stage of each kernel, for an `Observer`. On a CPU that is this one.
+  const Executable& apart() const;
+
 private:
   const Plan& plan_;
   std::vector<LoadedCode> kernels_;
   ProgramTable table_;
+  bool is_apart_;
+  mutable std::shared_ptr<const Executable> apart_;
 };
 
 } // namespace halograd::backend

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "backends/cpu/cycle_model.h"
+#include "backends/link/launches.h"
 #include "backends/plan/derived.h"
 #include "backends/plan/uses.h"
 #include "backends/runtime/memory.h"
@@ -56,6 +57,23 @@ std::uint64_t signature_of(const Plan& plan) {
       all += fmt::format("{} {} {};", fmt::underlying(action.kind), action.kernel, fmt::join(action.storage, ","));
   }
   return digest64(all);
+}
+
+/// A launch that takes over another's memory must wait for it. So on a GPU tensors keep their places for a few launches
+/// longer, as far as the arena grows by at most `most_growth`.
+Arena with_room_for_branches(const std::vector<Lifetime>& blocks, std::int64_t alignment, double most_growth) {
+  Arena tight = plan_arena(blocks, alignment);
+  const auto largest = static_cast<double>(blocks.empty() ? 0 : std::ranges::max(blocks, {}, &Lifetime::bytes).bytes);
+  for (const double share : {1.0, 0.25, 0.01}) { // of the largest tensor's size, up to which one stays
+    constexpr int launches = 2;
+    std::vector<Lifetime> longer = blocks;
+    for (Lifetime& block : longer)
+      block.last += static_cast<double>(block.bytes) <= share * largest && block.last < INT32_MAX ? launches : 0;
+    if (Arena loose = plan_arena(longer, alignment);
+        static_cast<double>(loose.bytes) <= most_growth * static_cast<double>(tight.bytes))
+      return loose;
+  }
+  return tight;
 }
 
 void cut_to_slices(std::vector<halograd_place>& places, const Kernel& kernel) {
@@ -121,7 +139,7 @@ void mark_concurrent_stages(std::vector<halograd_action>& actions, const std::ve
 } // namespace
 
 ProgramTable::ProgramTable(const Plan& plan, const std::vector<Code>& code, const Target& target,
-                           const FindStage& find_stage)
+                           const FindStage& find_stage, Launches launches)
     : target_(target), alignment_(target.gpu ? runtime::device_alignment : runtime::alignment),
       checks_(target.gpu ? std::optional(compile_checks(target)) : std::nullopt) {
   program_.table_version = HALOGRAD_TABLE_VERSION;
@@ -134,7 +152,13 @@ ProgramTable::ProgramTable(const Plan& plan, const std::vector<Code>& code, cons
   for (const Code& one : code) kernel_scratch_ = std::max(kernel_scratch_, runtime::aligned(one.scratch_bytes));
   add_variables(plan);
   std::vector<halograd_entry> entries;
-  for (const EntryPlan& entry : plan.entries) entries.push_back(add_entry(entry, plan.kernels, code, find_stage));
+  const bool shares_launches = target.gpu && launches == Launches::Shared;
+  for (const EntryPlan& entry : plan.entries) {
+    const auto shared = shares_launches ? std::optional(LaunchPlan(entry, plan.kernels, code, target)) : std::nullopt;
+    entries.push_back(shared ? add_entry(shared->plan, shared->kernels, shared->code, {})
+                             : add_entry(entry, plan.kernels, code, find_stage));
+  }
+  if (shares_launches) origins_.clear();
   program_.entry_count = static_cast<int>(entries.size());
   program_.entries = keep(std::move(entries));
   if (plan.entries.back().entry.name == derive_entry) program_.derive = program_.entry_count - 1;
@@ -251,7 +275,9 @@ halograd_entry ProgramTable::add_entry(const EntryPlan& plan, const std::vector<
                                        const std::vector<Code>& code, const FindStage& find_stage) {
   const ir::EntryPoint& entry = plan.entry;
   const std::vector<Lifetime> blocks = lifetimes(plan, kernels, code);
-  const Arena arena = plan_arena(blocks, alignment_);
+  const bool is_bounded = program_.most_threads > 0;
+  const Arena arena = target_.is_cuda() ? with_room_for_branches(blocks, alignment_, is_bounded ? 1 : 1.15)
+                                        : plan_arena(blocks, alignment_);
   program_.arena_bytes = std::max(program_.arena_bytes, arena.bytes);
   const std::vector<Lifetime> locals = lifetimes(plan, kernels, code, Home::Scratch);
   const Arena scratch = plan_arena(locals);
@@ -288,6 +314,8 @@ halograd_entry ProgramTable::add_entry(const EntryPlan& plan, const std::vector<
     const bool runs = action.kind == Action::Kind::Run;
     std::vector<halograd_place> places;
     for (const int used : action.storage) places.push_back(place_of(used));
+    for (std::size_t i = 0; runs && i < places.size(); ++i)
+      places[i].is_read_only = kernels[action.kernel].buffers[i].written ? 0 : 1;
     for (std::size_t i = 0; runs && i < code[action.kernel].partial_bytes.size(); ++i)
       places.push_back(in_arena(next_partial++));
     if (action.fusion_group >= 0) cut_to_slices(places, kernels[action.kernel]);

@@ -11,14 +11,18 @@ class ProgramTable {
 public:
   using FindStage = std::function<halograd_stage(const std::string& symbol)>;
 
+  /// On a GPU, kernels share launches unless each must be seen by itself.
+  enum class Launches : std::uint8_t { Shared, Apart };
+
   /// Without `find_stage`, the stages' addresses are left null.
-  ProgramTable(const Plan& plan, const std::vector<Code>& code, const Target& target, const FindStage& find_stage = {});
+  ProgramTable(const Plan& plan, const std::vector<Code>& code, const Target& target, const FindStage& find_stage = {},
+               Launches launches = Launches::Shared);
 
   const halograd_program& program() const { return program_; }
   const Target& target() const { return target_; }
   /// All that an instance needs on the target's threads, with the constants in the library.
   std::int64_t memory_bytes() const;
-  /// For each of the runtime's actions, the number of the plan's that it comes from.
+  /// For each of the runtime's actions, the number of the plan's that it comes from. On a GPU they must be apart.
   const std::vector<int>& origins(int entry) const { return origins_.at(entry); }
   const std::vector<ir::VariablePtr>& literals() const { return literals_; }
   /// The variable of each of the program's tensors and parts.

@@ -10,7 +10,8 @@ using ir::NodePtr;
 EntryPlanner::EntryPlanner(const FusedEntry& fused, const Layouts& layouts, const Target& target,
                            std::vector<Kernel>& kernels)
     : fused_(fused), layouts_(layouts), only_kernels_(target.gpu.has_value()),
-      pairs_factors_(target.precision == Precision::BF16 && target.multiplies_pairs), kernels_(kernels),
+      pairs_factors_(target.precision == Precision::BF16 && target.multiplies_pairs),
+      tensor_cores_(target.has_tensor_cores() ? target.precision : Precision::F32), kernels_(kernels),
       ordering_(order(fused)) {
   result_.entry = fused.entry;
   for (const NodePtr& input : fused_.entry.inputs) storage_of(input);
@@ -170,11 +171,12 @@ void EntryPlanner::add_kernel(const Group& group, std::vector<Cut> cuts) {
     }
   }
   const auto storage = [&](const NodePtr& node) { return storage_of(node); };
-  BoundKernel bound = make_kernel(group, {layouts_, fused_.storage, storage, std::move(cuts), is_shared()});
+  BoundKernel bound = make_kernel(group, {layouts_, fused_.storage, storage, std::move(cuts), is_shared(),
+                                          group.blocks >= 0 ? &fused_.loops.blocks[group.blocks] : nullptr});
   for (std::size_t i = 0; i < group.stores.size(); ++i)
     bound.kernel.stores[i].is_watched = watched_.contains(group.stores[i].node.get());
   if (pairs_factors_ && !has_winograd_products(group)) bound.kernel = with_paired_factors(std::move(bound.kernel));
-  add_run(std::move(bound), label(group));
+  add_run({for_tensor_cores(std::move(bound.kernel), tensor_cores_), bound.storage}, label(group));
 }
 
 void EntryPlanner::add_move(const ir::Node& like, const std::vector<int>& storage) {

@@ -58,7 +58,8 @@ private:
   // Loops over blocks, in blocks/block_loops.cpp. `ranges` has one for each cut that the open loops have made.
   void add_blocks(const Blocks& blocks, std::span<const Group> groups);
   std::vector<Range> start_shared_loop(const Blocks& blocks);
-  void clear_sums(const Group& group, const std::vector<Range>& ranges);
+  /// Sets a store's tensor to where a reduction starts.
+  void clear(const Group& group, const Group::Store& store, ir::Reducer reducer, const std::vector<Range>& ranges);
   void add_last_cut(const Blocks& blocks, std::span<const Group> groups, const std::vector<Range>& ranges);
   void add_block(const Blocks& blocks, std::span<const Group> groups, const std::vector<Range>& ranges);
   /// A tensor of the block that `store` can overwrite, since nothing after its group, the first of `rest`, reads it.
@@ -70,6 +71,7 @@ private:
   const Layouts& layouts_;
   bool only_kernels_; ///< a GPU copies and zeroes by kernels too
   bool pairs_factors_;
+  Precision tensor_cores_; ///< what they may round factors to
   std::vector<Kernel>& kernels_;
   Ordering ordering_;
   std::map<const void*, int> numbers_;

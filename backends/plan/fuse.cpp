@@ -86,6 +86,7 @@ private:
   struct Members {
     std::vector<NodePtr> nodes;
     int context = 0;
+    bool is_of_scalars = false; ///< it depends only on stored scalars
     std::int64_t cost = 0;
     std::unordered_set<const Node*> tensors; ///< those that it reads, and those that it is known to store
   };
@@ -98,16 +99,22 @@ private:
     const std::int64_t cost = cost_of({node->body});
     std::size_t chosen = members_.size();
     const bool may_join = node->is_map() || (node->is_assigning_scatter() && may_fuse_scatter(*node, latest));
-    if (may_join && latest == 0 && node->shape.empty()) {
+    const auto is_stored_scalar = [&](const NodePtr& one) {
+      return one->is_leaf() || members_[group_of_.at(one.get())].is_of_scalars;
+    };
+    const bool is_of_scalars =
+        may_join && node->shape.empty() && std::ranges::all_of(ir::operands(*node), is_stored_scalar);
+    if (is_of_scalars) {
       if (members_[scalars_].tensors.size() >= most_tensors_) scalars_ = members_.size();
       chosen = scalars_;
-    } else if (may_join && latest > 0 && members_[latest].context == context && has_room(latest, cost) &&
-               extends(*node, latest) && wants_epilogue(node, latest, cost)) {
+    } else if (may_join && latest > 0 && members_[latest].context == context &&
+               (has_room(latest, cost) || reads_earlier_value(*node)) && extends(*node, latest) &&
+               wants_epilogue(node, latest, cost)) {
       chosen = latest;
     }
     if (node->kind == Node::Kind::Compute && !node->is_map() && !loops_.blocks_of.contains(node.get()))
       chosen = sibling_group(*node, context, latest, cost);
-    if (chosen == members_.size()) members_.push_back({.context = context});
+    if (chosen == members_.size()) members_.push_back({.context = context, .is_of_scalars = is_of_scalars});
     members_[chosen].nodes.push_back(node);
     members_[chosen].cost += cost;
     group_of_[node.get()] = chosen;
@@ -131,6 +138,14 @@ private:
     if (cost < long_formula || ReducedTerm(first->reducer, first->body).factors.empty() || node->is_assigning_scatter())
       return true;
     return decider_.ask_flag(subject_of("epilogue of", {first, node}), "fuse", true);
+  }
+
+  /// Such a node must be in the kernel that overwrites that value.
+  bool reads_earlier_value(const Node& node) const {
+    const auto blocks = loops_.blocks_of.find(&node);
+    return blocks != loops_.blocks_of.end() && std::ranges::any_of(ir::operands(node), [&](const NodePtr& one) {
+             return loops_.blocks[blocks->second].earlier.contains(one.get());
+           });
   }
 
   bool has_room(std::size_t group, std::int64_t cost) const {
@@ -242,7 +257,7 @@ private:
   std::size_t most_tensors_;
   PlanDecider& decider_;
   AssigningScatters assigning_;
-  std::vector<Members> members_{1};
+  std::vector<Members> members_{{.is_of_scalars = true}};
   std::size_t scalars_ = 0; ///< the group for what depends only on stored scalars
 
   ir::NodeMap<std::size_t> group_of_;

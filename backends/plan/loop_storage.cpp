@@ -12,6 +12,7 @@ LoopStorage::LoopStorage(const ir::EntryPoint& entry, const PlannedLoops& loops)
     for (const auto& [node, member] : blocks.members) {
       for (std::size_t i = 0; member.is_local && !node->shape.empty() && i < member.cuts.size(); ++i)
         kept_[node].block[member.cuts[i]] = blocks.cuts[i].size;
+      if (member.is_local && !blocks.is_stream) kept_[node].is_padded = true;
     }
   }
   if (entry.links.empty()) return;
@@ -64,7 +65,7 @@ Shape LoopStorage::shape(const Node& node) const {
   for (const int axis : kept.single_steps) result[axis] = 1;
   for (const auto& [axis, size] : kept.block) result[axis] = size;
   // Rows a large power of two apart would fall into the same few sets of the cache.
-  if (!kept.block.empty() && !kept.block.contains(static_cast<int>(result.size()) - 1) &&
+  if (kept.is_padded && !kept.block.empty() && !kept.block.contains(static_cast<int>(result.size()) - 1) &&
       result.back().capacity() % 256 == 0)
     result.back() = result.back().capacity() + 16;
   if (own.kind == Node::Kind::Carry)

@@ -21,7 +21,8 @@ private:
   struct Kept {
     std::vector<int> single_steps;     ///< the time axes of which one step is kept
     std::map<int, std::int64_t> block; ///< the length that is kept of each axis that is cut into blocks
-    bool has_two_steps = false;        ///< on a carry's own time axis
+    bool is_padded = false;
+    bool has_two_steps = false; ///< on a carry's own time axis
   };
 
   ir::NodeMap<const ir::Node*> carries_; ///< by their `next`

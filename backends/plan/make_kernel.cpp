@@ -112,6 +112,8 @@ private:
     for (const Group::Store& store : group_.stores) expressions.push_back(store.value);
     const ir::Rewrite to_storage = [&](const Expr& e, std::vector<Expr> args) {
       if (e->op != Op::Read) return ir::with_args(e, std::move(args));
+      if (around_.blocks != nullptr && around_.blocks->earlier.contains(e->tensor.get()))
+        return storage_read(around_.blocks->earlier.at(e->tensor.get()), args);
       if (reduction_number(e) < 0) return storage_read(e->tensor, args);
       if (!group_.accumulates) return e;
       // The last tile may reach past the live columns, whose sums it must leave as they are.

@@ -24,7 +24,8 @@ struct Surroundings {
   /// Numbers the memory of a node. An update in place has the number of its variable.
   std::function<int(const ir::NodePtr&)> storage_of;
   std::vector<Cut> cuts;
-  bool is_serial = false; ///< the other threads are busy with other turns
+  bool is_serial = false;         ///< the other threads are busy with other turns
+  const Blocks* blocks = nullptr; ///< the fusion group over blocks that it is in
 };
 
 /// Guards and checks decide whether a value is used; clamping its index makes sure that fetching it is always safe.

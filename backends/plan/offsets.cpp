@@ -75,7 +75,7 @@ void share_offset_kernels(EntryPlan& plan, std::vector<Kernel>& kernels,
                           std::map<std::string, ir::VariablePtr>& literals) {
   std::map<std::string, std::vector<Action*>> alike;
   for (Action& action : plan.actions) {
-    if (action.kernel < 0) continue;
+    if (action.kernel < 0 || action.launch >= 0) continue; // a group's addresses must stay known
     Kernel bare = kernels[action.kernel];
     if (action.fusion_group >= 0 &&
         bare.buffers.size() + bare.reductions.size() == HALOGRAD_MOST_PLACES_IN_FUSION_GROUP)

@@ -61,7 +61,10 @@ public:
       precedes_check[i] = std::ranges::any_of(items_[i].dependents, [&](std::size_t d) { return precedes_check[d]; });
     for (const ir::EntryPoint::Update& update : fused.entry.updates) {
       const std::size_t group = producer.at(update.value.get());
-      if (!precedes_check[group] && can_overwrite(fused.groups[group], update))
+      // Nor should others wait for a scalar, which is copied in no time.
+      const bool holds_up_others = update.variable->shape.empty() && fused.groups[group].axes.empty() &&
+                                   fused.groups[group].reduced.empty() && !items_[group].dependents.empty();
+      if (!precedes_check[group] && !holds_up_others && can_overwrite(fused.groups[group], update))
         items_[group].overwrites.push_back({update.variable.get(), update.value.get()});
     }
   }

@@ -83,6 +83,11 @@ Ordering order(const FusedEntry& fused);
 /// Each action must have a kernel of its own in `kernels`.
 void form_fusion_groups(EntryPlan& plan, std::vector<Kernel>& kernels, const Target& target, PlanDecider& decider);
 
+/// The same for a GPU: finds kernels that pass each other only their own rows of tensors, and cuts those rows into
+/// parts. One block then takes a part through all of them, in one launch. Tensors that never leave a group stay in
+/// shared memory if they fit. Each kernel still covers all parts, so it can also be launched alone.
+void form_row_groups(EntryPlan& plan, std::vector<Kernel>& kernels, const Target& target, PlanDecider& decider);
+
 /// Makes one kernel of many that differ only in their offsets, as those of an unrolled loop do. It reads the offsets
 /// from a literal, which is added to `literals`. Each action must have a kernel of its own in `kernels`.
 void share_offset_kernels(EntryPlan& plan, std::vector<Kernel>& kernels,

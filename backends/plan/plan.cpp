@@ -33,7 +33,8 @@ FusedEntry fused_entry(const ir::EntryPoint& entry, const Target& target, Derive
   ir::EntryPoint inlined = inline_maps(target.segments_loops ? segment_loops(rewritten) : rewritten);
   if (derived != nullptr) inlined = derived->hoist(inlined);
   inlined = recompute_cheap_maps(inlined, target.thrift, decider);
-  BlockedEntry blocked = target.gpu ? BlockedEntry{inlined} : form_blocks(copy_loop_weights(inlined), target, decider);
+  BlockedEntry blocked =
+      target.gpu ? form_streams(inlined, target, decider) : form_blocks(copy_loop_weights(inlined), target, decider);
   const int threads = target.gpu || !target.fusion_groups ? 0 : target.threads;
   for (const ir::EntryPoint::Update& update : blocked.entry.updates) {
     if (update.value->type != update.variable->type) throw InternalError("an update has changed its type");
@@ -116,7 +117,7 @@ Plan finish_plan(Plan draft, const Target& target, const PlanChooser& choose) {
       if (action.kernel >= 0)
         kernels.push_back(drafted[std::exchange(action.kernel, static_cast<int>(kernels.size()))]);
     }
-    if (!target.gpu && target.fusion_groups) form_fusion_groups(own, kernels, target, decider);
+    if (target.fusion_groups) (target.gpu ? form_row_groups : form_fusion_groups)(own, kernels, target, decider);
     if (own.entry.shard_range) form_buckets(own, kernels);
     share_offset_kernels(own, kernels, offsets);
     for (Action& action : own.actions) {

@@ -15,6 +15,8 @@ struct Storage {
   std::int64_t bytes;
   bool is_local = false; ///< it stays within a fusion group or a sliced loop, and each thread has `bytes` of its own
   bool lasts_one_turn = false; ///< a loop writes it anew in each turn, and nothing after the loop reads it
+  /// If it stays within a GPU's fusion group, where each block keeps its part of it in shared memory.
+  std::optional<std::int64_t> chip_offset;
 };
 
 struct Action {
@@ -39,6 +41,7 @@ struct Action {
   /// Neighbours with the same number form a fusion group, whose kernels run once for each slice of the batch.
   int fusion_group = -1;
   std::int64_t slices = 1; ///< of its fusion group, or the turns of its shared loop
+  int launch = -1;         ///< on a GPU, neighbours with the same number form a fusion group, which is one launch
   Loop loop;
   bool is_in_loop = false;
   std::int64_t steps = 1; ///< the most that the loops around it take

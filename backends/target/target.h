@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/runtime/device/device.h"
+#include "backends/target/precision.h"
 
 namespace halograd::backend {
 
@@ -15,9 +16,6 @@ enum class Winograd : std::uint8_t { Never, WhereFaster, Always };
 
 /// How readily a plan takes more time to save memory.
 enum class Thrift : std::uint8_t { None, Cheaply, Fully };
-
-/// Of the factors of large products, and of the activations that are kept for the backward pass.
-enum class Precision : std::uint8_t { F32, BF16 };
 
 /// What code is generated and scheduled for.
 struct Target {
@@ -32,8 +30,8 @@ struct Target {
   std::int64_t l1_bytes = 32 << 10;
   std::int64_t l2_bytes = 512 << 10;
   Winograd winograd = Winograd::WhereFaster; ///< on a CPU
-  bool fusion_groups = true;                 ///< on a CPU
-  std::int64_t largest_derived = INT64_MAX;  ///< the most elements of a tensor that is made of frozen weights and kept
+  bool fusion_groups = true;
+  std::int64_t largest_derived = INT64_MAX; ///< the most elements of a tensor that is made of frozen weights and kept
   Precision precision = Precision::F32;
   bool multiplies_pairs = false; ///< it has a dot product of bf16 pairs. Any CPU can emulate that
   Thrift thrift = Thrift::None;
@@ -43,6 +41,9 @@ struct Target {
   std::string obstacle; ///< why it does not run here
 
   bool is_cuda() const { return gpu && gpu->isa == "cuda"; }
+  /// The oldest generation that its CUDA code runs on, such as 80 for sm_80. Otherwise 0.
+  int cuda_capability() const { return is_cuda() ? std::stoi(halide.substr(halide.rfind('_') + 1)) : 0; }
+  bool has_tensor_cores() const { return cuda_capability() >= 80; }
 };
 
 /// The processor of a GPU target on a machine that has none.

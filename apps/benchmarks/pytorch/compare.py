@@ -1,7 +1,7 @@
 """Times the workloads in PyTorch, and prints them beside halograd's report.json.
 
 A step is timed as halograd's is: the batch comes from ordinary host memory, and the loss goes back to it.
-PyTorch keeps its default precision, which lets cuDNN use TF32.
+Products and convolutions have the precision that halograd's have.
 """
 
 import argparse
@@ -60,11 +60,14 @@ class Graphed:
         return float(self.loss)
 
 
-def microseconds(name: str, make_step: Callable[[Workload, str], Step], device: str) -> float | None:
+def microseconds(name: str, make_step: Callable[[Workload, str], Step], device: str, precision: str) -> float | None:
     """The median step, or None if PyTorch cannot run it this way."""
     torch.manual_seed(0)
     work = WORKLOADS[name]()
-    if make_step is Graphed and (work.sparse or device == "cpu"):
+    if precision == "bf16":
+        # A graph cannot keep the weights that autocast would cache.
+        work.loss = torch.autocast(device, torch.bfloat16, cache_enabled=False)(work.loss)
+if make_step is Graphed and (work.sparse or device == "cpu"):
         return None  # the shapes of sparse steps depend on the ids
     try:
         work.model.to(device)
@@ -77,22 +80,24 @@ def microseconds(name: str, make_step: Callable[[Workload, str], Step], device: 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("report", type=Path)
-    path = parser.parse_args().report
+    parser.add_argument("--precision", choices=["f32", "tf32", "bf16"], default="f32")
+    options = parser.parse_args()
+    path = options.report
     report = json.loads(path.read_text())
     device = "cpu" if report["hardware"]["isa"] == "opencl-cpu" else "cuda"
     if device == "cuda" and not torch.cuda.is_available():
         print("PyTorch finds no GPU, so it was not timed.")
         return
     torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = options.precision != "f32"
     torch.sparse.check_sparse_tensor_invariants.disable()
     report["pytorch"] = torch.__version__
-    print(f"\nMicroseconds a step on {report['hardware']['name']}, with PyTorch {torch.__version__}")
-    if device == "cuda":
-        print("PyTorch's convolutions may use TF32, as they do by default. halograd computes in f32.")
+    print(f"\nMicroseconds a step on {report['hardware']['name']} in {options.precision}, with PyTorch {torch.__version__}")
     print(f"{'':10}{'halograd':>12}{'eager':>12}{'CUDA graph':>12}")
     for line in report["steps"]:
-        line["pytorch_eager_us"] = microseconds(line["name"], eager, device)
-        line["pytorch_graph_us"] = microseconds(line["name"], Graphed, device)
+        if line["name"] in WORKLOADS:
+            line["pytorch_eager_us"] = microseconds(line["name"], eager, device, options.precision)
+            line["pytorch_graph_us"] = microseconds(line["name"], Graphed, device, options.precision)
         times = (line.get(key) for key in ("step_us", "pytorch_eager_us", "pytorch_graph_us"))
         print(f"{line['name']:10}" + "".join(f"{'-' if us is None else round(us, 1):>12}" for us in times), flush=True)
         path.write_text(json.dumps(report, indent=2) + "\n")

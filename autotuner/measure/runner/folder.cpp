@@ -1,6 +1,11 @@
 
 #include <link.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <csignal>
+#include <cstring>
 #include <fstream>
 #include <set>
 
@@ -59,50 +64,50 @@ private:
   std::ofstream file_;
 };
 
-class FolderRun {
-public:
-  explicit FolderRun(const fs::path& folder)
-      : folder_(fs::absolute(folder)), manifest_(folder::read_manifest(folder_)),
-        device_(runtime::open_device(manifest_.target)->info()), results_(folder_, device_) {}
+/// A step's check, or one candidate, that takes this long has hung.
+constexpr unsigned longest_seconds = 120;
 
-  bool run(double deadline) {
-    fmt::print("{}\n", device_.name);
-    nlohmann::ordered_json report = {{"hardware", device_tokens(device_)}, {"steps", json::array()}};
-    bool all_agree = true;
-    for (std::size_t i = 0; i < manifest_.steps.size(); ++i) {
-      const double seconds = (deadline - now()) / static_cast<double>(manifest_.steps.size() - i);
-      report["steps"].push_back(run_step(i, now() + seconds));
-      all_agree = all_agree && report["steps"].back()["agrees"] == true;
-      write_file(folder_ / folder::report_file, text_of(report, 2));
-      std::fflush(stdout);
-    }
-    fmt::print("{} candidates measured, {} rejected{}\n", measured_, rejected_,
-               stopped_short_ ? "; run it again for the rest" : "");
-    return all_agree;
+nlohmann::ordered_json checked_and_timed(LoadedStep& step, const std::string& name) {
+  nlohmann::ordered_json line = step.check();
+  fmt::print("{}: {} the processor (outputs within {:.1e}, changes within {:.1e})\n", name,
+             line["agrees"] == true ? "agrees with" : "DIFFERS from", line["output_error"].get<double>(),
+             line["change_error"].get<double>());
+  line.update(step.time());
+  fmt::print("{}: {:.1f} us a step, and {:.1f} us when nothing waits for it\n", name, line["step_us"].get<double>(),
+             line["queued_step_us"].get<double>());
+  return line;
+}
+
+/// A fault on a GPU ends all work in its process, so each step has its own.
+nlohmann::ordered_json in_own_process(const fs::path& folder, std::size_t number,
+                                      const std::vector<std::string>& flags) {
+  const TemporaryFolder work;
+  const fs::path result = work.path() / "result.json";
+  std::vector<std::string> command = {
+      fs::read_symlink("/proc/self/exe"), "--folder", folder, "--step", std::to_string(number), "--result", result};
+  command.insert(command.end(), flags.begin(), flags.end());
+  std::fflush(stdout);
+  const int status = wait_for(spawn(command, STDOUT_FILENO, false));
+  if (fs::exists(result)) return nlohmann::ordered_json::parse(read_file(result));
+  const std::string cause = !WIFSIGNALED(status)          ? "it ended without a result"
+                            : WTERMSIG(status) == SIGALRM ? fmt::format("it hung for {} s", longest_seconds)
+                                                          : strsignal(WTERMSIG(status));
+  return {{"failure", cause}};
+}
+
+class Candidates {
+public:
+  Candidates(const fs::path& folder, const folder::Manifest& manifest)
+      : folder_(folder), manifest_(manifest), device_(runtime::open_device(manifest.target)->info()),
+        results_(folder, device_) {}
+
+  nlohmann::ordered_json measure_all(std::size_t number, double deadline) {
+    LoadedStep step(folder_, manifest_, number, true);
+    for (const folder::Kernel& kernel : manifest_.steps[number].kernels) measure(step, kernel, deadline);
+    return {{"measured", measured_}, {"rejected", rejected_}, {"stopped_short", stopped_short_}};
   }
 
 private:
-  nlohmann::ordered_json run_step(std::size_t number, double deadline) {
-    const folder::Step& listed = manifest_.steps[number];
-    nlohmann::ordered_json line = {{"name", listed.name}};
-    try {
-      LoadedStep step(folder_, manifest_, number);
-      line.update(step.check());
-      fmt::print("{}: {} the processor (outputs within {:.1e}, changes within {:.1e})\n", listed.name,
-                 line["agrees"] == true ? "agrees with" : "DIFFERS from", line["output_error"].get<double>(),
-                 line["change_error"].get<double>());
-      line.update(step.time());
-      fmt::print("{}: {:.1f} us a step, and {:.1f} us when nothing waits for it\n", listed.name,
-                 line["step_us"].get<double>(), line["queued_step_us"].get<double>());
-      if (line["agrees"] != true) return line; // its default schedules are no reference for candidates
-      for (const folder::Kernel& kernel : listed.kernels) measure(step, kernel, deadline);
-    } catch (const std::exception& error) {
-      line.update({{"agrees", false}, {"failure", error.what()}});
-      fmt::print("{}: FAILS: {}\n", listed.name, error.what());
-    }
-    return line;
-  }
-
   void measure(LoadedStep& step, const folder::Kernel& kernel, double deadline) {
     stopped_short_ = stopped_short_ || now() > deadline;
     if (now() > deadline) return;
@@ -116,6 +121,7 @@ private:
       if (results_.has(candidate)) continue;
       stopped_short_ = stopped_short_ || now() > deadline;
       if (now() > deadline) break;
+      alarm(longest_seconds);
       const protocol::Reply reply = runner_.measure(test, candidate.program, effort);
       results_.add(candidate, reply);
       ++measured_;
@@ -126,7 +132,7 @@ private:
   }
 
   fs::path folder_;
-  folder::Manifest manifest_;
+  const folder::Manifest& manifest_;
   runtime::DeviceInfo device_;
   Results results_;
   TemporaryFolder work_;
@@ -146,9 +152,60 @@ bool is_system_library(const std::string& name) {
 
 } // namespace
 
-bool run_folder(const fs::path& folder, double seconds) {
+void run_step(const fs::path& folder, std::size_t number, bool measures, double seconds, const fs::path& result) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  alarm(longest_seconds);
   const double deadline = now() + seconds;
-  return FolderRun(folder).run(deadline);
+  const folder::Manifest manifest = folder::read_manifest(folder);
+  try {
+    if (measures) return write_file(result, text_of(Candidates(folder, manifest).measure_all(number, deadline)));
+    LoadedStep step(folder, manifest, number, false);
+    write_file(result, text_of(checked_and_timed(step, manifest.steps[number].name)));
+  } catch (const std::exception& error) {
+    write_file(result, text_of(json{{"failure", error.what()}}));
+  }
+}
+
+bool run_folder(const fs::path& given, double seconds) {
+  const double deadline = now() + seconds;
+  const fs::path folder = fs::absolute(given);
+  const folder::Manifest manifest = folder::read_manifest(folder);
+  const runtime::DeviceInfo device = runtime::open_device(manifest.target)->info();
+  fmt::print("{}\n", device.name);
+  nlohmann::ordered_json report = {{"hardware", device_tokens(device)}, {"steps", json::array()}};
+  const auto note = [&](std::size_t number, const nlohmann::ordered_json& part) {
+    nlohmann::ordered_json& line = report["steps"][number];
+    line["name"] = manifest.steps[number].name;
+    line.update(part);
+    if (part.contains("failure")) {
+      line["agrees"] = false;
+      fmt::print("{}: FAILS: {}\n", manifest.steps[number].name, part["failure"].get<std::string>());
+    }
+    write_file(folder / folder::report_file, text_of(report, 2));
+  };
+  // The checks and times are worth the most, so all of them come before any candidate.
+  std::vector<std::size_t> sound;
+  for (std::size_t i = 0; i < manifest.steps.size(); ++i) {
+    note(i, in_own_process(folder, i, {}));
+    if (report["steps"][i]["agrees"] == true && !manifest.steps[i].kernels.empty()) sound.push_back(i);
+  }
+  int measured = 0;
+  int rejected = 0;
+  bool stopped_short = false;
+  for (std::size_t i = 0; i < sound.size(); ++i) {
+    const double share = std::min((deadline - now()) / static_cast<double>(sound.size() - i), 1e9);
+    stopped_short = stopped_short || share <= 0;
+    if (share <= 0) break;
+    const nlohmann::ordered_json part =
+        in_own_process(folder, sound[i], {"--measure", "--time", fmt::format("{:.3f}", share)});
+    if (part.contains("failure")) note(sound[i], part);
+    measured += part.value("measured", 0);
+    rejected += part.value("rejected", 0);
+    stopped_short = stopped_short || part.value("stopped_short", false);
+  }
+  fmt::print("{} candidates measured, {} rejected{}\n", measured, rejected,
+             stopped_short ? "; run it again for the rest" : "");
+  return std::ranges::all_of(report["steps"], [](const auto& line) { return line.at("agrees") == true; });
 }
 
 void install_runner(const fs::path& folder) {

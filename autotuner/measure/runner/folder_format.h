@@ -60,14 +60,32 @@ HALOGRAD_JSON_FIELDS(Kernel, digest, action, uses)
 HALOGRAD_JSON_FIELDS(Step, name, entry, batches, digest, kernels)
 HALOGRAD_JSON_FIELDS(Manifest, version, target, seed, steps)
 
-/// `part` is "gpu.so", "cpu.so" or "inputs".
+/// A tensor's first value, or for large weights a sample of its elements from which the GPU machine draws them all.
+struct FirstValue {
+  nlohmann::json::binary_t elements;
+  bool is_sample;
+};
+
+/// What a step needs beside its code and its inputs, stored as CBOR.
+struct Values {
+  std::map<std::string, FirstValue> tensors;
+  double noise; ///< the relative error that the GPU's precision adds to a product
+};
+
+inline void to_json(nlohmann::json& file, const FirstValue& value) { file = {value.is_sample, value.elements}; }
+inline void from_json(const nlohmann::json& file, FirstValue& value) { value = {file.at(1).get_binary(), file.at(0)}; }
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Values, tensors, noise)
+
+inline constexpr std::array step_parts = {"gpu.so.gz", "cpu.so.gz", "values.gz", "inputs"};
+
+/// `part` is one of `step_parts`.
 inline std::string step_file(std::size_t step, const char* part) { return fmt::format("steps/{}.{}", step, part); }
 inline std::string trials_file(const Kernel& kernel) { return fmt::format("kernels/{}.json.gz", kernel.digest); }
 
 /// A digest of a step's files, checked before loading them: a truncated shared library would crash the loader.
 inline std::string digest_of_step(const std::filesystem::path& folder, std::size_t step) {
   std::string digests;
-  for (const char* part : {"gpu.so", "cpu.so", "inputs"}) digests += digest(read_file(folder / step_file(step, part)));
+  for (const char* part : step_parts) digests += digest(read_file(folder / step_file(step, part)));
   return digest(digests);
 }
 

@@ -1,26 +1,21 @@
 #include "autotuner/measure/runner/loaded_step.h"
 
 #include "autotuner/measure/runner/operands.h"
+#include "support/gzip.h"
 #include "support/statistics.h"
 
 namespace halograd::tuning {
 namespace {
 
 /// The tolerances are wide because other rounding flips a few ReLUs, and Adam magnifies gradients that are nearly zero.
+/// The share of those grows with the rounding, and so the error of a change grows with its root.
 constexpr double output_tolerance = 1e-3;
 constexpr double change_tolerance = 5e-2;
 
-const halograd_program& program_in(const SharedLibrary& library) {
-  const auto* program = library.find<const halograd_program*>("step_program");
-  if (program == nullptr) throw Error("a step's library is damaged");
-  return *program;
-}
-
-std::filesystem::path checked_library(const std::filesystem::path& folder, const folder::Step& step,
-                                      std::size_t number) {
+folder::Values checked_values(const std::filesystem::path& folder, const folder::Step& step, std::size_t number) {
   if (folder::digest_of_step(folder, number) != step.digest)
     throw Error(fmt::format("{} have changed since the export; copy the folder again", folder::step_file(number, "*")));
-  return folder / folder::step_file(number, "gpu.so");
+  return nlohmann::json::from_cbor(read_unzipped(folder / folder::step_file(number, "values.gz")));
 }
 
 std::vector<float> floats(const halograd_tensor_info& info, const std::vector<std::byte>& bytes) {
@@ -49,13 +44,14 @@ std::vector<float> contents(const runtime::Instance& instance, const halograd_te
 
 } // namespace
 
-LoadedStep::LoadedStep(const std::filesystem::path& folder, const folder::Manifest& manifest, std::size_t number)
+LoadedStep::LoadedStep(const std::filesystem::path& folder, const folder::Manifest& manifest, std::size_t number,
+                       bool apart)
     : step_(manifest.steps[number]), seed_(manifest.seed),
-      reference_file_(folder / folder::step_file(number, "cpu.so")), library_(checked_library(folder, step_, number)),
-      program_(program_in(library_)), inputs_((folder / folder::step_file(number, "inputs")).string()),
-      instance_(program_, {.seed = seed_}) {
+      reference_file_(folder / folder::step_file(number, "cpu.so.gz")), values_(checked_values(folder, step_, number)),
+      library_(folder / folder::step_file(number, "gpu.so.gz"), values_, apart), program_(library_.program()),
+      inputs_((folder / folder::step_file(number, "inputs")).string()), instance_(program_, {.seed = seed_}) {
   const auto is_absent = [&](const folder::Kernel& kernel) {
-    return kernel.action < 0 || kernel.action >= entry().action_count;
+    return kernel.action < 0 || (apart && kernel.action >= entry().action_count);
   };
   if (step_.entry < 0 || step_.entry >= program_.entry_count || step_.batches < 1 ||
       step_.batches > folder::most_batches || std::ranges::any_of(step_.kernels, is_absent))
@@ -69,6 +65,8 @@ LoadedStep::LoadedStep(const std::filesystem::path& folder, const folder::Manife
     }
   }
   if (used != inputs_.size()) throw Error(fmt::format("the inputs of step '{}' are damaged", step_.name));
+  // An optimizer's state is zero at first, which would hide a candidate that reads it wrongly.
+  for (std::size_t batch = 0; apart && batch < batches_.size(); ++batch) call(instance_, batch, nullptr);
 }
 
 LoadedStep::Outputs LoadedStep::make_outputs() const {
@@ -88,9 +86,9 @@ void LoadedStep::call(runtime::Instance& instance, std::size_t batch, Outputs* o
 }
 
 nlohmann::ordered_json LoadedStep::check() {
-  const SharedLibrary library(reference_file_);
-  runtime::Instance reference(program_in(library), {.seed = seed_});
-  const runtime::Instance start(program_in(library), {.seed = seed_});
+  const StepLibrary library(reference_file_, values_);
+  runtime::Instance reference(library.program(), {.seed = seed_});
+  const runtime::Instance start(library.program(), {.seed = seed_});
   double output_error = 0;
   for (std::size_t batch = 0; batch < batches_.size(); ++batch) {
     Outputs got = make_outputs();
@@ -107,13 +105,16 @@ nlohmann::ordered_json LoadedStep::check() {
   std::pair<double, std::string> worst;
   for (const halograd_stored_tensor& tensor : reference.tensors()) {
     // A metric's `excess` is the rounding error of its total, so the two need not agree on it.
-    if (!runtime::is_float(tensor.info.type) || std::string_view(tensor.info.name).ends_with(".excess")) continue;
+    if (!runtime::is_float(tensor.info.type) || tensor.is_frozen != 0 ||
+        std::string_view(tensor.info.name).ends_with(".excess"))
+      continue;
     const std::vector<float> expected = contents(reference, tensor.info);
     const double change =
         std::max({distance(expected, contents(start, tensor.info)), 1e-4 * distance(expected, {}), 1e-6});
     worst = std::max(worst, {distance(contents(instance_, tensor.info), expected) / change, tensor.info.name});
   }
-  return {{"agrees", output_error <= output_tolerance && worst.first <= change_tolerance},
+  return {{"agrees", output_error <= output_tolerance + 4 * values_.noise &&
+                         worst.first <= change_tolerance + 4 * std::sqrt(values_.noise)},
           {"output_error", output_error},
           {"change_error", worst.first},
           {"worst_tensor", worst.second}};

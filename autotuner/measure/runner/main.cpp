@@ -22,13 +22,21 @@ int main(int argc, char** argv) try {
       ->check(CLI::NonNegativeNumber);
   app.add_option("--folder", folder)->group("");
   app.add_option("--install", destination)->group("");
+  std::size_t step = 0;
+  std::string result;
+  bool measures = false;
+  app.add_option("--step", step)->group("");
+  app.add_option("--result", result)->group("");
+  app.add_flag("--measure", measures)->group("");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  if (!folder.empty()) return run_folder(folder, seconds) ? 0 : 1;
-  if (!destination.empty())
+  if (!folder.empty() && result.empty()) return run_folder(folder, seconds) ? 0 : 1;
+  if (!folder.empty())
+    run_step(folder, step, measures, seconds, result);
+  else if (!destination.empty())
     install_runner(destination);
   else
     (remote ? serve_remotely : serve)(halograd::runtime::open_device);

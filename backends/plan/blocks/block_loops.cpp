@@ -10,7 +10,11 @@ void EntryPlanner::add_blocks(const Blocks& blocks, std::span<const Group> group
   const std::size_t first = result_.actions.size();
   std::vector<Range> ranges = start_shared_loop(blocks);
   for (const Group& group : groups) {
-    if (group.accumulates) clear_sums(group, ranges);
+    if (group.accumulates) clear(group, group.stores.front(), group.stores.front().node->reducer, ranges);
+    for (const Group::Store& store : group.stores) {
+      const ir::Reducer runs_as = blocks.members.at(store.node.get()).runs_as;
+      if (runs_as != ir::Reducer::None) clear(group, store, runs_as, ranges);
+    }
   }
   while (ranges.size() + 1 < blocks.cuts.size()) {
     const Dim& dim = blocks.cuts[ranges.size()].dim;
@@ -35,13 +39,13 @@ std::vector<EntryPlanner::Range> EntryPlanner::start_shared_loop(const Blocks& b
   return ranges;
 }
 
-void EntryPlanner::clear_sums(const Group& group, const std::vector<Range>& ranges) {
-  const auto& [node, at, sum] = group.stores.front();
+void EntryPlanner::clear(const Group& group, const Group::Store& store, ir::Reducer reducer,
+                         const std::vector<Range>& ranges) {
+  const auto& [node, at, value] = store;
   std::vector<Cut> cuts;
   for (std::size_t i = 0; i < ranges.size(); ++i) cuts.push_back({group.cut_axes[i], ranges[i].start, ranges[i].dim});
-  add_kernel(
-      {.axes = group.axes, .stores = {{node, at, ir::make_const(node->type, identity(node->reducer, node->type))}}},
-      cuts);
+  add_kernel({.axes = group.axes, .stores = {{node, at, ir::make_const(node->type, identity(reducer, node->type))}}},
+             cuts);
 }
 
 void EntryPlanner::add_last_cut(const Blocks& blocks, std::span<const Group> groups, const std::vector<Range>& ranges) {

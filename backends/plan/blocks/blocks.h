@@ -19,6 +19,8 @@ struct Blocks {
     int column = -1;          ///< the same for the columns, if masked ones are skipped
     bool is_local = false;    ///< each block has its own, which no other node sees
     bool accumulates = false; ///< each block adds its part to the result
+    /// Set for a map that each block makes from its own earlier value, which starts as this reduction does.
+    ir::Reducer runs_as = ir::Reducer::None;
   };
 
   std::vector<Cut> cuts; ///< outermost first
@@ -26,7 +28,10 @@ struct Blocks {
   /// If masked columns are skipped, the axis of those that a block needs.
   std::optional<Dim> columns;
   ir::NodeMap<Member> members;
-  std::string subject; ///< the digest that its decisions go by
+  /// For leaves that stand for what a running member held after the block before, that member.
+  ir::NodeMap<ir::NodePtr> earlier;
+  bool is_stream = false; ///< it is a GPU's, and cuts an axis that its results reduce
+  std::string subject;    ///< the digest that its decisions go by
 };
 
 struct BlockedEntry {
@@ -38,5 +43,9 @@ struct BlockedEntry {
 /// `decider` wants into fusion groups. A group that needs a wide tensor of an earlier one computes it again.
 /// The entry point's maps must have been inlined, and no pass may rebuild the result's nodes.
 BlockedEntry form_blocks(const ir::EntryPoint& entry, const Target& target, PlanDecider& decider);
+
+/// The same for a GPU, which needs many independent rows. Each group cuts the axis that its results reduce, and adds
+/// them up over those blocks. A softmax's sums are rescaled as its running maximum grows.
+BlockedEntry form_streams(const ir::EntryPoint& entry, const Target& target, PlanDecider& decider);
 
 } // namespace halograd::backend

@@ -24,6 +24,27 @@ inline bool is_wide_product(const ir::Node& node) { return widening(node) >= 2; 
 /// Nothing if a wide tensor must be stored whole, or no axis can be cut. `pinned` nodes are the entry point's roots.
 std::optional<Family> family_of(const ir::NodePtr& seed, const Units& units, const ir::NodeSet& pinned);
 
+/// Writes a family's formulas over the indices of its seed, with the wide maps that they read written out.
+class SeedTerms {
+public:
+  explicit SeedTerms(const Family& family) : family_(family), indices_(ir::bound_indices(family.seed->shape)) {}
+
+  const Indices& indices() const { return indices_; }
+  /// A position in a member's domain. An axis that is none of the seed's gets an index of its own.
+  const Indices& position_in(const ir::Node& node);
+  /// The member's formula at that position.
+  Expr of(const ir::Node& node);
+
+private:
+  Expr written_out(const Expr& formula);
+
+  const Family& family_;
+  Indices indices_;
+  ir::NodeMap<Indices> positions_;
+  std::vector<Expr> kept_; ///< so that no address in a map of expressions is used again
+  ir::ExprMap<Expr> written_;
+};
+
 /// The family's nodes in the fewest fusion groups, each with its operands first. A node goes into a later group if it
 /// needs all blocks of an earlier one, and a wide node into every group that reads it.
 std::vector<std::vector<ir::NodePtr>> passes_of(const Family& family, const Units& units);

@@ -35,7 +35,7 @@ struct When {
 
 class MaskFinder {
 public:
-  explicit MaskFinder(const Family& family) : family_(family), indices_(ir::bound_indices(family.seed->shape)) {}
+  explicit MaskFinder(const Family& family) : family_(family), terms_(family), indices_(terms_.indices()) {}
 
   Expr run() {
     When all{.always = true};
@@ -44,7 +44,7 @@ public:
       if (!is_wide(node) && std::ranges::none_of(ir::operands(*node), is_wide)) continue;
       if (family_.axes.at(node.get())[family_.column] < 0) return {};
       if (is_wide(node)) continue;
-      const Expr term = in_seed_terms(*node);
+      const Expr term = terms_.of(*node);
       const bool is_largest = node->reducer == ir::Reducer::Max && family_.is_reduced(*node, family_.column);
       all = all & (is_largest ? is_low(term) : node->reducer == ir::Reducer::Sum ? is_zero(term) : When());
     }
@@ -59,26 +59,6 @@ public:
   }
 
 private:
-  /// A node's formula over the seed's indices, with the wide maps that it reads written out.
-  Expr in_seed_terms(const ir::Node& node) {
-    Indices at = ir::open_indices(node.domain);
-    for (std::size_t axis = 0; axis < indices_.size(); ++axis) {
-      if (const int position = family_.axes.at(&node)[axis]; position >= 0) at[position] = indices_[axis];
-    }
-    return kept_.emplace_back(ir::normalize(written_out(ir::inline_at(node, at))));
-  }
-
-  Expr written_out(const Expr& formula) {
-    return ir::rewrite_one(formula, [&](const Expr& e, std::vector<Expr> args) {
-      if (!family_.wide.contains(e->tensor.get()) || !e->tensor->is_map()) return ir::with_args(e, std::move(args));
-      const Expr& read = kept_.emplace_back(ir::with_args(e, args));
-      if (const auto known = written_.find(read.get()); known != written_.end()) return known->second;
-      const ir::ExprNode* key = read.get();
-      const Expr result = written_out(ir::inline_at(*e->tensor, args));
-      return written_[key] = result;
-    });
-  }
-
   bool is_known_early(const Expr& value) const {
     return std::ranges::none_of(ir::postorder({value}),
                                 [&](const Expr& e) { return e->tensor && family_.has(e->tensor); });
@@ -144,10 +124,10 @@ private:
   }
 
   const Family& family_;
+  SeedTerms terms_;
   Indices indices_;
-  When lowered_;           ///< under which the argument of some exponential is low
-  std::vector<Expr> kept_; ///< so that no address in the maps is used again
-  ir::ExprMap<Expr> written_;
+  When lowered_; ///< under which the argument of some exponential is low
+
   ir::ExprMap<When> low_;
   ir::ExprMap<When> zero_;
 };

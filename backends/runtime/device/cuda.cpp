@@ -2,102 +2,12 @@
 
 #include <array>
 #include <map>
+#include <optional>
 
-#include "backends/runtime/device/cuda_driver.h"
-#include "backends/runtime/device/device_engine.h"
+#include "backends/runtime/device/cuda_staging.h"
 
 namespace halograd::runtime::cuda {
 namespace {
-
-/// A function of the driver. Calling it checks the result.
-template <class Signature> struct Entry {
-  Signature* unchecked;
-  const char* name;
-
-  template <class... Arguments> void operator()(Arguments... arguments) const;
-};
-
-struct Driver {
-  DriverLibrary library{"libcuda.so.1", "NVIDIA driver"};
-  bool has_graphs = true;
-
-  template <class Signature> Signature* for_graphs(const char* name) {
-    auto* const function = library.optional<Signature>(name);
-    has_graphs = has_graphs && function != nullptr;
-    return function;
-  }
-
-  // NOLINTBEGIN(bugprone-macro-parentheses)
-#define REQUIRED(name, parameters) Entry<Result parameters> name{library.required<Result parameters>(#name), #name};
-#define OPTIONAL(name, parameters) Entry<Result parameters> name{for_graphs<Result parameters>(#name), #name};
-  // NOLINTEND(bugprone-macro-parentheses)
-  HALOGRAD_CUDA_FUNCTIONS(REQUIRED)
-  HALOGRAD_CUDA_GRAPH_FUNCTIONS(OPTIONAL)
-#undef REQUIRED
-#undef OPTIONAL
-};
-
-const Driver& driver() {
-  static const Driver& loaded = *new Driver; // never destroyed, since an instance may be a global too
-  return loaded;
-}
-
-void check(Result result, const char* call, const std::string& detail = {}) {
-  if (result == success) return;
-  const auto text = [&](const auto& describe, std::string otherwise) {
-    const char* given = nullptr;
-    return describe.unchecked(result, &given) == success && given != nullptr ? given : std::move(otherwise);
-  };
-  throw RuntimeError(result == out_of_memory ? HALOGRAD_OUT_OF_MEMORY : HALOGRAD_DEVICE_ERROR,
-                     std::string(call) + " failed with " + text(driver().cuGetErrorName, std::to_string(result)) +
-                         " (" + text(driver().cuGetErrorString, "unknown") + ")" + detail);
-}
-
-template <class Signature>
-template <class... Arguments>
-void Entry<Signature>::operator()(Arguments... arguments) const {
-  check(unchecked(arguments...), name);
-}
-
-Address address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
-Address address_of(const Region& region) { return address_of(region.memory) + region.offset; }
-
-/// A device's primary context, which the CUDA runtime and so the rest of an app use too.
-class Context {
-public:
-  explicit Context(int device) : device_(device) { driver().cuDevicePrimaryCtxRetain(&handle_, device); }
-  Context(const Context&) = delete;
-  Context& operator=(const Context&) = delete;
-  // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver
-  ~Context() { driver().cuDevicePrimaryCtxRelease_v2.unchecked(device_); }
-
-  /// Makes the context current only during `action`, so that the caller's own context stays.
-  template <class Action> void during(const Action& action) const {
-    driver().cuCtxPushCurrent_v2(handle_);
-    Handle popped = nullptr;
-    try {
-      action();
-    } catch (...) {
-      driver().cuCtxPopCurrent_v2.unchecked(&popped);
-      throw;
-    }
-    driver().cuCtxPopCurrent_v2(&popped);
-  }
-
-  /// Wraps a handle so that `destroy` releases it. A failure to do so cannot be reported.
-  template <class Destroy> std::shared_ptr<void> own(Handle handle, Destroy destroy) const {
-    return {handle, [context = handle_, destroy](Handle owned) {
-              Handle popped = nullptr;
-              if (owned == nullptr || driver().cuCtxPushCurrent_v2.unchecked(context) != success) return;
-              destroy(owned);
-              driver().cuCtxPopCurrent_v2.unchecked(&popped);
-            }};
-  }
-
-private:
-  int device_;
-  Handle handle_ = nullptr;
-};
 
 int find_device(int ordinal) {
   int count = 0;
@@ -138,6 +48,7 @@ DeviceInfo describe(int device, const std::string& target) {
   const int lanes = capability > 80 || capability == 61 ? 128 : 64; // f32 units in a multiprocessor
   return {.name = name.data(),
           .vendor = "nvidia",
+          .capability = capability,
           .units = attribute(multiprocessors),
           .warp = attribute(warp_size),
           .block_threads = attribute(block_threads),
@@ -162,68 +73,62 @@ public:
     for (std::size_t i = 0; i < launches.size(); ++i) {
       const Launch& launch = launches[i];
       Call& call = calls_[i];
-      call = {kernels.at(launch.symbol).function, launch.blocks, launch.threads, launch.number};
+      call = {kernels.at(launch.symbol).function, static_cast<unsigned>(launch.blocks),
+              static_cast<unsigned>(launch.threads), static_cast<unsigned>(launch.shared_bytes), launch.number};
       for (const Region& buffer : launch.buffers) call.addresses.push_back(address_of(buffer));
       for (Address& address : call.addresses) call.parameters.push_back(&address);
       call.parameters.push_back(&call.number);
     }
   }
 
-  /// Captures on a stream of its own, because the caller's may be the default stream, which cannot be captured.
-  void capture() {
+  /// Without effect if the driver declines to make graphs.
+  void make_graph(const std::vector<std::vector<std::size_t>>& dependencies) {
     context_.during([&] {
-      Handle stream = nullptr;
-      driver().cuStreamCreate(&stream, non_blocking_stream);
-      const auto owned_stream = context_.own(stream, driver().cuStreamDestroy_v2.unchecked);
-      if (!is_supported(driver().cuStreamBeginCapture_v2, stream, capture_thread_local)) return;
-      Result launched = success;
-      for (std::size_t i = 0; i < calls_.size() && launched == success; ++i) launched = launch(calls_[i], stream);
       Handle graph = nullptr;
-      const Result ended = driver().cuStreamEndCapture.unchecked(stream, &graph);
+      const Result created = driver().cuGraphCreate.unchecked(&graph, 0U);
+      if (created == not_supported) return;
+      check(created, "cuGraphCreate");
       const auto owned_graph = context_.own(graph, driver().cuGraphDestroy.unchecked);
-      if (!is_supported(launched, "cuLaunchKernel") || !is_supported(ended, "cuStreamEndCapture")) return;
+      std::vector<Handle> nodes(calls_.size());
+      for (std::size_t i = 0; i < calls_.size(); ++i) {
+        Call& call = calls_[i];
+        const KernelNode node{call.function,     {call.blocks, 1, 1},    {call.threads, 1, 1},
+                              call.shared_bytes, call.parameters.data(), nullptr};
+        std::vector<Handle> before;
+        for (const std::size_t earlier : dependencies[i]) before.push_back(nodes[earlier]);
+        driver().cuGraphAddKernelNode(&nodes[i], graph, before.data(), before.size(), &node);
+      }
       Handle ready = nullptr;
-      if (is_supported(driver().cuGraphInstantiateWithFlags, &ready, graph, 0ULL))
-        graph_ = context_.own(ready, driver().cuGraphExecDestroy.unchecked);
+      driver().cuGraphInstantiateWithFlags(&ready, graph, 0ULL);
+      graph_ = context_.own(ready, driver().cuGraphExecDestroy.unchecked);
     });
   }
 
   void queue_all() override {
     context_.during([&] {
       if (graph_) return driver().cuGraphLaunch(graph_.get(), stream_);
-      for (Call& call : calls_) check(launch(call, stream_), "cuLaunchKernel");
+      for (Call& call : calls_) launch(call);
     });
   }
 
   void queue(std::size_t number) override {
-    context_.during([&] { check(launch(calls_.at(number), stream_), "cuLaunchKernel"); });
+    context_.during([&] { launch(calls_.at(number)); });
   }
 
 private:
   struct Call {
     Handle function;
-    std::int32_t blocks;
-    std::int32_t threads;
+    unsigned blocks;
+    unsigned threads;
+    unsigned shared_bytes;
     std::int32_t number;
     std::vector<Address> addresses;
     std::vector<void*> parameters;
   };
 
-  /// Shared memory is declared in the PTX, so a launch asks for none.
-  static Result launch(Call& call, Handle stream) {
-    return driver().cuLaunchKernel.unchecked(call.function, call.blocks, 1, 1, call.threads, 1, 1, 0, stream,
-                                             call.parameters.data(), nullptr);
-  }
-
-  /// False if the driver declines to make a graph. Any other failure is an error.
-  static bool is_supported(Result result, const char* call) {
-    if (result == not_supported || (result >= first_capture_error && result <= last_capture_error)) return false;
-    check(result, call);
-    return true;
-  }
-  template <class Signature, class... Arguments>
-  static bool is_supported(const Entry<Signature>& entry, Arguments... arguments) {
-    return is_supported(entry.unchecked(arguments...), entry.name);
+  void launch(Call& call) const {
+    driver().cuLaunchKernel(call.function, call.blocks, 1U, 1U, call.threads, 1U, 1U, call.shared_bytes, stream_,
+                            call.parameters.data(), nullptr);
   }
 
   const Context& context_;
@@ -252,15 +157,7 @@ public:
     return memory;
   }
 
-  Memory allocate_on_host(std::int64_t bytes) override {
-    Memory memory;
-    context_.during([&] {
-      void* address = nullptr;
-      driver().cuMemAllocHost_v2(&address, bytes);
-      memory = context_.own(address, driver().cuMemFreeHost.unchecked);
-    });
-    return memory;
-  }
+  Memory allocate_on_host(std::int64_t bytes) override { return context_.allocate_pinned(bytes); }
 
   void load(std::span<const Launch> launches) override {
     context_.during([&] {
@@ -272,20 +169,30 @@ public:
 
   std::unique_ptr<Sequence> prepare(std::span<const Launch> launches) override {
     auto sequence = std::make_unique<Launches>(context_, stream_, launches, kernels_);
-    if (uses_graphs_ && !launches.empty()) sequence->capture();
+    if (uses_graphs_ && !launches.empty()) sequence->make_graph(dependencies_of(launches));
     return sequence;
   }
 
-  bool holds(const void* address) override {
-    int attribute = pointer_memory_type;
-    unsigned type = 0;
-    void* answer = &type;
-    context_.during([&] { driver().cuPointerGetAttributes(1U, &attribute, &answer, address_of(address)); });
-    return type == device_memory;
+  bool holds(const void* address) override { return attribute_of(address, pointer_memory_type) == device_memory; }
+
+  /// Kernels address a caller's block directly, which they cannot do in the memory of another GPU.
+  void check_block(const void* block, int ordinal) const {
+    if (attribute_of(block, pointer_is_managed) != 0) return;
+    if (attribute_of(block, pointer_memory_type) != device_memory)
+      throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, "a block for a GPU is not in device memory");
+    if (const unsigned owner = attribute_of(block, pointer_device); owner != static_cast<unsigned>(ordinal)) {
+      throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, "a block is in the memory of GPU " + std::to_string(owner) +
+                                                        ", and the instance is on GPU " + std::to_string(ordinal));
+    }
   }
 
   // Addresses are unified, so the driver tells the direction of a copy from them.
-  void write(const Region& to, const void* from) override { move(address_of(to), address_of(from), to.bytes); }
+  void write(const Region& to, const void* from) override {
+    const bool is_pageable = attribute_of(from, pointer_memory_type) == 0;
+    if (!is_pageable) return move(address_of(to), address_of(from), to.bytes);
+    if (!staging_) staging_.emplace(context_, stream_);
+    staging_->write(address_of(to), static_cast<const std::byte*>(from), to.bytes);
+  }
   void read(const Region& from, void* to) override { move(address_of(to), address_of(from), from.bytes); }
 
   void fill(const Region& to, std::uint32_t word) override {
@@ -306,10 +213,7 @@ public:
     float milliseconds = 0;
     context_.during([&] {
       for (std::shared_ptr<void>& event : events_) {
-        if (event) continue;
-        Handle made = nullptr;
-        driver().cuEventCreate(&made, 0U);
-        event = context_.own(made, driver().cuEventDestroy_v2.unchecked);
+        if (!event) event = context_.make_event(0);
       }
       driver().cuEventRecord(events_[0].get(), stream_);
       queue();
@@ -333,7 +237,23 @@ private:
     check(result, "cuModuleLoadDataEx", log[0] != '\0' ? std::string(": ") + log.data() : "");
     Kernel kernel{context_.own(module, driver().cuModuleUnload.unchecked)};
     driver().cuModuleGetFunction(&kernel.function, module, launch.symbol);
+    if (launch.shared_bytes <= info_.block_shared_bytes) return kernel;
+    // The driver keeps a KiB of a multiprocessor's shared memory for each block.
+    if (const std::int64_t most = info_.unit_shared_bytes - 1024; launch.shared_bytes > most) {
+      throw RuntimeError(HALOGRAD_INCOMPATIBLE, "a kernel was tuned for " + std::to_string(launch.shared_bytes) +
+                                                    " bytes of shared memory, and " + info_.name + " has " +
+                                                    std::to_string(most));
+    }
+    driver().cuFuncSetAttribute(kernel.function, most_dynamic_shared_bytes, launch.shared_bytes);
     return kernel;
+  }
+
+  /// The driver answers 0 for memory that it does not know.
+  unsigned attribute_of(const void* address, int attribute) const {
+    unsigned value = 0;
+    void* answer = &value;
+    context_.during([&] { driver().cuPointerGetAttributes(1U, &attribute, &answer, address_of(address)); });
+    return value;
   }
 
   void move(Address to, Address from, std::size_t bytes) {
@@ -346,6 +266,7 @@ private:
   bool uses_graphs_;
   std::map<std::string, Kernel> kernels_;
   std::array<std::shared_ptr<void>, 2> events_;
+  std::optional<Staging> staging_; ///< made when it is first needed
 };
 
 } // namespace
@@ -355,8 +276,7 @@ std::shared_ptr<halograd::runtime::Device> halograd::runtime::open_cuda(const st
                                                                         const halograd_options& options) {
   const auto gpu = std::make_shared<cuda::Gpu>(cuda::find_device(options.device), target, options);
   for (const void* block : {options.weights, options.progress, options.workspace}) {
-    if (block != nullptr && !gpu->holds(block))
-      throw RuntimeError(HALOGRAD_INVALID_ARGUMENT, "a block for a GPU is not in device memory");
+    if (block != nullptr) gpu->check_block(block, options.device);
   }
   return gpu;
 }

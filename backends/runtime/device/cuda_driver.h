@@ -3,6 +3,7 @@
 // The part of CUDA's driver API that halograd uses, declared here so that building needs no toolkit. Where there is
 // one, test/backends/gpu/cuda_header_test.cpp compares all of this with cuda.h.
 
+#include <array>
 #include <cstddef>
 
 namespace halograd::runtime::cuda {
@@ -12,8 +13,6 @@ using Address = unsigned long long;
 using Handle = void*;
 
 enum Error { success = 0, out_of_memory = 2, no_device = 100, not_supported = 801 };
-/// The errors of stream capture lie between these.
-enum CaptureError { first_capture_error = 900, last_capture_error = 908 };
 
 enum Attribute {
   block_threads = 1,
@@ -31,10 +30,20 @@ enum Attribute {
 };
 
 enum JitOption { error_log = 5, error_log_bytes = 6 };
-inline constexpr unsigned non_blocking_stream = 1;
-inline constexpr int capture_thread_local = 1;
-inline constexpr int pointer_memory_type = 2;
+enum PointerAttribute { pointer_memory_type = 2, pointer_is_managed = 8, pointer_device = 9 };
 inline constexpr unsigned device_memory = 2;
+inline constexpr unsigned event_without_timing = 2;
+inline constexpr int most_dynamic_shared_bytes = 8; ///< an attribute of a function
+
+/// The first version of CUDA_KERNEL_NODE_PARAMS.
+struct KernelNode {
+  Handle function;
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  void** parameters;
+  void** extra;
+};
 
 // clang-format off
 /// X(the name in libcuda.so.1, parameters)
@@ -60,6 +69,7 @@ inline constexpr unsigned device_memory = 2;
   X(cuModuleLoadDataEx, (Handle*, const void*, unsigned, int*, void**))                                     \
   X(cuModuleUnload, (Handle))                                                                               \
   X(cuModuleGetFunction, (Handle*, Handle, const char*))                                                    \
+  X(cuFuncSetAttribute, (Handle, int, int))                                                                 \
   X(cuLaunchKernel, (Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle,  \
                      void**, void**))                                                                       \
   X(cuStreamCreate, (Handle*, unsigned))                                                                    \
@@ -72,12 +82,12 @@ inline constexpr unsigned device_memory = 2;
   X(cuEventElapsedTime, (float*, Handle, Handle))
 
 /// Without any one of these, kernels are launched one by one.
-#define HALOGRAD_CUDA_GRAPH_FUNCTIONS(X)                                  \
-  X(cuStreamBeginCapture_v2, (Handle, int))                               \
-  X(cuStreamEndCapture, (Handle, Handle*))                                \
-  X(cuGraphInstantiateWithFlags, (Handle*, Handle, unsigned long long))   \
-  X(cuGraphDestroy, (Handle))                                             \
-  X(cuGraphExecDestroy, (Handle))                                         \
+#define HALOGRAD_CUDA_GRAPH_FUNCTIONS(X)                                                     \
+  X(cuGraphCreate, (Handle*, unsigned))                                                      \
+  X(cuGraphAddKernelNode, (Handle*, Handle, const Handle*, std::size_t, const KernelNode*))  \
+  X(cuGraphInstantiateWithFlags, (Handle*, Handle, unsigned long long))                      \
+  X(cuGraphDestroy, (Handle))                                                                \
+  X(cuGraphExecDestroy, (Handle))                                                            \
   X(cuGraphLaunch, (Handle, Handle))
 // clang-format on
 

@@ -21,11 +21,12 @@ struct DeviceInfo {
   std::string name;
   std::string isa = "cuda"; ///< or "opencl", or "opencl-cpu" for a processor that stands in for a GPU
   std::string vendor;
+  int capability = 0; ///< for CUDA, such as 90 for sm_90
   int units = 108;
   int warp = 32;
   int block_threads = 1024;
   int block_registers = 65536;
-  std::int64_t block_shared_bytes = 48 << 10;
+  std::int64_t block_shared_bytes = 48 << 10; ///< without asking the driver for more
   std::int64_t unit_shared_bytes = 164 << 10;
   std::int64_t l2_bytes = 0;
   double gflops = 0;
@@ -37,6 +38,7 @@ struct Region {
   void* memory;
   std::int64_t offset;
   std::int64_t bytes;
+  bool is_read_only = false; ///< by the launch that has it
 
   Region part(std::int64_t from, std::int64_t length) const { return {memory, offset + from, length}; }
 };
@@ -52,11 +54,14 @@ struct Launch {
   std::int32_t number;
 };
 
+/// For each launch, the earlier ones that it must wait for directly, because one of the two writes what the other uses.
+std::vector<std::vector<std::size_t>> dependencies_of(std::span<const Launch> launches);
+
 /// Launches that are ready, so that queueing them allocates nothing. The device must outlive it.
 class Sequence {
 public:
   virtual ~Sequence() = default;
-  /// Queues the launches as one graph, if the driver supports graphs.
+  /// Queues the launches as one graph, if the driver supports graphs. Independent ones may then overlap.
   virtual void queue_all() = 0;
   virtual void queue(std::size_t launch) = 0;
 };
@@ -79,7 +84,7 @@ public:
 
   /// Whether the address is in memory of a device, and not of the host.
   virtual bool holds(const void* address) = 0;
-  /// Copies are queued too. With pageable host memory they may block, and the source is free once `write` returns.
+  /// Copies are queued too. With pageable host memory they may block, and that source is free once `write` returns.
   virtual void write(const Region& to, const void* from) = 0;
   virtual void read(const Region& from, void* to) = 0;
   virtual void fill(const Region& to, std::uint32_t word) = 0;
@@ -97,7 +102,8 @@ std::shared_ptr<Device> open_opencl(const std::string& target, const halograd_op
 /// Opens the device through the driver that the target names.
 std::shared_ptr<Device> open_device(const std::string& target);
 
-/// The words of the record by which checks on a device stop all later stores, and tell the host why.
+/// The words of the record by which checks on a device stop all later stores, and tell the host why. After them comes
+/// a word for each action, in which its blocks may count themselves as they finish. The last sets it to 0 again.
 enum StatusWord : std::uint8_t {
   stopped_word,    ///< 0, or one more than the number of the action whose check failed
   may_go_on_word,  ///< not 0 if the failed check only skips its own call

@@ -14,6 +14,7 @@ namespace {
 
 /// Outputs up to this size are read back with the status record, after one wait.
 constexpr std::int64_t staging_bytes = 64 << 10;
+constexpr std::int64_t status_bytes = status_words * sizeof(std::int32_t);
 
 class DeviceEngine : public Engine {
 public:
@@ -25,7 +26,7 @@ public:
     for (const halograd_block block : {HALOGRAD_IN_WEIGHTS, HALOGRAD_IN_PROGRESS}) {
       if (setup.first_values && blocks_.at(block).bytes > 0) device_->fill(blocks_.at(block), 0);
     }
-    device_->fill(status_, 0);
+    device_->fill(status_and_counters_, 0);
     for (const auto& [number, region] : literals_) device_->write(region, program.literals[number]);
     if (program.frozen_bytes > 0) device_->write(blocks_[HALOGRAD_IN_FROZEN], setup.frozen.data);
     prepare_entries(setup.checks);
@@ -173,6 +174,7 @@ private:
       if (given[i] == nullptr) own.push_back(&blocks_[i]);
     }
     for (const halograd_entry& entry : std::span(program_.entries, program_.entry_count)) {
+      status_and_counters_.bytes += entry.action_count * std::int64_t{sizeof(std::int32_t)};
       const auto note = [&](const halograd_place& place) {
         if (place.block == HALOGRAD_IN_LITERAL) literals_[place.offset] = {nullptr, 0, place.bytes};
       };
@@ -180,11 +182,12 @@ private:
         std::ranges::for_each(std::span(action.places, action.place_count), note);
     }
     for (auto& [number, region] : literals_) own.push_back(&region);
-    own.push_back(&status_);
+    own.push_back(&status_and_counters_);
     std::int64_t total = 0;
     for (Region* region : own) region->offset = std::exchange(total, total + aligned(region->bytes, device_alignment));
     arena_ = device_->allocate(total);
     for (Region* region : own) region->memory = arena_.get();
+    status_ = status_and_counters_.part(0, status_bytes);
   }
 
   void prepare_entries(bool with_checks) {
@@ -220,8 +223,9 @@ private:
                                                     {},
                                                     static_cast<int>(actions_.size())});
       for (const halograd_place& place : std::span(action.places, action.place_count))
-        launch.buffers.push_back(region_of(place));
-      launch.buffers.push_back(status_);
+        launch.buffers.emplace_back(region_of(place)).is_read_only = place.is_read_only != 0;
+      // Nothing overlaps a check. What other kernels write to the record is in no order, and read by the host alone.
+      launch.buffers.emplace_back(status_and_counters_).is_read_only = !is_check(action);
       actions_.push_back({&entry, &action});
       if (parts.empty() || parts.back().loop != nullptr) parts.emplace_back();
       parts.back().actions.push_back(i);
@@ -301,7 +305,8 @@ private:
   Device::Memory arena_;
   std::array<Region, 4> blocks_{};
   std::map<std::int64_t, Region> literals_;
-  Region status_{nullptr, 0, status_words * sizeof(std::int32_t)};
+  Region status_and_counters_{nullptr, 0, status_bytes};
+  Region status_{};
   std::vector<Numbered> actions_; ///< of all entry points, by the number that their kernels get
   std::vector<Prepared> entries_;
   std::int64_t calls_under_way_ = 0;

@@ -1,7 +1,8 @@
 # GPU code without a GPU. docs/guides/gpu.md says what each of these proves.
 
 add_library(stand_in SHARED
-  stand_in/driver.cpp stand_in/ptx_arithmetic.cpp stand_in/ptx_machine.cpp stand_in/ptx_parser.cpp)
+  stand_in/driver.cpp stand_in/ptx_arithmetic.cpp stand_in/ptx_machine.cpp stand_in/ptx_parser.cpp
+  stand_in/ptx_warp.cpp)
 halograd_configure(stand_in)
 target_compile_options(stand_in PRIVATE -O2) # it interprets PTX
 set(stand_in_folder "${CMAKE_CURRENT_BINARY_DIR}/driver")
@@ -12,18 +13,24 @@ halograd_configure(gpu_steps)
 target_link_libraries(gpu_steps PUBLIC test_support workloads)
 
 # Cases that take their target from the environment. Each runs on PoCL, and as PTX on the stand-in.
-add_executable(forms_test forms_test.cpp)
+add_executable(forms_test forms_test.cpp groups_test.cpp tensor_cores_test.cpp)
 halograd_configure(forms_test)
 target_link_libraries(forms_test PRIVATE test_main gpu_steps)
 function(run_on_gpus name program cases)
   set(shared "HALOGRAD_CACHE=${halograd_BINARY_DIR}/test/objects" "POCL_CACHE_DIR=${halograd_BINARY_DIR}/test/pocl")
-  foreach(target opencl cuda)
+  set(targets opencl cuda)
+  if(cases STREQUAL "[tensor-cores]")
+    set(targets cuda)
+  endif()
+  foreach(target IN LISTS targets)
     add_test(NAME "${target}: ${name}" COMMAND ${program} "${cases}")
     set_tests_properties("${target}: ${name}" PROPERTIES
       ENVIRONMENT "${shared};HALOGRAD_TEST_TARGET=${target};LD_LIBRARY_PATH=${stand_in_folder}" TIMEOUT 900 LABELS "${ARGN}")
   endforeach()
 endfunction()
 run_on_gpus("each form of kernel" forms_test "[forms]")
+run_on_gpus("fusion groups" forms_test "[groups]")
+run_on_gpus("tensor cores and shared launches" forms_test "[tensor-cores]")
 run_on_gpus("the small workloads" forms_test "[workloads]" slow)
 run_on_gpus("operators" backends_test "[gpu-operators]" slow)
 run_on_gpus("checks and awkward values" backends_test "[gpu]")
@@ -32,7 +39,7 @@ find_library(OCLGRIND_LIBRARY oclgrind-rt-icd PATH_SUFFIXES oclgrind REQUIRED)
 halograd_add_test(oclgrind_test SOURCES oclgrind_test.cpp LIBRARIES gpu_steps)
 target_compile_definitions(oclgrind_test PRIVATE HALOGRAD_OCLGRIND="${OCLGRIND_LIBRARY}")
 
-halograd_add_test(gpu_test SOURCES command_test.cpp cuda_header_test.cpp ptxas_test.cpp space_test.cpp
+halograd_add_test(gpu_test SOURCES command_test.cpp cuda_header_test.cpp fragments_test.cpp ptxas_test.cpp space_test.cpp
                   LIBRARIES test_support workloads nlohmann_json::nlohmann_json TBB::tbb)
 add_dependencies(gpu_test halograd steps stand_in)
 target_compile_definitions(gpu_test PRIVATE HALOGRAD_STAND_IN_DIR="${stand_in_folder}" READELF="${CMAKE_READELF}")

@@ -34,7 +34,8 @@ TEST_CASE_METHOD(WithoutGpu, "a CUDA library links with no oneTBB or toolkit, an
   const json compiled =
       user.result(Words{"compile", step_file("tiny_small"), "--name", "tiny", "-o", "out", "--ptx"} + cuda);
   CHECK_THAT(read_file("out/kernels/kernel0.ptx"), Contains(".target sm_80"));
-  CHECK(fs::exists("out/kernels/kernel" + std::to_string(compiled["kernels"].get<int>() - 1) + ".ptx"));
+  CHECK(compiled["kernels"] > 0);
+  CHECK(fs::exists("out/kernels/checks.ptx"));
   write_file("app.c", R"(#include <stdio.h>
 #include "tiny.h"
 int main(void) {
@@ -121,6 +122,42 @@ TEST_CASE_METHOD(WithoutGpu, "trials go to a GPU machine in a folder, and their 
   CHECK(user.result(exporting + Words{"4"})["candidates"] == 0);
 }
 
+TEST_CASE_METHOD(WithoutGpu, "explain counts registers for the GPU that a hardware file names") {
+  User user;
+  json hardware = json::parse(user.run(with_gpu + Words{User::command, "hardware"} + cuda, "env").out);
+  REQUIRE(hardware["hardware"]["capability"] == 80);
+  hardware["hardware"]["capability"] = 90;
+  write_file("gpu.json", hardware.dump());
+  write_file("ptxas", "#!/bin/sh\necho \"$@\" >> arguments\necho version\n");
+  fs::permissions("ptxas", fs::perms::owner_exec, fs::perm_options::add);
+  REQUIRE(
+      user.run({"PTXAS=./ptxas", User::command, "explain", step_file("tiny_small"), "--hardware", "gpu.json"}, "env")
+          .status == 0);
+  CHECK_THAT(read_file("arguments"), Contains("--gpu-name sm_90") && !Contains("sm_80"));
+}
+
+TEST_CASE_METHOD(WithoutGpu,
+                 "a folder draws large weights anew, takes further steps, and goes on past one that faults") {
+  User user;
+  Step step("pretrained");
+  std::vector<float> weights(600 * 512);
+  for (std::size_t i = 0; i < weights.size(); ++i) weights[i] = std::sin(static_cast<float>(i)) / 16;
+  step.output("y", matmul(step.input("x", {1, 600}), step.parameter("w", {600, 512}, init::values(weights))));
+  save_step(step, "pretrained.step");
+  const Words exporting = Words{"tune", "--export-trials", "out", "--trials", "0"} + cuda;
+  user.result(exporting + Words{step_file("tiny_small"), "--entry", "predict"});
+  user.result(exporting + Words{"pretrained.step", "--append", "large"});
+  CHECK(fs::file_size("out/steps/1.values.gz") < 2000);
+  CHECK_THAT(user.failure(Words{"tune", "--export-trials", "out", "pretrained.step", "--append", "other"} + opencl),
+             Contains("its steps are for"));
+
+  write_file("out/steps/0.inputs", "");
+  const User::Outcome outcome = user.run(with_gpu + Words{"out/run"}, "env");
+  CHECK_THAT(outcome.out, Contains("FAILS") && Contains("large: agrees"));
+  CHECK(outcome.status == 1);
+  CHECK(json::parse(read_file("out/report.json"))["steps"][1]["step_us"] > 0);
+}
+
 TEST_CASE("a folder's training steps agree with the processor") {
   User user;
   user.result(Words{"tune", step_file("tiny"), step_file("mlp_small"), "--export-trials", "out", "--trials", "0"} +
@@ -158,7 +195,7 @@ TEST_CASE_METHOD(WithoutGpu, "a folder that was damaged on its way says so") {
     return outcome.out;
   };
   const auto halve = [](const std::string& bytes) { return bytes.substr(0, bytes.size() / 2); };
-  CHECK_THAT(complaint_with("out/steps/0.gpu.so", halve), Contains("copy the folder again"));
+  CHECK_THAT(complaint_with("out/steps/0.gpu.so.gz", halve), Contains("copy the folder again"));
   CHECK_THAT(complaint_with(*fs::directory_iterator("out/kernels"), halve), Contains("cut short"));
   for (const char* field : {"/steps/0/entry", "/steps/0/batches", "/steps/0/kernels/0/action"}) {
     const auto change = [&](const std::string& text) {

@@ -45,8 +45,7 @@ TEST_CASE("the declarations of CUDA's driver are the toolkit's") {
       {out_of_memory, CUDA_ERROR_OUT_OF_MEMORY},
       {no_device, CUDA_ERROR_NO_DEVICE},
       {not_supported, CUDA_ERROR_NOT_SUPPORTED},
-      {first_capture_error, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED},
-      {last_capture_error, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD},
+
       {block_threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK},
       {block_shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK},
       {warp_size, CU_DEVICE_ATTRIBUTE_WARP_SIZE},
@@ -61,8 +60,15 @@ TEST_CASE("the declarations of CUDA's driver are the toolkit's") {
       {multiprocessor_shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR},
       {error_log, CU_JIT_ERROR_LOG_BUFFER},
       {error_log_bytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES},
-      {non_blocking_stream, CU_STREAM_NON_BLOCKING},
-      {capture_thread_local, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL},
+      {event_without_timing, CU_EVENT_DISABLE_TIMING},
+      {most_dynamic_shared_bytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES},
+      {pointer_is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED},
+      {pointer_device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL},
+      {sizeof(KernelNode), sizeof(CUDA_KERNEL_NODE_PARAMS_v1)},
+      {offsetof(KernelNode, grid), offsetof(CUDA_KERNEL_NODE_PARAMS_v1, gridDimX)},
+      {offsetof(KernelNode, block), offsetof(CUDA_KERNEL_NODE_PARAMS_v1, blockDimX)},
+      {offsetof(KernelNode, shared_bytes), offsetof(CUDA_KERNEL_NODE_PARAMS_v1, sharedMemBytes)},
+      {offsetof(KernelNode, parameters), offsetof(CUDA_KERNEL_NODE_PARAMS_v1, kernelParams)},
       {pointer_memory_type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE},
       {device_memory, CU_MEMORYTYPE_DEVICE}};
   for (const auto& [ours, theirs] : constants) CHECK(ours == theirs);

@@ -3,11 +3,14 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <cstring>
 #include <filesystem>
+#include <numeric>
 
 #include <catch2/catch.hpp>
 
 #include "backends/runtime/device/cuda_driver.h"
+#include "backends/runtime/device/device.h"
 #include "backends/runtime/include/halograd/program_table.h"
 #include "cnn_cuda.h"
 #include "gpt_cuda.h"
@@ -102,21 +105,25 @@ public:
   template <class T> std::span<T> on_device(const std::vector<T>& values) {
     REQUIRE(cuMemAlloc_v2(&allocations_.emplace_back(), values.size() * sizeof(T)) == success);
     const std::span copy(reinterpret_cast<T*>(allocations_.back()), values.size()); // NOLINT(performance-no-int-to-ptr)
-    move(copy.data(), values.data(), copy.size_bytes());
+    move(copy.data(), values.data(), copy.size_bytes(), true);
     return copy;
   }
 
   Floats on_host(std::span<const float> values) const {
     Floats copy(values.size());
-    move(copy.data(), values.data(), values.size_bytes());
+    move(copy.data(), values.data(), values.size_bytes(), false);
     return copy;
   }
 
   Handle stream = nullptr;
 
 private:
-  void move(void* to, const void* from, std::size_t bytes) const {
+  void move(void* to, const void* from, std::size_t bytes, bool is_to_device) const {
+    void* pinned = nullptr;
+    REQUIRE(cuMemAllocHost_v2(&pinned, bytes + 1) == success);
+    if (is_to_device) from = std::memcpy(pinned, from, bytes);
     REQUIRE(cuMemcpyAsync(reinterpret_cast<Address>(to), reinterpret_cast<Address>(from), bytes, stream) == success);
+    REQUIRE(cuMemFreeHost(pinned) == success);
   }
 
   std::vector<Address> allocations_;
@@ -149,17 +156,73 @@ TEST_CASE_METHOD(Driver, "a steady step of each workload is one graph, and neith
     CHECK(control().kernels == 5 * entry.action_count);
     CHECK(control().bytes_from_host == 5 * batch_bytes);
     CHECK(control().bytes_to_host == 0);
-    for (const char* allowed :
-         {"cuGraphLaunch", "cuMemcpyAsync", "cuMemsetD32Async", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2"})
+    for (const char* allowed : {"cuGraphLaunch", "cuMemcpyAsync", "cuMemsetD32Async", "cuPointerGetAttributes",
+                                "cuEventRecord", "cuEventSynchronize", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2"})
       control().calls.erase(allowed);
     CHECK(control().calls.empty());
     model.wait();
   }
 }
 
+TEST_CASE_METHOD(Driver, "a training step is few launches, and its graph has branches") {
+  const auto [program, most] = GENERATE(std::pair(&gpt_cuda_program, 100), std::pair(&resnet_cuda_program, 70));
+  control().runs_kernels = false;
+  halograd::Model model(*program);
+  const halograd_entry* entry = std::ranges::find(program->entries, program->entries + program->entry_count,
+                                                  std::string_view("train"), &halograd_entry::name);
+  CHECK(entry->action_count <= most);
+  const std::vector<char> zeros(1 << 20);
+  const std::vector<const void*> inputs(entry->input_count, zeros.data());
+  REQUIRE(halograd_run(model.handle(), program, static_cast<int>(entry - program->entries), inputs.data(), entry->batch,
+                       nullptr) == HALOGRAD_OK);
+  if (program == &gpt_cuda_program) CHECK(control().longest_path < entry->action_count - 4); // weights' gradients
+  model.wait();
+}
+
+TEST_CASE("a launch waits for exactly those that it conflicts with, until all branches meet") {
+  using halograd::runtime::Launch;
+  int memory = 0;
+  const auto launch = [&](std::int64_t read, std::int64_t written) {
+    return Launch{.buffers = {{&memory, 8 * read, 8, true}, {&memory, 8 * written, 8}}};
+  };
+  std::vector<Launch> launches = {launch(0, 1), launch(0, 2), launch(1, 3), launch(3, 0)};
+  while (launches.size() < 600) launches.push_back(launch(4, std::ssize(launches) + 10));
+  const std::vector<std::vector<std::size_t>> before = dependencies_of(launches);
+  using List = std::vector<std::size_t>;
+  CHECK(std::vector(before.begin(), before.begin() + 5) == std::vector<List>{{}, {}, {0}, {2, 1}, {}});
+  CHECK(before[256].size() == 253);
+  CHECK(before[257] == List{256});
+  CHECK(before[512].size() == 255);
+  CHECK(before[599] == List{512});
+}
+
+TEST_CASE_METHOD(Driver, "more than the ring of pinned memory holds gets to the GPU whole") {
+  const auto device = halograd::runtime::open_cuda("cuda", {});
+  std::vector<std::uint32_t> sent(5'000'001);
+  std::iota(sent.begin(), sent.end(), 0);
+  const auto memory = device->allocate(4 * std::ssize(sent));
+  const halograd::runtime::Region region{memory.get(), 0, 4 * std::ssize(sent)};
+  device->write(region.part(0, 12), sent.data());
+  device->write(region, sent.data());
+  CHECK(control().calls["cuEventSynchronize"] == 4);
+  std::vector<std::uint32_t> back(sent.size());
+  device->read(region, back.data());
+  CHECK(std::ranges::equal(back, sent));
+}
+
+TEST_CASE_METHOD(Driver, "a block on another GPU is refused") {
+  control().devices = 2;
+  control().allocating_device = 1;
+  App app;
+  char* const block = app.on_device(std::vector<char>(halograd_memory_needed(&on_gpu_program, 0).weights)).data();
+  require_failure(HALOGRAD_INVALID_ARGUMENT, "memory of GPU 1, and the instance is on GPU 0",
+                  [&] { const OnGpu model({.weights = block}); });
+  CHECK_NOTHROW(OnGpu({.weights = block, .device = 1}));
+}
+
 TEST_CASE_METHOD(Driver, "a GPU trains like the CPU, with graphs or without") {
-  const auto [plain, can_capture] = GENERATE(std::pair(0, true), std::pair(1, true), std::pair(0, false));
-  control().can_capture = can_capture;
+  const auto [plain, has_graphs] = GENERATE(std::pair(0, true), std::pair(1, true), std::pair(0, false));
+  control().has_graphs = has_graphs;
   OnGpu gpu({.seed = 5, .plain_launches = plain});
   OnCpu cpu({.seed = 5});
   for (int i = 0; i < 6; ++i) {
@@ -169,7 +232,7 @@ TEST_CASE_METHOD(Driver, "a GPU trains like the CPU, with graphs or without") {
     CHECK(gpu.step(examples(i, count), own).loss == Approx(cpu.step(examples(i, count), own).loss));
   }
   require_same_tensors(gpu, cpu, 1e-5);
-  CHECK((control().calls["cuGraphLaunch"] > 0) == (plain == 0 && can_capture));
+  CHECK((control().calls["cuGraphLaunch"] > 0) == (plain == 0 && has_graphs));
 }
 
 TEST_CASE_METHOD(Driver, "checkpoints and weights move between CPU and GPU") {
@@ -305,9 +368,9 @@ TEST_CASE("every call of the driver that fails is reported, and leaks nothing") 
     }
     if (!may_be_an_ending) REQUIRE(stand_in::live_objects() == 0);
   }
-  for (const char* name :
-       {"cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuMemAlloc_v2", "cuModuleLoadDataEx", "cuLaunchKernel",
-        "cuMemcpyAsync", "cuStreamSynchronize", plain == 0 ? "cuGraphLaunch" : "cuInit"})
+  for (const char* name : {"cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuMemAlloc_v2", "cuModuleLoadDataEx",
+                           plain == 0 ? "cuGraphAddKernelNode" : "cuLaunchKernel", "cuMemcpyAsync",
+                           "cuStreamSynchronize", plain == 0 ? "cuGraphLaunch" : "cuInit"})
     CHECK(reported.contains(name));
 }
 
@@ -317,12 +380,13 @@ TEST_CASE("the stand-in refuses what a GPU would") {
                std::tuple("st.global.v4.b32 [%rd1+4], {0, 0, 0, 0};", 32U, 0, "not aligned"),
                std::tuple("st.shared.b32 [0], 0;", 32U, 0, "outside its space"),
                std::tuple("setp.eq.b32 %p1, %tid.x, 0; @%p1 ret; bar.sync 0;", 32U, 0, "barrier"),
+               std::tuple("setp.eq.b32 %p1, %tid.x, 0; @%p1 ret; shfl.sync.bfly.b32 %r1, %r1, 1, 31, -1;", 32U, 0,
+                          "threads of a warp"),
                std::tuple("", 32U, 64, "in no live allocation"), std::tuple("", 2048U, 0, "out of range"));
   stand_in::reset();
   App app;
   const std::string ptx =
-      std::string(
-          ".entry k(.param .u64 k_param_0) .reqntid 32, 1, 1 { .shared .b8 s[16]; ld.param.b64 %rd1, [k_param_0]; ") +
+      std::string(".entry k(.param .u64 k_param_0) .reqntid 32, 1, 1 { ld.param.b64 %rd1, [k_param_0]; ") +
       instruction + " ret; }";
   Handle module = nullptr;
   Handle kernel = nullptr;

@@ -5,6 +5,7 @@
 
 #include "apps/workloads/workloads.h"
 #include "backends/gpu/resources.h"
+#include "backends/link/launches.h"
 #include "test/support/compiled.h"
 
 using namespace halograd;
@@ -35,25 +36,25 @@ bool skipped() {
 
 } // namespace
 
-TEST_CASE("ptxas assembles the workloads' default schedules without spills") {
+TEST_CASE("ptxas assembles the workloads' default schedules without spills", "[slow]") {
   if (skipped()) return;
   const std::string name = GENERATE("tiny", "mlp", "cnn", "resnet", "gpt", "two_tower", "shortlist");
   CAPTURE(name);
-  const Target target = make_target("cuda");
-  const Plan plan = make_plan(workloads::by_name(name).program(), target);
-  std::vector<Code> code = compile_kernels(plan, default_schedules(plan, target), target);
-  code.push_back(compile_checks(target));
-  require_assembly(code, false);
+  Target target = make_target("cuda");
+  target.precision = GENERATE(Precision::F32, Precision::BF16);
+  const Plan plan = make_plan(workloads::by_name(name).program(), target, {"train"});
+  require_assembly(launched_code(plan, compile_kernels(plan, default_schedules(plan, target), target), target), false);
 }
 
 TEST_CASE("ptxas assembles random schedules") {
   if (skipped()) return;
   const std::string name = GENERATE("cnn_small", "shortlist_small");
   CAPTURE(name);
-  const Target target = make_target("cuda");
+  Target target = make_target("cuda");
+  target.precision = name == "cnn_small" ? Precision::BF16 : Precision::F32;
   const Plan plan = make_plan(workloads::by_name(name).program(), target, {"train"});
   std::mt19937_64 random(1);
   std::vector<Schedule> schedules;
   for (const Kernel& kernel : plan.kernels) schedules.push_back(random_schedule(kernel, target, random));
-  require_assembly(compile_kernels(plan, schedules, target), true);
+  require_assembly(launched_code(plan, compile_kernels(plan, schedules, target), target), true);
 }

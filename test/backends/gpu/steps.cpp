@@ -2,8 +2,9 @@
 
 #include <catch2/catch.hpp>
 
+#include "test/support/attention.h"
+
 namespace halograd::testing {
-namespace {
 
 Step product(int rows, int inner, int columns) {
   Step step("product");
@@ -20,6 +21,34 @@ Step convolution() {
   const Tensor x = step.input("x", {3, 4, 6, 6});
   const Tensor y = nn::conv2d(step, "conv", x, 8, 3, {.stride = 2, .padding = 1});
   step.output("dx", grad(square(y), x));
+  return step;
+}
+
+Step normalising(int width) {
+  Step step("normalising");
+  const Tensor x = step.input("x", {11, width}) * step.parameter("scale", {width}, init::uniform(1, 2));
+  const Tensor y = softmax(nn::layer_norm(step, "norm", x));
+  step.output("y", y);
+  step.minimize(cross_entropy(8 * y, step.input("label", {11}, i32)), Sgd{0.5});
+  return step;
+}
+
+backend::PlanChooser grouping(std::int64_t rows, std::int64_t columns) {
+  return [=](const backend::Subject&, const backend::Choice& choice) {
+    if (choice.name == "columns") return std::min(columns, choice.legal_up_to);
+    if (choice.name != "part") return choice.preferred;
+    const auto found = std::ranges::lower_bound(choice.legal, rows);
+    return found != choice.legal.end() ? *found : choice.legal.back();
+  };
+}
+
+namespace {
+
+/// Each example goes through the loop by itself.
+Step recurrent() {
+  Step step("recurrent");
+  const Tensor x = step.input("x", {5, step.axis("time", 6), 4});
+  step.minimize(mean(square(nn::lstm(step, "lstm", x, 8))), Sgd{0.5});
   return step;
 }
 
@@ -71,7 +100,12 @@ std::vector<FormCase> form_cases() {
           {scatters(), "threads=64 owners=1"},
           {distinct(i32), "threads=32 ways=2"},
           {distinct(i64), "threads=32 ways=8"},
-          {distinct(i32), "threads=512"}};
+          {distinct(i32), "threads=512"},
+          {normalising(40), "along=1 lanes=4 reducers=8", grouping(4)},
+          {normalising(33), "along=1 lanes=1 reducers=64", grouping(1)},
+          {attending(17, spellings().at("causal")), "staged=1", grouping(8)},
+          {attending(17, spellings().at("causal")), "staged=1", grouping(8, 8)},
+          {recurrent(), "staged=0", grouping(2)}};
 }
 
 Compiled::Scheduler preferring(const std::string& wanted) {
@@ -81,7 +115,11 @@ Compiled::Scheduler preferring(const std::string& wanted) {
 }
 
 void require_agreement(const FormCase& form, const backend::Target& target, std::shared_ptr<runtime::Device> device) {
-  Compiled compiled(form.step, target, preferring(form.wanted), {.device = std::move(device)});
+  const backend::PlanChooser ungrouped = [](const backend::Subject&, const backend::Choice& choice) {
+    return choice.name == "part" ? 0 : choice.preferred;
+  };
+  Compiled compiled(form.step, target, preferring(form.wanted),
+                    {.device = std::move(device), .plan = form.plan ? form.plan : ungrouped});
   REQUIRE(std::ranges::any_of(compiled.plan().kernels, [&](const backend::Kernel& kernel) {
     const backend::Schedule taken = preferring(form.wanted)(kernel, target);
     return std::ranges::all_of(backend::parse_schedule(form.wanted), [&](const backend::Decision& decision) {
@@ -93,7 +131,8 @@ void require_agreement(const FormCase& form, const backend::Target& target, std:
 
 void require_training_agreement(const Step& step, std::uint64_t schedule_seed, const backend::Target& target,
                                 std::shared_ptr<runtime::Device> device) {
-  Compiled compiled(step, target, drawing(schedule_seed), {.device = std::move(device), .entries = {"train"}});
+  Compiled compiled(step, target, drawing(schedule_seed),
+                    {.device = std::move(device), .entries = {"train"}, .plan = drawing_plan(schedule_seed)});
   require_agreement(step, compiled, 2, -1, 2e-3);
 }
 

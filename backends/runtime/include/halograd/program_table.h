@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* Changes with the layout or meaning of anything below. */
-enum { HALOGRAD_TABLE_VERSION = 9 };
+enum { HALOGRAD_TABLE_VERSION = 10 };
 enum { HALOGRAD_MOST_PLACES_IN_FUSION_GROUP = 64 }; /* of one action */
 
 /* Does tasks `begin` up to `end` on the calling thread. `scratch` is that thread's own. Returns 1 if it stored NaN
@@ -30,7 +30,8 @@ typedef struct halograd_place {
   halograd_block block;
   int64_t offset;
   int64_t bytes;
-  int64_t step; /* in a fusion group, the bytes from one slice's place to the next */
+  int64_t step;     /* in a fusion group, the bytes from one slice's place to the next */
+  int is_read_only; /* by the action that has it, so that a GPU may run other readers meanwhile */
 } halograd_place;
 
 /* Element (i0, i1, ...) is at the sum of i * stride, except that an axis with `block` > 0 contributes

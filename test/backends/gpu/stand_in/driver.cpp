@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
@@ -37,11 +38,11 @@ struct Launch {
   const ptx::Kernel* kernel;
   unsigned blocks;
   unsigned threads;
+  unsigned shared_bytes;
   std::vector<std::uint64_t> parameters;
+  std::vector<std::size_t> dependencies; ///< in a graph
 };
-struct Stream : Object {
-  std::optional<std::vector<Launch>> captured;
-};
+struct Stream : Object {};
 struct Graph : Object {
   std::vector<Launch> launches;
 };
@@ -57,6 +58,7 @@ struct PageLocked : Object {
 struct Allocation {
   std::shared_ptr<std::byte> bytes;
   std::size_t size;
+  int device;
 };
 
 struct State {
@@ -64,11 +66,12 @@ struct State {
   bool started = false;
   int retained = 0;
   int pushed = 0;
-  int captures = 0;
+
   Address next_address = first_address;
   std::map<Address, Allocation> allocations;
   std::map<Handle, std::unique_ptr<Object>> objects;
-  std::set<const ptx::Kernel*> kernels; ///< of the modules that are loaded
+  std::map<const ptx::Kernel*, unsigned>
+      kernels; ///< of the modules that are loaded, with the shared memory that they may have
 };
 
 State& state() {
@@ -80,7 +83,7 @@ void require(bool holds, const char* rule) {
   if (!holds) throw std::runtime_error(rule);
 }
 
-enum Needs { nothing, a_start, a_context, no_capture };
+enum Needs { nothing, a_start, a_context };
 
 /// Counts a call, fails it if that is due, and turns a broken rule into an error.
 template <class Body> Result call(const char* name, Needs needs, const Body& body) {
@@ -93,7 +96,7 @@ template <class Body> Result call(const char* name, Needs needs, const Body& bod
   try {
     require(needs < a_start || state().started, "cuInit comes first");
     require(needs < a_context || (state().pushed > 0 && state().retained > 0), "a context must be current");
-    require(needs < no_capture || state().captures == 0, "this is not allowed during a capture");
+
     if constexpr (std::is_void_v<decltype(body())>)
       return body(), success;
     else
@@ -131,13 +134,17 @@ std::byte* device_bytes(Address address, std::size_t size) {
   return found->second.bytes.get() + (address - found->first);
 }
 
-/// Null is the default stream. Returns the capture that it is in, if any.
-std::vector<Launch>* use_stream(Handle stream) {
-  if (stream != nullptr) {
-    if (auto& captured = live<Stream>(stream).captured) return &*captured;
-  }
+/// Null is the default stream.
+void use_stream(Handle stream) {
+  if (stream != nullptr) live<Stream>(stream);
   state().control.streams.insert(stream);
-  return nullptr;
+}
+
+bool is_page_locked(Address address) {
+  auto found = state().objects.upper_bound(reinterpret_cast<Handle>(address)); // NOLINT(performance-no-int-to-ptr)
+  const auto* const memory =
+      found != state().objects.begin() ? dynamic_cast<PageLocked*>((--found)->second.get()) : nullptr;
+  return memory != nullptr && address - reinterpret_cast<Address>(found->first) < memory->bytes.size();
 }
 
 void check_arguments(const Launch& launch) {
@@ -151,7 +158,39 @@ void perform(const Launch& launch) {
   check_arguments(launch);
   ++state().control.kernels;
   if (state().control.runs_kernels)
-    ptx::run(*launch.kernel, launch.blocks, launch.threads, launch.parameters, device_bytes);
+    ptx::run(*launch.kernel, launch.blocks, launch.threads, launch.shared_bytes, launch.parameters, device_bytes);
+}
+
+Launch launch_of(const KernelNode& node) {
+  const auto& [function, grid, block, shared_bytes, parameters, extra] = node;
+  Launch launch{static_cast<const ptx::Kernel*>(function), grid[0], block[0], shared_bytes};
+  require(state().kernels.contains(launch.kernel), "this is no kernel of a loaded module");
+  require(grid[1] * grid[2] * block[1] * block[2] == 1 && extra == nullptr, "the stand-in knows only one dimension");
+  require(grid[0] >= 1 && grid[0] <= INT32_MAX && block[0] >= 1 && block[0] <= 1024,
+          "the grid or the block is out of range");
+  require(block[0] == launch.kernel->threads, "the block is not the one that the kernel requires");
+  require(shared_bytes <= state().kernels.at(launch.kernel), "there is too much shared memory");
+  require(launch.kernel->parameter_bytes.size() * sizeof(Address) <= 4096, "there are too many parameters");
+  launch.parameters.resize(launch.kernel->parameter_bytes.size());
+  for (std::size_t i = 0; i < launch.parameters.size(); ++i)
+    std::memcpy(&launch.parameters[i], parameters[i], launch.kernel->parameter_bytes[i]);
+  check_arguments(launch);
+  return launch;
+}
+
+/// Runs the last launch first, as far as it does not depend on others.
+void perform_graph(const std::vector<Launch>& launches) {
+  std::vector<long> paths(launches.size()); // the longest one to each launch that has run
+  const std::function<long(std::size_t)> path_to = [&](std::size_t number) {
+    if (paths[number] > 0) return paths[number];
+    long longest = 0;
+    for (const std::size_t earlier : launches[number].dependencies) longest = std::max(longest, path_to(earlier));
+    perform(launches[number]);
+    return paths[number] = longest + 1;
+  };
+  state().control.longest_path = 0;
+  for (std::size_t number = launches.size(); number-- > 0;)
+    state().control.longest_path = std::max(state().control.longest_path, path_to(number));
 }
 
 } // namespace
@@ -214,7 +253,7 @@ Result cuDeviceGetAttribute(int* value, int which, int) {
                                            {l2_bytes, 40 << 20},
                                            {capability_major, control().capability / 10},
                                            {capability_minor, control().capability % 10},
-                                           {multiprocessor_shared_bytes, 164 << 10}};
+                                           {multiprocessor_shared_bytes, control().unit_shared_bytes}};
     *value = attributes.at(which);
   });
 }
@@ -245,7 +284,7 @@ Result cuCtxPopCurrent_v2(Handle* context) {
 }
 
 Result cuMemAlloc_v2(Address* address, std::size_t size) {
-  return call("cuMemAlloc_v2", no_capture, [&]() -> Result {
+  return call("cuMemAlloc_v2", a_context, [&]() -> Result {
     std::size_t used = size;
     for (const auto& [start, allocation] : state().allocations) used += allocation.size;
     if (used > control().memory_bytes) return out_of_memory;
@@ -255,18 +294,19 @@ Result cuMemAlloc_v2(Address* address, std::size_t size) {
     *address = state().next_address;
     state().next_address += (size / 256 + 2) * 256;
     state().allocations[*address] = {{static_cast<std::byte*>(pages), [size](std::byte* at) { munmap(at, size); }},
-                                     size};
+                                     size,
+                                     control().allocating_device};
     return success;
   });
 }
 
 Result cuMemFree_v2(Address address) {
-  return call("cuMemFree_v2", no_capture,
+  return call("cuMemFree_v2", a_context,
               [&] { require(state().allocations.erase(address) == 1, "this is no allocation"); });
 }
 
 Result cuMemAllocHost_v2(void** address, std::size_t size) {
-  return call("cuMemAllocHost_v2", no_capture, [&] {
+  return call("cuMemAllocHost_v2", a_context, [&] {
     auto owned = std::make_unique<PageLocked>();
     owned->bytes.resize(size);
     *address = owned->bytes.data();
@@ -275,15 +315,16 @@ Result cuMemAllocHost_v2(void** address, std::size_t size) {
 }
 
 Result cuMemFreeHost(void* address) {
-  return call("cuMemFreeHost", no_capture, [&] {
+  return call("cuMemFreeHost", a_context, [&] {
     live<PageLocked>(address);
     state().objects.erase(address);
   });
 }
 
 Result cuMemcpyAsync(Address to, Address from, std::size_t size, Handle stream) {
-  return call("cuMemcpyAsync", no_capture, [&] {
+  return call("cuMemcpyAsync", a_context, [&] {
     use_stream(stream);
+    require(from >= first_address || is_page_locked(from), "a pageable source may be read after the call has returned");
     const auto bytes = [&](Address address, long& counted) {
       if (address >= first_address) return device_bytes(address, size);
       counted += static_cast<long>(size);
@@ -294,7 +335,7 @@ Result cuMemcpyAsync(Address to, Address from, std::size_t size, Handle stream) 
 }
 
 Result cuMemsetD32Async(Address to, unsigned word, std::size_t count, Handle stream) {
-  return call("cuMemsetD32Async", no_capture, [&] {
+  return call("cuMemsetD32Async", a_context, [&] {
     use_stream(stream);
     require(to % sizeof word == 0, "the address is not aligned");
     std::fill_n(reinterpret_cast<unsigned*>(device_bytes(to, count * sizeof word)), count, word);
@@ -303,25 +344,33 @@ Result cuMemsetD32Async(Address to, unsigned word, std::size_t count, Handle str
 
 Result cuPointerGetAttributes(unsigned count, int* attributes, void** answers, Address address) {
   return call("cuPointerGetAttributes", a_start, [&] {
-    require(count == 1 && attributes[0] == pointer_memory_type, "the stand-in knows only the type of memory");
-    *static_cast<unsigned*>(answers[0]) = address >= first_address ? device_memory : 0;
+    require(count == 1, "the stand-in answers one question at a time");
+    constexpr unsigned host_memory = 1;
+    const bool is_on_device = address >= first_address;
+    const std::map<int, unsigned> known = {
+        {pointer_memory_type, is_on_device              ? device_memory
+                              : is_page_locked(address) ? host_memory
+                                                        : 0},
+        {pointer_is_managed, 0},
+        {pointer_device, is_on_device ? std::prev(state().allocations.upper_bound(address))->second.device : 0}};
+    *static_cast<unsigned*>(answers[0]) = known.at(attributes[0]);
   });
 }
 
 Result cuModuleLoadDataEx(Handle* module, const void* text, unsigned count, int* options, void**) {
-  return call("cuModuleLoadDataEx", no_capture, [&] {
+  return call("cuModuleLoadDataEx", a_context, [&] {
     // The tests that look for spills assemble the PTX without options.
     for (const int option : std::span(options, count))
       require(option == error_log || option == error_log_bytes, "an option changes how the PTX is compiled");
     std::map<std::string, ptx::Kernel> kernels = ptx::parse(static_cast<const char*>(text));
     Module& made = make<Module>(module);
     made.kernels = std::move(kernels);
-    for (const auto& [name, kernel] : made.kernels) state().kernels.insert(&kernel);
+    for (const auto& [name, kernel] : made.kernels) state().kernels[&kernel] = 48 << 10;
   });
 }
 
 Result cuModuleUnload(Handle module) {
-  return call("cuModuleUnload", no_capture, [&] {
+  return call("cuModuleUnload", a_context, [&] {
     for (const auto& [name, kernel] : live<Module>(module).kernels) state().kernels.erase(&kernel);
     state().objects.erase(module);
   });
@@ -331,23 +380,21 @@ Result cuModuleGetFunction(Handle* function, Handle module, const char* name) {
   return call("cuModuleGetFunction", a_context, [&] { *function = &live<Module>(module).kernels.at(name); });
 }
 
+Result cuFuncSetAttribute(Handle function, int attribute, int value) {
+  return call("cuFuncSetAttribute", a_context, [&] {
+    require(attribute == most_dynamic_shared_bytes && value <= control().unit_shared_bytes - 1024,
+            "there is not that much shared memory");
+    state().kernels.at(static_cast<const ptx::Kernel*>(function)) = value;
+  });
+}
+
 Result cuLaunchKernel(Handle function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                       unsigned block_y, unsigned block_z, unsigned shared_bytes, Handle stream, void** parameters,
                       void** extra) {
   return call("cuLaunchKernel", a_context, [&] {
-    Launch launch{static_cast<const ptx::Kernel*>(function), grid_x, block_x};
-    require(state().kernels.contains(launch.kernel), "this is no kernel of a loaded module");
-    require(grid_y * grid_z * block_y * block_z == 1 && extra == nullptr, "the stand-in knows only one dimension");
-    require(grid_x >= 1 && grid_x <= INT32_MAX && block_x >= 1 && block_x <= 1024,
-            "the grid or the block is out of range");
-    require(block_x == launch.kernel->threads, "the block is not the one that the kernel requires");
-    require(launch.kernel->shared_bytes + shared_bytes <= 48 << 10, "there is too much shared memory");
-    require(launch.kernel->parameter_bytes.size() * sizeof(Address) <= 4096, "there are too many parameters");
-    for (const int bytes : launch.kernel->parameter_bytes)
-      std::memcpy(&launch.parameters.emplace_back(), *parameters++, bytes);
-    check_arguments(launch);
-    std::vector<Launch>* const captured = use_stream(stream);
-    captured != nullptr ? captured->push_back(launch) : perform(launch);
+    use_stream(stream);
+    perform(
+        launch_of({function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, parameters, extra}));
   });
 }
 
@@ -355,15 +402,10 @@ Result cuStreamCreate(Handle* stream, unsigned) {
   return call("cuStreamCreate", a_context, [&] { make<Stream>(stream); });
 }
 
-Result cuStreamDestroy_v2(Handle stream) {
-  return call("cuStreamDestroy_v2", a_context, [&] {
-    state().captures -= live<Stream>(stream).captured ? 1 : 0;
-    state().objects.erase(stream);
-  });
-}
+Result cuStreamDestroy_v2(Handle stream) { return destroy<Stream>("cuStreamDestroy_v2", stream); }
 
 Result cuStreamSynchronize(Handle stream) {
-  return call("cuStreamSynchronize", no_capture, [&] { use_stream(stream); });
+  return call("cuStreamSynchronize", a_context, [&] { use_stream(stream); });
 }
 
 Result cuEventCreate(Handle* event, unsigned) {
@@ -373,14 +415,14 @@ Result cuEventCreate(Handle* event, unsigned) {
 Result cuEventDestroy_v2(Handle event) { return destroy<Event>("cuEventDestroy_v2", event); }
 
 Result cuEventRecord(Handle event, Handle stream) {
-  return call("cuEventRecord", no_capture, [&] {
+  return call("cuEventRecord", a_context, [&] {
     use_stream(stream);
     live<Event>(event).time = std::chrono::steady_clock::now();
   });
 }
 
 Result cuEventSynchronize(Handle event) {
-  return call("cuEventSynchronize", no_capture, [&] { live<Event>(event); });
+  return call("cuEventSynchronize", a_context, [&] { live<Event>(event); });
 }
 
 Result cuEventElapsedTime(float* milliseconds, Handle start, Handle end) {
@@ -390,26 +432,30 @@ Result cuEventElapsedTime(float* milliseconds, Handle start, Handle end) {
   });
 }
 
-Result cuStreamBeginCapture_v2(Handle stream, int) {
-  return call("cuStreamBeginCapture_v2", no_capture, [&] {
-    require(stream != nullptr, "the default stream cannot be captured");
-    if (!control().can_capture) return not_supported;
-    live<Stream>(stream).captured.emplace();
-    ++state().captures;
-    return success;
-  });
+Result cuGraphCreate(Handle* graph, unsigned) {
+  return call("cuGraphCreate", a_context,
+              [&] { return control().has_graphs ? (make<Graph>(graph), success) : not_supported; });
 }
 
-Result cuStreamEndCapture(Handle stream, Handle* graph) {
-  return call("cuStreamEndCapture", a_context, [&] {
-    make<Graph>(graph).launches = live<Stream>(stream).captured.value();
-    live<Stream>(stream).captured.reset();
-    --state().captures;
+// A node's handle is one more than its number.
+Result cuGraphAddKernelNode(Handle* node, Handle graph, const Handle* dependencies, std::size_t count,
+                            const KernelNode* kernel) {
+  return call("cuGraphAddKernelNode", a_context, [&] {
+    std::vector<Launch>& launches = live<Graph>(graph).launches;
+    Launch launch = launch_of(*kernel);
+    for (Handle earlier : std::span(dependencies, count)) {
+      const std::size_t number = reinterpret_cast<std::size_t>(earlier) - 1;
+      require(number < launches.size() && std::ranges::count(launch.dependencies, number) == 0,
+              "a dependency is no node of the graph, or is given twice");
+      launch.dependencies.push_back(number);
+    }
+    launches.push_back(std::move(launch));
+    *node = reinterpret_cast<Handle>(launches.size()); // NOLINT(performance-no-int-to-ptr)
   });
 }
 
 Result cuGraphInstantiateWithFlags(Handle* ready, Handle graph, unsigned long long) {
-  return call("cuGraphInstantiateWithFlags", no_capture,
+  return call("cuGraphInstantiateWithFlags", a_context,
               [&] { make<ReadyGraph>(ready).launches = live<Graph>(graph).launches; });
 }
 
@@ -417,8 +463,8 @@ Result cuGraphDestroy(Handle graph) { return destroy<Graph>("cuGraphDestroy", gr
 Result cuGraphExecDestroy(Handle graph) { return destroy<ReadyGraph>("cuGraphExecDestroy", graph); }
 
 Result cuGraphLaunch(Handle graph, Handle stream) {
-  return call("cuGraphLaunch", no_capture, [&] {
+  return call("cuGraphLaunch", a_context, [&] {
     use_stream(stream);
-    for (const Launch& launch : live<ReadyGraph>(graph).launches) perform(launch);
+    perform_graph(live<ReadyGraph>(graph).launches);
   });
 }

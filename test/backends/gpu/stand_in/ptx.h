@@ -14,9 +14,10 @@ namespace stand_in::ptx {
 
 // clang-format off
 enum class Op : std::uint8_t {
-  Mov, Pack, Unpack, Cvt, Ld, St, Bar, Bra, Ret,
+  Mov, Pack, Unpack, Cvt, Ld, St, Bar, Bra, Brx, Ret,
   Add, Sub, Mul, Mad, Div, Rem, Abs, Neg, Min, Max, Sqrt, Rsqrt, Rcp, Ex2, Lg2, Copysign,
-  And, Or, Xor, Not, Shl, Shr, Shf, Bfe, Bfi, Prmt, Popc, Clz, Setp, Selp
+  And, Or, Xor, Not, Shl, Shr, Shf, Bfe, Bfi, Prmt, Popc, Clz, Setp, Selp,
+  Fence, Increment, ToTf32, ToBf16Pair, Copy, CommitCopies, WaitForCopies, Shuffle, MmaBf16, MmaTf32
 };
 
 /// What may stand between an instruction's name and its type. Each is a bit of `Instruction::flags`.
@@ -57,7 +58,7 @@ inline constexpr std::uint64_t shared_start = 1024;
 struct Kernel {
   std::vector<int> parameter_bytes; ///< each lies 8 bytes after the one before
   unsigned threads = 0;             ///< that it requires, or 0
-  std::size_t shared_bytes = 0;
+
   std::size_t local_bytes = 0;
   std::vector<std::byte> constants;
   int registers = 2;
@@ -71,9 +72,15 @@ std::uint64_t evaluate(const Instruction& instruction, std::span<const std::uint
 /// The low bits of `value`, widened as the type's sign asks.
 std::uint64_t extended(std::uint64_t value, Type type);
 
+/// Whether all threads of a warp must execute the instruction together.
+inline bool is_warp_wide(Op op) { return op >= Op::Shuffle; }
+inline constexpr std::size_t warp_size = 32;
+/// Executes such an instruction. `registers` are those of each lane.
+void execute_in_warp(const Instruction& instruction, std::span<std::vector<std::uint64_t>* const, warp_size> registers);
+
 /// Gives the host's address for so many bytes of global memory, or throws.
 using GlobalMemory = std::function<std::byte*(std::uint64_t address, std::size_t bytes)>;
-void run(const Kernel& kernel, unsigned blocks, unsigned threads, std::vector<std::uint64_t> parameters,
-         const GlobalMemory& memory);
+void run(const Kernel& kernel, unsigned blocks, unsigned threads, std::size_t shared_bytes,
+         std::vector<std::uint64_t> parameters, const GlobalMemory& memory);
 
 } // namespace stand_in::ptx

@@ -76,6 +76,18 @@ template <class Float> Word on_floats(const Instruction& i, std::span<const Word
   return bits_of(i, real_result(i, real<Float>(i, x[0]), real<Float>(i, x[1]), real<Float>(i, x[2])));
 }
 
+/// To the nearest, and from a tie away from zero.
+Word as_tf32(Word value) {
+  const auto bits = static_cast<std::uint32_t>(value);
+  return std::isnan(std::bit_cast<float>(bits)) ? 0x7FFFE000 : (bits + 0x1000) & 0xFFFFE000;
+}
+
+/// To the nearest, and from a tie to the even one.
+Word as_bf16(Word value) {
+  const auto bits = static_cast<std::uint32_t>(value);
+  return std::isnan(std::bit_cast<float>(bits)) ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
 Word low_bits(Word count) { return count >= 64 ? ~Word{0} : (Word{1} << count) - 1; }
 
 Word permute(Word bytes, Word selectors) {
@@ -148,6 +160,8 @@ Word evaluate(const Instruction& i, std::span<const Word, 4> x, bool& carry) {
   if (i.op == Op::Mov) return x[0];
   if (i.op == Op::Selp) return (x[2] & 1) != 0 ? x[0] : x[1];
   if (i.op == Op::Cvt) return convert(i, x[0]);
+  if (i.op == Op::ToTf32) return as_tf32(x[0]);
+  if (i.op == Op::ToBf16Pair) return as_bf16(x[0]) << 16 | as_bf16(x[1]);
   if (i.type.kind != 'f') return integer_result(i, x, carry);
   return i.type.bits == 64 ? on_floats<double>(i, x) : on_floats<float>(i, x);
 }

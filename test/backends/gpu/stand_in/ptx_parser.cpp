@@ -44,7 +44,7 @@ std::uint32_t flags_of(const std::string& word) {
       {"geu", gt | eq | nan}, {"nan", nan},
       // These say what the interpreter does anyway.
       {"rn", 0}, {"lo", 0}, {"approx", 0}, {"full", 0}, {"global", 0}, {"nc", 0}, {"to", 0}, {"sync", 0}, {"uni", 0},
-      {"r", 0}, {"wrap", 0}, {"v2", 0}, {"v4", 0}};
+      {"r", 0}, {"wrap", 0}, {"idx", 0}, {"v2", 0}, {"v4", 0}};
   // clang-format on
   return known.contains(word) ? known.at(word) : (unknown("." + word), 0);
 }
@@ -53,13 +53,22 @@ Instruction decode(const std::string& mnemonic) {
   // clang-format off
   static const std::map<std::string, Op> ops = {
       {"mov", Op::Mov}, {"cvta", Op::Mov}, {"cvt", Op::Cvt}, {"ld", Op::Ld}, {"st", Op::St}, {"bar", Op::Bar},
-      {"bra", Op::Bra}, {"ret", Op::Ret}, {"add", Op::Add}, {"sub", Op::Sub}, {"mul", Op::Mul}, {"mad", Op::Mad},
+      {"bra", Op::Bra}, {"brx", Op::Brx}, {"ret", Op::Ret}, {"add", Op::Add}, {"sub", Op::Sub}, {"mul", Op::Mul}, {"mad", Op::Mad},
       {"madc", Op::Mad}, {"fma", Op::Mad}, {"div", Op::Div}, {"rem", Op::Rem}, {"abs", Op::Abs}, {"neg", Op::Neg},
       {"min", Op::Min}, {"max", Op::Max}, {"sqrt", Op::Sqrt}, {"rsqrt", Op::Rsqrt}, {"rcp", Op::Rcp}, {"ex2", Op::Ex2},
       {"lg2", Op::Lg2}, {"copysign", Op::Copysign}, {"and", Op::And}, {"or", Op::Or}, {"xor", Op::Xor},
       {"not", Op::Not}, {"shl", Op::Shl}, {"shr", Op::Shr}, {"shf", Op::Shf}, {"bfe", Op::Bfe}, {"bfi", Op::Bfi},
       {"prmt", Op::Prmt}, {"popc", Op::Popc}, {"clz", Op::Clz}, {"setp", Op::Setp}, {"selp", Op::Selp}};
+  // These are known in one spelling only.
+  static const std::map<std::string, Op> whole = {
+      {"membar.gl", Op::Fence}, {"atom.global.inc.u32", Op::Increment}, {"shfl.sync.bfly.b32", Op::Shuffle},
+      {"cvt.rna.tf32.f32", Op::ToTf32}, {"cvt.rn.bf16x2.f32", Op::ToBf16Pair},
+      {"cp.async.ca.shared.global", Op::Copy}, {"cp.async.cg.shared.global", Op::Copy},
+      {"cp.async.commit_group", Op::CommitCopies}, {"cp.async.wait_group", Op::WaitForCopies},
+      {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", Op::MmaBf16},
+      {"mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32", Op::MmaTf32}};
   // clang-format on
+  if (whole.contains(mnemonic)) return {whole.at(mnemonic)};
   Words parts(1);
   for (const char c : mnemonic) c == '.' ? void(parts.emplace_back()) : parts.back().push_back(c);
   if (!ops.contains(parts[0])) unknown(mnemonic);
@@ -87,6 +96,7 @@ public:
     while (at_ < tokens_.size()) {
       const std::string word = next();
       if (word == ".const") read_constant();
+      if (word == ".shared") read_array(shared_start); // each launch gives its size
       if (word == ".func") unknown("calls");
       if (word != ".entry") continue;
       const std::string name = next();
@@ -115,7 +125,8 @@ private:
 
   std::size_t read_array(std::uint64_t address) {
     addresses_[until("[").back()] = address;
-    return std::stoul(until(";").front());
+    const std::string size = until(";").front();
+    return size == "]" ? 0 : std::stoul(size);
   }
 
   Kernel read_kernel() {
@@ -130,27 +141,35 @@ private:
     }
     std::vector<std::pair<std::size_t, std::string>> jumps;
     std::map<std::string, std::size_t> labels;
+    std::map<std::string, Words> target_lists;
     for (int depth = 1; depth > 0;) {
       const std::string word = next();
       if (word == "{" || word == "}") {
         depth += word == "{" ? 1 : -1;
-      } else if (word == ".shared") {
-        kernel.shared_bytes = read_array(shared_start);
+
       } else if (word == ".local") {
         kernel.local_bytes = read_array(0);
       } else if (word == ".reg" || word == ".pragma") {
         until(";");
+      } else if (word == ".branchtargets") {
+        const std::string name = tokens_[at_ - 3];
+        std::erase(target_lists[name] = until(";"), ",");
       } else if (tokens_.at(at_) == ":") {
         labels[word] = kernel.code.size();
         ++at_;
       } else {
         --at_;
         const Words words = until(";");
-        if (kernel.code.emplace_back(read_instruction(words)).op == Op::Bra)
+        if (const Op op = kernel.code.emplace_back(read_instruction(words)).op; op == Op::Bra || op == Op::Brx)
           jumps.emplace_back(kernel.code.size() - 1, words.back());
       }
     }
-    for (const auto& [from, label] : jumps) kernel.code[from].operands = {{-1, labels.at(label)}};
+    for (const auto& [from, label] : jumps) {
+      Instruction& jump = kernel.code[from];
+      jump.operands.resize(jump.op == Op::Brx ? 1 : 0);
+      for (const std::string& target : jump.op == Op::Brx ? target_lists.at(label) : Words{label})
+        jump.operands.push_back({-1, labels.at(target)});
+    }
     kernel.registers = static_cast<int>(registers_.size());
     return kernel;
   }
