@@ -266,7 +266,9 @@ bool Estimator::is_plausible(const Mapping& m, const Estimate& e) const {
                             ? m.row_tile * m.tile * m.chunk * m.overlap * m.resident == 2 * 2 * 16
                             : m.staged == 0 && m.tile * m.lanes * m.unroll * m.reducers == 1 && m.ways == 2;
   // The assembler can often do with fewer registers than it takes for a staged product that has no cap.
-  const double needed = m.staged == 1 && m.resident > 1 ? 0.8 * e.registers : e.registers;
+  // The kernels of a fusion group all get the registers of the one that needs the most, so each should be modest.
+  const double needed = (m.staged == 1 && m.resident > 1 ? 0.8 * e.registers : e.registers) *
+                        (analysis_.kernel.threads > 0 && m.staged != 0 ? 1.9 : 1);
   return (needed <= registers_allowed(m) && e.code <= longest_code) ||
          (is_plain && m.block_threads() <= std::max(256, analysis_.kernel.threads));
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "backends/codegen/arithmetic.h"
 #include "backends/gpu/forms.h"
 #include "backends/gpu/instructions.h"
 #include "backends/kernel/parts.h"
@@ -146,7 +147,9 @@ private:
         counters_[storage[0]] = loop.is_reversed ? all - 1 - turn : turn;
         const Stmt body = in_order(members.subspan(1));
         stage_.passes_data = true;
-        return sequence({body, full_barrier()});
+        // If addresses seemed the same in every turn, those of all the kernels would be kept in registers.
+        const HExpr hidden = turn & as_int(hl::Variable::make(Halide::UInt(32), opaque_zero));
+        return hl::LetStmt::make(thread_name, int32_variable(thread_name) + hidden, sequence({body, full_barrier()}));
       });
     });
   }

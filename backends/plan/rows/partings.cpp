@@ -42,29 +42,37 @@ double bytes_in_part(const Kernel& kernel) {
   return total;
 }
 
+/// Two kinds of work overlap, though never wholly.
+double overlapped(double a, double b) { return std::max(a, b) + 0.3 * std::min(a, b); }
+
+/// The cycles of a product's arithmetic in one part, and its loads into tiles of at most 128 a side.
+std::pair<double, double> product_work(const Kernel& kernel) {
+  const double points = kernel.points_in_part(kernel.all_axes());
+  // A thin tile spends its time on loads, and tensor cores work on at least 16 rows.
+  double waste = 1;
+  double loads = 0;
+  for (const int factor : kernel.factors()) {
+    const double uses = std::min(kernel.points_in_part(kernel.spatial_axes() & ~kernel.values[factor].axes), 128.0);
+    waste += 12 / uses * (kernel.precision != Precision::F32 && uses < 16 ? 2 : 1);
+    loads += points / uses;
+  }
+  const double ending = kernel.points_in_part(kernel.spatial_axes()) * kernel.cost(kernel.outer_values());
+  return {points * waste / multiply_adds_a_cycle(kernel) + ending / 64, loads};
+}
+
 PartCost cost_of_part(const Kernel& kernel) {
   const double threads = kernel.threads;
   const double points = kernel.points_in_part(kernel.all_axes());
   const double moving = bytes_in_part(kernel) / gpu_model::cache_bytes;
-  const std::vector<int> factors = kernel.factors();
-  if (factors.empty()) {
+  if (kernel.factors().empty()) {
     constexpr double loads_in_flight = 8;
     constexpr double of_any_thread = 20; // instructions, even if it has no point
     const double instructions = instructions_in_part(kernel) + of_any_thread * threads;
-    return {std::max(instructions / 64, moving), gpu_model::load_latency * (1 + points / threads / loads_in_flight) +
-                                                     2 * instructions / threads + threads / 8};
+    return {overlapped(instructions / 64, moving), gpu_model::load_latency * (1 + points / threads / loads_in_flight) +
+                                                       2 * instructions / threads + threads / 8};
   }
-  // A thin tile spends its time on loads, and tensor cores work on at least 16 rows.
-  double waste = 1;
-  double loads = 0;
-  for (const int factor : factors) {
-    const double uses = kernel.points_in_part(kernel.spatial_axes() & ~kernel.values[factor].axes);
-    waste += 12 / std::min(uses, 128.0) * (kernel.precision != Precision::F32 && uses < 16 ? 2 : 1);
-    loads += points / std::min(uses, 128.0);
-  }
-  const double ending = kernel.points_in_part(kernel.spatial_axes()) * kernel.cost(kernel.outer_values());
-  const double busy = points * waste / multiply_adds_a_cycle(kernel) + ending / 64;
-  return {std::max(busy, moving), gpu_model::load_latency * (2 + loads / threads / 16) + busy * 128 / threads};
+  const auto [busy, loads] = product_work(kernel);
+  return {overlapped(busy, moving), gpu_model::load_latency * (2 + loads / threads / 16) + busy * 128 / threads};
 }
 
 double cycles_of(const Rows& rows, const Parting& parting, const std::set<int>& local,
@@ -94,9 +102,7 @@ double cycles_of(const Rows& rows, const Parting& parting, const std::set<int>& 
       std::clamp(static_cast<double>(device.unit_shared_bytes) / static_cast<double>(chip_bytes + 8192), 1.0,
                  (has_product ? 512.0 : 1024.0) / parting.threads);
   const double each = std::ceil(static_cast<double>(kernels[0].parts()) / device.units);
-  const double busy = each * total.busy;
-  const double alone = std::ceil(each / std::floor(resident)) * total.alone;
-  return gpu_model::launch_cycles + std::max(busy, alone) + 0.3 * std::min(busy, alone);
+  return gpu_model::launch_cycles + overlapped(each * total.busy, std::ceil(each / std::floor(resident)) * total.alone);
 }
 
 /// More threads have fewer registers each, which products and kernels with many tensors need.
@@ -165,11 +171,11 @@ std::vector<Parting> partings_of(const Rows& rows, const std::set<int>& local, c
 }
 
 double cycles_alone(const Kernel& kernel, const runtime::DeviceInfo& device) {
-  const double work = kernel.factors().empty() ? instructions_in_part(kernel) / 64
-                                               : 1.4 * kernel.points(kernel.all_axes()) / multiply_adds_a_cycle(kernel);
-  const double busy = std::max(work, bytes_moved(kernel) / gpu_model::cache_bytes) / device.units;
-  const double waiting = gpu_model::load_latency * (kernel.factors().empty() ? 2 : 5);
-  return gpu_model::launch_cycles + std::max(busy, waiting) + 0.3 * std::min(busy, waiting);
+  const bool is_product = !kernel.factors().empty();
+  // A product's tiles seldom divide evenly among the multiprocessors.
+  const double work = is_product ? 1.2 * product_work(kernel).first : instructions_in_part(kernel) / 64;
+  const double busy = overlapped(work, bytes_moved(kernel) / gpu_model::cache_bytes) / device.units;
+  return gpu_model::launch_cycles + overlapped(busy, gpu_model::load_latency * (is_product ? 5 : 2));
 }
 
 } // namespace halograd::backend

@@ -164,7 +164,9 @@ private:
   /// Returns whether the group is formed.
   bool close(Group& group, bool is_in_loop) {
     if (group.actions.size() < 2) return false;
-    Choice choice{"part", {}, group.saving() > 0 ? group.partings.front().rows() : 0, {0}};
+    // A stream exists to keep its blocks on the chip.
+    const bool pays = group.saving() > 0 || !group.actions.front().subject.empty();
+    Choice choice{"part", {}, pays ? group.partings.front().rows() : 0, {0}};
     for (const Parting& parting : group.partings) choice.legal.push_back(parting.rows());
     std::ranges::sort(choice.legal);
     std::string text;
