@@ -22,7 +22,7 @@ void write_device_code(const backend::Variant& variant, const std::filesystem::p
     write_file(library.files.emplace_back(folder / (name + object_extension(variant.target))), *code.source);
   };
   const std::vector<backend::Code> code =
-      launched_code(variant.plan, compile_kernels(variant.plan, variant.schedules, variant.target), variant.target);
+      launched_code(variant.plan, prepare_kernels(variant.plan, variant.schedules, variant.target), variant.target);
   for (std::size_t i = 0; i < code.size(); ++i)
     write(i + 1 < code.size() ? fmt::format("kernel{}", i) : "checks", code[i]);
 }

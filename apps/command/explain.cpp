@@ -183,7 +183,7 @@ void explain(const ExplainOptions& options, Result& result) {
   std::vector<backend::Code> code;
   std::optional<LaunchReport> launches;
   if (target.gpu) {
-    code = compile_kernels(plan, schedules, target);
+    code = prepare_kernels(plan, schedules, target);
     launches.emplace(plan.entries[plan.entry_number(entry)], plan.kernels, code, target);
   }
   for (std::size_t i = code.size(); i < schedules.size(); ++i)

@@ -15,7 +15,7 @@ public:
         best_(std::make_unique<Executable>(plan_, target, incumbents)) {}
 
   RunnerPool& runners() override { return runner_; }
-  const backend::Code& default_code(int kernel) const override { return defaults_.kernels()[kernel].code; }
+  const backend::Code& default_code(int kernel) const override { return defaults_.apart().kernels()[kernel].code; }
 
   protocol::Case case_of(int kernel) override {
     return make_case(defaults_, kernel, timer_, default_code(kernel), target_, folder_.path());

@@ -11,6 +11,8 @@ namespace gpu {
 class Piece;
 } // namespace gpu
 
+class Lowered;
+
 /// What the runtime needs to know about a compiled kernel.
 struct Code {
   /// A `halograd_stage`, or on a GPU a launch with a block for each task. One stage ends before the next begins.
@@ -31,6 +33,7 @@ struct Code {
   double serial_cycles = 0;                ///< a rough count, if it is one stage on one thread of a CPU that has more
   std::filesystem::path object;
   std::shared_ptr<const std::string> source; ///< what `object` holds for a GPU: PTX or OpenCL C
+  std::shared_ptr<const Lowered> pending;    ///< set in place of those two until the kernel is needed by itself
 };
 
 /// A kernel under one schedule, as Halide statements. Lowering is quick; writing the object is not.

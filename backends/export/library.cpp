@@ -98,7 +98,7 @@ Library write_library(std::vector<Variant> variants, const fs::path& folder, con
   std::vector<ProgramTable> tables;
   std::vector<std::string> add = {"rsD", archive}; // without dates, so that equal inputs give equal bytes
   for (const auto& [plan, schedules, target] : variants) {
-    const std::vector<Code> code = compile_kernels(plan, schedules, target);
+    const std::vector<Code> code = prepare_kernels(plan, schedules, target);
     for (std::size_t i = 0; !target.gpu && i < code.size(); ++i) add.push_back(code[i].object);
     const ProgramTable& table = tables.emplace_back(plan, code, target);
     library.arena_bytes = std::max(library.arena_bytes, table.program().arena_bytes);

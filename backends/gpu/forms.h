@@ -29,7 +29,7 @@ std::unique_ptr<Lowered> lowered_stages(std::vector<Stage> stages, std::size_t o
                                         const std::vector<std::shared_ptr<const Piece>>& pieces = {});
 
 /// Changes with what `device_source` adds to Halide's own text, so that cached files are made again.
-inline constexpr int source_revision = 3;
+inline constexpr int source_revision = 4;
 
 /// The stages as PTX or as OpenCL C, under the symbols in `code`. The texts for OpenCL can be joined.
 std::string device_source(const std::vector<Stage>& stages, const Code& code, const Target& target);

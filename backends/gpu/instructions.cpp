@@ -17,6 +17,12 @@ std::string mma(const char* shape, const char* type) {
                      shape, type, type);
 }
 
+std::string copy(const char* caching, int bytes) {
+  return fmt::format("cvta.to.global.u64 param1, param1;\n\tsetp.ne.b32 %copies, param3, 0;\n\t"
+                     "@%copies cp.async.{}.shared.global [param0], [param1], {}, param2;",
+                     caching, bytes);
+}
+
 /// By the names of their calls. A call has one result, so further ones wait in registers for the calls that follow it.
 const std::map<std::string, std::string, std::less<>>& instructions() {
   static const std::map<std::string, std::string, std::less<>> all = {
@@ -27,8 +33,8 @@ const std::map<std::string, std::string, std::less<>>& instructions() {
       {"result1", "mov.b32 retval0, %result1;"},
       {"result2", "mov.b32 retval0, %result2;"},
       {"result3", "mov.b32 retval0, %result3;"},
-      {"copy1", "cvta.to.global.u64 param1, param1;\n\tcp.async.ca.shared.global [param0], [param1], 4, param2;"},
-      {"copy4", "cvta.to.global.u64 param1, param1;\n\tcp.async.cg.shared.global [param0], [param1], 16, param2;"},
+      {"copy1", copy("ca", 4)},
+      {"copy4", copy("cg", 16)},
       {"commit", "cp.async.commit_group;"},
       {"wait0", "cp.async.wait_group 0;"},
       {"wait1", "cp.async.wait_group 1;"},
@@ -109,9 +115,10 @@ std::array<HExpr, 4> multiply_tiles(Emitter& code, Precision precision, const st
 }
 
 Stmt start_copy(const Array& to, const HExpr& place, const std::string& buffer, const HExpr& index, int lanes,
-                const HExpr& counts) {
-  return hl::Evaluate::make(instruction(fmt::format("copy{}", lanes), {to.place(place) * 4, address(buffer, index),
-                                                                       Halide::select(counts, 4 * lanes, 0)}));
+                const HExpr& counts, const HExpr& is_own) {
+  return hl::Evaluate::make(
+      instruction(fmt::format("copy{}", lanes),
+                  {to.place(place) * 4, address(buffer, index), Halide::select(counts, 4 * lanes, 0), as_int(is_own)}));
 }
 
 Stmt commit_copies() { return hl::Evaluate::make(instruction("commit")); }

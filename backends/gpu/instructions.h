@@ -19,9 +19,10 @@ std::vector<HExpr> rounded_pair(Emitter& code, Precision precision, const HExpr&
 std::array<HExpr, 4> multiply_tiles(Emitter& code, Precision precision, const std::array<HExpr, 4>& rows,
                                     const std::array<HExpr, 2>& columns, const std::array<HExpr, 4>& sums);
 
-/// Starts to copy 1 or 4 elements from global to shared memory, or zeros unless `counts`.
+/// If `is_own`, starts to copy 1 or 4 elements from global to shared memory, or zeros unless `counts`. It makes no
+/// branch.
 Stmt start_copy(const Array& to, const HExpr& place, const std::string& buffer, const HExpr& index, int lanes,
-                const HExpr& counts);
+                const HExpr& counts, const HExpr& is_own);
 /// Ends a group of the copies that this thread has started.
 Stmt commit_copies();
 /// Waits for all of its groups but the latest `pending`.
@@ -34,7 +35,7 @@ Stmt publish(const std::string& buffer);
 HExpr arrives_last(const std::string& buffer, const HExpr& index, std::int64_t blocks);
 
 /// Declares what those instructions need. It goes at the start of a kernel's body.
-inline constexpr const char* instruction_registers = "\t.reg .b32 %result<4>;\n";
+inline constexpr const char* instruction_registers = "\t.reg .b32 %result<4>;\n\t.reg .pred %copies;\n";
 std::string with_instructions(std::string_view ptx);
 
 } // namespace halograd::backend::gpu

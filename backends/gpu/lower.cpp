@@ -104,6 +104,8 @@ std::vector<Stage> stages_of(const Piece& piece, const Kernel& kernel, const Tar
   const KernelAnalysis analysis(kernel);
   const Mapping& mapping = piece.mapping;
   // Compiling OpenCL may take twice as long for each loop of a launch that has barriers and a run-time length.
+  const bool skips_dead = target.is_cuda() || kernel.threads == 0;
+
   std::vector<Stage> stages;
   if (kernel.unique)
     stages = unique_stages(kernel, mapping);
@@ -112,7 +114,7 @@ std::vector<Stage> stages_of(const Piece& piece, const Kernel& kernel, const Tar
   else if (mapping.has_warp_tiles() && analysis.product)
     stages = {warp_tile_stage(analysis, *analysis.product, mapping)};
   else if (mapping.staged != 0 && analysis.product)
-    stages = {staged_stage(analysis, *analysis.product, mapping, target.is_cuda() || kernel.threads == 0)};
+    stages = {staged_stage(analysis, *analysis.product, mapping, skips_dead)};
   else
     stages = {direct_stage(analysis, mapping, target.is_cuda())};
   for (Stage& stage : stages)

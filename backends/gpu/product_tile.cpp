@@ -98,7 +98,7 @@ Stmt ProductTile::fetch(Side& side, const HExpr& chunk) {
   });
 }
 
-Stmt ProductTile::stash(const Side& side, const Array& shared) {
+Stmt ProductTile::stash(const Side& side, const Array& shared) const {
   const Staging& staging = side.staging;
   std::vector<Stmt> stores;
   for (int i = 0; i < staging.loads; ++i) {
@@ -112,7 +112,7 @@ Stmt ProductTile::stash(const Side& side, const Array& shared) {
     for (int lane = 0; lane < staging.lanes && !as_vector; ++lane)
       stores.push_back(shared.set(place + lane * staging.pitch, values[lane]));
   }
-  return sequence(stores);
+  return when(has_loads(side), sequence(stores));
 }
 
 } // namespace halograd::backend::gpu

@@ -49,7 +49,11 @@ public:
   Stmt fetch(Side& side, const HExpr& chunk);
   /// From registers to shared memory. Points that take no part become zeros only here, so that `fetch` need not wait
   /// for its loads.
-  static Stmt stash(const Side& side, const Array& shared);
+  Stmt stash(const Side& side, const Array& shared) const;
+  /// A chunk may have fewer loads than the block has threads.
+  HExpr has_loads(const Side& side) const {
+    return side.staging.items < m_.block_threads() ? block.thread() < side.staging.items : hl::const_true();
+  }
   /// What `Evaluator::make_stores` needs.
   HExpr shift() const { return m_.split > 1 ? split_ * int32(analysis_.outputs.points) : 0; }
 

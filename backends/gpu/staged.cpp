@@ -49,11 +49,7 @@ private:
     return sequence({tile_.fetch(tile_.sides[0], chunk), tile_.fetch(tile_.sides[1], chunk)});
   }
 
-  Stmt stash(const Share& s) const {
-    const int items = s.side.staging.items;
-    return when(items < m_.block_threads() ? block_.thread() < items : hl::const_true(),
-                ProductTile::stash(s.side, s.shared));
-  }
+  Stmt stash(const Share& s) const { return tile_.stash(s.side, s.shared); }
 
   Stmt multiply(const HExpr& step) {
     Emitter code = block_.code();

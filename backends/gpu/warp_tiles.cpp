@@ -46,8 +46,7 @@ private:
     return {shared_.name, f32, shared_.place(remainder(turn, m_.overlap + 1) * chunk_elements_ + before)};
   }
 
-  /// A factor that needs no formula goes straight to shared memory, and the other kind to registers. If a chunk has
-  /// fewer loads than the block has threads, some are made twice, which spares a branch.
+  /// A factor that needs no formula goes straight to shared memory, and the other kind to registers.
   Stmt start_loading(const HExpr& turn) {
     std::vector<Stmt> loads;
     for (Side& side : tile_.sides) {
@@ -56,7 +55,7 @@ private:
         evaluator.code.add(start_copy(in_ring(side, turn),
                                       side.place_of(side.loads[load].step, side.loads[load].across),
                                       buffer_name(access.buffer), evaluator.code.index(access, evaluator.point(0)),
-                                      side.staging.lanes, tile_.counts(evaluator, live, 0)));
+                                      side.staging.lanes, tile_.counts(evaluator, live, 0), tile_.has_loads(side)));
       };
       loads.push_back(side.factor.is_copied ? tile_.for_each_load(side, chunks_.begin + turn, copy)
                                             : tile_.fetch(side, chunks_.begin + turn));
@@ -67,7 +66,7 @@ private:
   Stmt finish_loading(const HExpr& turn) const {
     std::vector<Stmt> stores;
     for (const Side& side : tile_.sides) {
-      if (!side.factor.is_copied) stores.push_back(ProductTile::stash(side, in_ring(side, turn)));
+      if (!side.factor.is_copied) stores.push_back(tile_.stash(side, in_ring(side, turn)));
     }
     return sequence(stores);
   }

@@ -75,6 +75,24 @@ std::vector<Code> compile_kernels(const Plan& plan, const std::vector<Schedule>&
   return code;
 }
 
+std::vector<Code> prepare_kernels(const Plan& plan, const std::vector<Schedule>& schedules, const Target& target) {
+  if (!target.gpu) return compile_kernels(plan, schedules, target);
+  std::vector<Code> code(plan.kernels.size());
+  tbb::parallel_for(std::size_t{0}, code.size(), [&](std::size_t i) {
+    const std::shared_ptr<const Lowered> lowered = lower(plan.kernels[i], schedules.at(i), target);
+    code[i] = lowered->code();
+    code[i].pending = lowered;
+  });
+  return code;
+}
+
+std::vector<Code> compiled(std::vector<Code> code, const Target& target) {
+  tbb::parallel_for(std::size_t{0}, code.size(), [&](std::size_t i) {
+    if (code[i].pending) code[i] = compile_through_cache(*code[i].pending, target);
+  });
+  return code;
+}
+
 std::vector<Schedule> default_schedules(const Plan& plan, const Target& target) {
   std::vector<Schedule> schedules;
   schedules.reserve(plan.kernels.size());
@@ -83,7 +101,7 @@ std::vector<Schedule> default_schedules(const Plan& plan, const Target& target) 
 }
 
 void link_shared(const std::vector<Code>& code, const Target& target, const fs::path& library) {
-  if (code.front().source) return;
+  if (code.front().source || code.front().pending) return;
   std::vector<std::string> command = {"-shared", "-nostartfiles", "-o", library.string()};
   std::set<std::string> linked;
   for (const Code& one : code) {

@@ -25,6 +25,10 @@ Code compile_kernel(const Kernel& kernel, const Schedule& schedule, const Target
 
 /// All of a plan's kernels, in parallel and through the cache.
 std::vector<Code> compile_kernels(const Plan& plan, const std::vector<Schedule>& schedules, const Target& target);
+/// The same, except that a GPU's kernels are left pending. Most of them run only as parts of shared launches.
+std::vector<Code> prepare_kernels(const Plan& plan, const std::vector<Schedule>& schedules, const Target& target);
+/// Compiles those that are pending.
+std::vector<Code> compiled(std::vector<Code> code, const Target& target);
 Code compile_through_cache(const Lowered& lowered, const Target& target);
 /// The kernels that make a GPU's checks, through the same cache.
 Code compile_checks(const Target& target);

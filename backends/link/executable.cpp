@@ -46,11 +46,15 @@ Executable::Executable(const Plan& plan, const Target& target, std::vector<Loade
 
 const Executable& Executable::apart() const {
   if (is_apart_) return *this;
-  if (!apart_) apart_ = std::make_shared<Executable>(plan_, table_.target(), kernels_, ProgramTable::Launches::Apart);
+  if (apart_) return *apart_;
+  std::vector<Code> code;
+  std::ranges::transform(kernels_, std::back_inserter(code), &LoadedCode::code);
+  apart_ = std::make_shared<Executable>(plan_, table_.target(), load(compiled(code, table_.target()), table_.target()),
+                                        ProgramTable::Launches::Apart);
   return *apart_;
 }
 
 Executable::Executable(const Plan& plan, const Target& target, const std::vector<Schedule>& schedules)
-    : Executable(plan, target, load(compile_kernels(plan, schedules, target), target)) {}
+    : Executable(plan, target, load(prepare_kernels(plan, schedules, target), target)) {}
 
 } // namespace halograd::backend

@@ -25,6 +25,7 @@ public:
   const Plan& plan() const { return plan_; }
   const ProgramTable& table() const { return table_; }
   const halograd_program& program() const { return table_.program(); }
+  /// On a GPU, only those of `apart()` are sure to be compiled.
   const std::vector<LoadedCode>& kernels() const { return kernels_; }
 
   /// The same step with an action for each stage of each kernel, for an `Observer`. On a CPU that is this one.

@@ -34,9 +34,16 @@ LaunchPlan::LaunchPlan(const EntryPlan& own, std::vector<Kernel> own_kernels, co
   }
   for (Storage& storage : plan.storage) storage.bytes = storage.chip_offset ? 0 : storage.bytes;
   code.resize(kernels.size(), {.stages = {{}}});
-  if (own_code.empty() || !own_code.front().source) return;
-  tbb::parallel_for(std::size_t{0}, distinct.size(), [&](std::size_t i) {
-    code[own_code.size() + i] = compile_through_cache(*gpu::lower(*distinct[i], plan.storage, target), target);
+  if (own_code.empty() || (!own_code.front().source && !own_code.front().pending)) return;
+  std::vector<bool> is_launched(code.size());
+  for (const Action& action : plan.actions) {
+    if (action.kernel >= 0) is_launched[action.kernel] = true;
+  }
+  tbb::parallel_for(std::size_t{0}, code.size(), [&](std::size_t i) {
+    if (i >= own_code.size())
+      code[i] = compile_through_cache(*gpu::lower(*distinct[i - own_code.size()], plan.storage, target), target);
+    else if (is_launched[i] && code[i].pending)
+      code[i] = compile_through_cache(*code[i].pending, target);
   });
 }
 

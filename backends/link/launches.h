@@ -6,7 +6,7 @@ namespace halograd::backend {
 
 /// An entry point as a GPU runs it: a plan in which each shared launch is one kernel.
 struct LaunchPlan {
-  /// The shared launches are compiled if `own_code` is, and otherwise have only what the arena depends on.
+  /// What it runs is compiled if `own_code` is compiled or pending. Otherwise it has only what the arena depends on.
   LaunchPlan(const EntryPlan& own, std::vector<Kernel> own_kernels, const std::vector<Code>& own_code,
              const Target& target);
 

@@ -11,7 +11,7 @@ class ProgramTable {
 public:
   using FindStage = std::function<halograd_stage(const std::string& symbol)>;
 
-  /// On a GPU, kernels share launches unless each must be seen by itself.
+  /// On a GPU, kernels share launches unless each must be seen by itself. Then no code may be pending.
   enum class Launches : std::uint8_t { Shared, Apart };
 
   /// Without `find_stage`, the stages' addresses are left null.

@@ -15,7 +15,7 @@ constexpr std::int64_t cheap_formula = 6;
 
 class Inliner {
 public:
-  explicit Inliner(const ir::EntryPoint& entry) {
+  Inliner(const ir::EntryPoint& entry, bool repeats_masks) : repeats_masks_(repeats_masks) {
     for (const NodePtr& root : entry.roots()) {
       uses_[root.get()] += 2;
       must_store_.insert(root.get());
@@ -32,7 +32,7 @@ public:
 
   NodePtr rebuild(const NodePtr& old, const ir::NewNodeOf& current) {
     NodePtr result = with_operands_inlined(ir::with_operands(*old, current));
-    if (uses_[old.get()] == 1 || (!must_store_.contains(old.get()) && is_worth_repeating(*result)))
+    if (uses_[old.get()] == 1 || is_free(*result) || (!must_store_.contains(old.get()) && is_worth_repeating(*result)))
       movable_.insert(result.get());
     return result;
   }
@@ -45,7 +45,7 @@ private:
           // Scalars are computed once and together, whoever reads them.
           if (!movable_.contains(e->tensor.get()) || e->tensor->shape.empty()) return ir::with_args(e, std::move(args));
           const Node& operand = *e->tensor;
-          if (operand.is_map() && !is_repeated(operand, node)) {
+          if (is_free(operand) || (operand.is_map() && !is_repeated(operand, node))) {
             const std::int64_t added = std::ssize(ir::postorder({operand.body}));
             if (size + added <= largest_formula) {
               size += added;
@@ -59,6 +59,10 @@ private:
       if (node.is_map() && movable_.contains(e->tensor.get())) adopt_reduction(node, e);
     }
     return ir::make_node(std::move(node));
+  }
+
+  bool is_free(const Node& node) const {
+    return repeats_masks_ && node.is_map() && !node.body->has_read && cost_of({node.body}) <= cheap_formula;
   }
 
   /// Whether the node is a cheap map of one equally large tensor, which has other readers, and of some smaller ones.
@@ -104,6 +108,7 @@ private:
     });
   }
 
+  bool repeats_masks_;
   ir::NodeMap<int> uses_;
   std::unordered_set<const Node*> must_store_;
   std::unordered_set<const Node*> movable_; ///< of the rebuilt nodes
@@ -116,7 +121,7 @@ bool is_repeated(const Node& operand, const Node& reader) {
   return static_cast<double>(element_count(reader.domain)) > 1.5 * static_cast<double>(element_count(operand.shape));
 }
 
-ir::EntryPoint inline_maps(const ir::EntryPoint& entry) {
+ir::EntryPoint inline_maps(const ir::EntryPoint& entry, bool repeats_masks) {
   ir::EntryPoint result = entry;
   std::unordered_set<NodePtr> claimed;
 
@@ -136,7 +141,7 @@ ir::EntryPoint inline_maps(const ir::EntryPoint& entry) {
     if (next->kind != Node::Kind::Compute) next = ir::make_copy(next);
     claim(next);
   }
-  Inliner inliner(result);
+  Inliner inliner(result, repeats_masks);
   return ir::rebuilt(result, std::bind_front(&Inliner::rebuild, &inliner));
 }
 

@@ -41,7 +41,8 @@ bool zeros_matter(const ir::NodePtr& source, const std::vector<ir::NodePtr>& ord
 /// computed many times over there. A cheap map of a tensor that is stored anyway moves into all its readers. A
 /// reduction with one reader takes on that reader's axes, so that a crop, permutation or reshape between the two does
 /// not keep them from fusing. Afterwards every output and update is a computed node of its own.
-ir::EntryPoint inline_maps(const ir::EntryPoint& entry);
+/// With `repeats_masks`, a cheap formula of positions alone is never stored, however often it is read.
+ir::EntryPoint inline_maps(const ir::EntryPoint& entry, bool repeats_masks = false);
 
 /// Whether `reader` takes each element of `operand` many times. A border or a crop changes the count a little, and a
 /// broadcast or a contraction multiplies it.

@@ -30,7 +30,8 @@ FusedEntry fused_entry(const ir::EntryPoint& entry, const Target& target, Derive
   rewritten = apply_winograd(rewritten, target.gpu ? Winograd::Never : target.winograd,
                              derived != nullptr ? derived->frozen() : std::set<const ir::Variable*>(), decider);
   if (!target.gpu && target.fusion_groups) rewritten = split_batch_sums(rewritten, target, decider);
-  ir::EntryPoint inlined = inline_maps(target.segments_loops ? segment_loops(rewritten) : rewritten);
+  ir::EntryPoint inlined =
+      inline_maps(target.segments_loops ? segment_loops(rewritten) : rewritten, target.gpu.has_value());
   if (derived != nullptr) inlined = derived->hoist(inlined);
   inlined = recompute_cheap_maps(inlined, target.thrift, decider);
   BlockedEntry blocked =

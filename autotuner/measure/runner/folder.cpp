@@ -178,7 +178,7 @@ bool run_folder(const fs::path& given, double seconds) {
     line["name"] = manifest.steps[number].name;
     line.update(part);
     if (part.contains("failure")) {
-      line["agrees"] = false;
+      line["agrees"] = line.value("agrees", false);
       fmt::print("{}: FAILS: {}\n", manifest.steps[number].name, part["failure"].get<std::string>());
     }
     write_file(folder / folder::report_file, text_of(report, 2));
@@ -205,7 +205,8 @@ bool run_folder(const fs::path& given, double seconds) {
   }
   fmt::print("{} candidates measured, {} rejected{}\n", measured, rejected,
              stopped_short ? "; run it again for the rest" : "");
-  return std::ranges::all_of(report["steps"], [](const auto& line) { return line.at("agrees") == true; });
+  return std::ranges::all_of(report["steps"],
+                             [](const auto& line) { return line.at("agrees") == true && !line.contains("failure"); });
 }
 
 void install_runner(const fs::path& folder) {

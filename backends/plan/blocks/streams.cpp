@@ -195,7 +195,9 @@ std::optional<SoftmaxTerm> softmax_term(const Expr& term, const Expr& score,
     const Expr& other = term->args[1 - side];
     const bool stays_inside = is_early(other);
     if (!stays_inside && !is_fixed(other)) continue;
-    if (std::optional<SoftmaxTerm> found = softmax_term(term->args[side], score, is_early, is_fixed)) {
+    std::optional<SoftmaxTerm> found = softmax_term(term->args[side], score, is_early, is_fixed);
+    // A sum is rescaled for one such factor.
+    if (found && !ir::contains(ir::postorder({other}), found->weight)) {
       Expr& part = stays_inside ? found->inner : found->scale;
       part = ir::with_args(term, with(term->args, side, part));
       return found;

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "backends/kernel/parts.h"
-#include "backends/kernel/traits.h"
+
 #include "backends/plan/rows/rows.h"
 #include "backends/target/gpu_model.h"
 
@@ -26,8 +26,10 @@ double instructions_in_part(const Kernel& kernel) {
          kernel.points_in_part(kernel.spatial_axes()) * (kernel.cost(kernel.outer_values()) + indexing);
 }
 
-double bytes_in_part(const Kernel& kernel) {
+/// Weighted by how slowly they come, against the second cache. The `warm` buffers have just been used for this part.
+double bytes_in_part(const Kernel& kernel, const std::set<int>& warm) {
   constexpr double sector_bytes = 32;
+  constexpr double cached_bytes = 8e6; // a larger tensor comes from the GPU's memory
   double total = 0;
   for (const Kernel::Access& access : kernel.accesses) {
     const Kernel::Buffer& buffer = kernel.buffers[access.buffer];
@@ -37,7 +39,9 @@ double bytes_in_part(const Kernel& kernel) {
       if (access.strides[axis] == 1 && kernel.axes[axis].part > 0)
         bytes *= std::max(sector_bytes / (size * static_cast<double>(kernel.axes[axis].part)), 1.0);
     }
-    total += buffer.is_on_chip ? bytes / 4 : bytes;
+    const bool is_cached = size * static_cast<double>(buffer.elements) <= cached_bytes ||
+                           (warm.contains(access.buffer) && !buffer.written);
+    total += bytes * (buffer.is_on_chip ? 0.25 : is_cached ? 1 : 3);
   }
   return total;
 }
@@ -60,10 +64,9 @@ std::pair<double, double> product_work(const Kernel& kernel) {
   return {points * waste / multiply_adds_a_cycle(kernel) + ending / 64, loads};
 }
 
-PartCost cost_of_part(const Kernel& kernel) {
-  const double threads = kernel.threads;
+PartCost cost_of_part(const Kernel& kernel, double threads, const std::set<int>& warm = {}) {
   const double points = kernel.points_in_part(kernel.all_axes());
-  const double moving = bytes_in_part(kernel) / gpu_model::cache_bytes;
+  const double moving = bytes_in_part(kernel, warm) / gpu_model::cache_bytes;
   if (kernel.factors().empty()) {
     constexpr double loads_in_flight = 8;
     constexpr double of_any_thread = 20; // instructions, even if it has no point
@@ -75,29 +78,49 @@ PartCost cost_of_part(const Kernel& kernel) {
   return {overlapped(busy, moving), gpu_model::load_latency * (2 + loads / threads / 16) + busy * 128 / threads};
 }
 
-double cycles_of(const Rows& rows, const Parting& parting, const std::set<int>& local,
-                 const runtime::DeviceInfo& device) {
-  std::vector<Kernel> kernels = in_parts(rows, parting);
-  PartCost total;
+/// The bytes of each local tensor that a part can keep in shared memory: a stream's blocks first, and then the
+/// smallest.
+std::map<int, std::int64_t> on_chip_of(const Rows& rows, std::vector<Kernel> kernels, const Locals& local,
+                                       std::int64_t room) {
+  std::set<std::tuple<bool, std::int64_t, int>> wanted;
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    const std::vector<int>& storage = rows.members()[i].storage;
+    for (int buffer = 0; buffer < std::ssize(storage); ++buffer) {
+      const Kernel::Buffer& own = kernels[i].buffers[buffer];
+      if (local.contains(storage[buffer]) && own.written && put_on_chip(kernels[i], buffer))
+        wanted.emplace(!local.at(storage[buffer]), own.elements * size_of(own.type), storage[buffer]);
+    }
+  }
   std::map<int, std::int64_t> on_chip;
+  for (const auto& [can_wait, bytes, storage] : wanted) {
+    if ((room -= bytes) >= 0) on_chip[storage] = bytes;
+  }
+  return on_chip;
+}
+
+double cycles_of(const Rows& rows, const Parting& parting, const Locals& local, const runtime::DeviceInfo& device) {
+  std::vector<Kernel> kernels = in_parts(rows, parting);
+  const std::map<int, std::int64_t> on_chip = on_chip_of(rows, kernels, local, gpu_model::group_tensor_bytes(device));
   std::int64_t chip_bytes = 0;
+  for (const auto& [storage, bytes] : on_chip) chip_bytes += bytes;
+  PartCost total;
+  std::set<int> used;
   bool has_product = false;
   for (std::size_t i = 0; i < kernels.size(); ++i) {
     const Rows::Member& member = rows.members()[i];
+    std::set<int> warm;
     for (int buffer = 0; buffer < std::ssize(member.storage); ++buffer) {
-      if (!local.contains(member.storage[buffer]) || !put_on_chip(kernels[i], buffer)) continue;
-      Kernel::Buffer& own = kernels[i].buffers[buffer];
-      const std::int64_t bytes = own.elements * size_of(own.type);
-      if (chip_bytes + bytes <= gpu_model::group_tensor_bytes(device) &&
-          on_chip.emplace(member.storage[buffer], bytes).second)
-        chip_bytes += bytes;
-      own.is_on_chip = on_chip.contains(member.storage[buffer]);
+      kernels[i].buffers[buffer].is_on_chip = on_chip.contains(member.storage[buffer]);
+      if (!used.insert(member.storage[buffer]).second) warm.insert(buffer);
     }
-    const PartCost one = cost_of_part(kernels[i]);
+    const PartCost one = cost_of_part(kernels[i], parting.threads, warm);
     total.busy += one.busy * static_cast<double>(member.turns);
     total.alone += one.alone * static_cast<double>(member.turns);
     has_product |= !kernels[i].factors().empty();
   }
+  // A stream exists to keep its blocks on the chip, so a parting that does not is the last resort.
+  const auto is_lost = [&](const auto& one) { return one.second && !on_chip.contains(one.first); };
+  if (std::ranges::any_of(local, is_lost)) total.busy *= 2;
   const double resident =
       std::clamp(static_cast<double>(device.unit_shared_bytes) / static_cast<double>(chip_bytes + 8192), 1.0,
                  (has_product ? 512.0 : 1024.0) / parting.threads);
@@ -141,7 +164,7 @@ std::vector<Kernel> in_parts(const Rows& rows, const Parting& parting) {
   return kernels;
 }
 
-std::vector<Parting> partings_of(const Rows& rows, const std::set<int>& local, const runtime::DeviceInfo& device) {
+std::vector<Parting> partings_of(const Rows& rows, const Locals& local, const runtime::DeviceInfo& device) {
   constexpr std::int64_t most_rows = 1 << 14;
   const std::vector<std::int64_t> extents = rows.extents();
   // One axis is cut into runs. Of the others, a part has single positions, or all those of the later axes.
@@ -172,10 +195,12 @@ std::vector<Parting> partings_of(const Rows& rows, const std::set<int>& local, c
 
 double cycles_alone(const Kernel& kernel, const runtime::DeviceInfo& device) {
   const bool is_product = !kernel.factors().empty();
+  const double threads = is_product ? 512 : 1024; // of a multiprocessor
+  const PartCost all = cost_of_part(kernel, threads);
   // A product's tiles seldom divide evenly among the multiprocessors.
-  const double work = is_product ? 1.2 * product_work(kernel).first : instructions_in_part(kernel) / 64;
-  const double busy = overlapped(work, bytes_moved(kernel) / gpu_model::cache_bytes) / device.units;
-  return gpu_model::launch_cycles + overlapped(busy, gpu_model::load_latency * (is_product ? 5 : 2));
+  const double busy = all.busy * (is_product ? 1.2 : 1) / device.units;
+  return gpu_model::launch_cycles +
+         overlapped(busy, gpu_model::load_latency * (is_product ? 5 : 2) + all.alone / device.units);
 }
 
 } // namespace halograd::backend

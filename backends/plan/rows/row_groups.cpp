@@ -84,22 +84,22 @@ private:
   }
 
   /// The tensors that nothing outside these actions uses.
-  std::set<int> local_to(const std::vector<Action>& actions) const {
+  Locals local_to(const std::vector<Action>& actions) const {
     std::map<int, int> users;
     for (const Action& action : actions) {
       for (const int used : action.storage) ++users[used];
     }
-    std::set<int> local;
+    Locals local;
     for (const auto& [used, count] : users) {
       const Storage& storage = plan_.storage[used];
-      if (count == users_[used] && !storage.variable && !storage.node->is_leaf()) local.insert(used);
+      if (count == users_[used] && !storage.variable && !storage.node->is_leaf()) local[used] = storage.lasts_one_turn;
     }
     return local;
   }
 
   /// Every block computes a stream's counts for itself, so those belong to no row.
   bool extend(Group& group, const Unit& unit, bool is_in_loop) const {
-    const std::set<int> own = local_to(unit);
+    const Locals own = local_to(unit);
     std::vector<Rows::Member> fresh;
     std::vector<std::int64_t> turns(unit.size(), 1);
     for (std::size_t i = 0; i < unit.size(); ++i) {
@@ -127,7 +127,7 @@ private:
              uses.written.contains(action.storage[1]) && action.subject.empty();
     };
     if (std::ranges::any_of(group.actions, counts_by_row)) return false;
-    group.partings = partings_of(group.rows, is_in_loop ? std::set<int>() : local_to(group.actions), device_);
+    group.partings = partings_of(group.rows, is_in_loop ? Locals() : local_to(group.actions), device_);
     return !group.partings.empty();
   }
 
@@ -189,9 +189,9 @@ private:
     return true;
   }
 
-  /// Gives shared memory to the local tensors that fit, the smallest first.
+  /// Gives shared memory to the local tensors that fit: counts, then a stream's blocks, then the smallest.
   void place_on_chip(const std::vector<Action>& actions, bool is_in_loop) {
-    const std::set<int> local = local_to(actions);
+    const Locals local = local_to(actions);
     std::map<int, Lifetime> lifetimes;
     std::set<int> unfit;
     std::set<int> counts;
@@ -217,8 +217,9 @@ private:
     for (const auto& [used, lifetime] : lifetimes) {
       if (!unfit.contains(used) && lifetime.bytes > 0) chosen.push_back(used);
     }
-    std::ranges::stable_sort(chosen, {},
-                             [&](int used) { return std::pair(!counts.contains(used), lifetimes.at(used).bytes); });
+    std::ranges::stable_sort(chosen, {}, [&](int used) {
+      return std::tuple(!counts.contains(used), !local.at(used), lifetimes.at(used).bytes);
+    });
     for (; !chosen.empty(); chosen.pop_back()) {
       std::vector<Lifetime> wanted;
       wanted.reserve(chosen.size());

@@ -46,11 +46,13 @@ struct Parting {
   std::int64_t rows() const;
 };
 
+/// The tensors that stay within a group, and for each whether it is a stream's block.
+using Locals = std::map<int, bool>;
+
 /// The members' kernels, cut into these parts.
 std::vector<Kernel> in_parts(const Rows& rows, const Parting& parting);
-/// The quickest parting for each number of rows in a part, and the quickest of all first. `local` tensors stay within
-/// the group.
-std::vector<Parting> partings_of(const Rows& rows, const std::set<int>& local, const runtime::DeviceInfo& device);
+/// The quickest parting for each number of rows in a part, and the quickest of all first.
+std::vector<Parting> partings_of(const Rows& rows, const Locals& local, const runtime::DeviceInfo& device);
 /// The same estimate for a kernel in a launch of its own.
 double cycles_alone(const Kernel& kernel, const runtime::DeviceInfo& device);
 

@@ -60,7 +60,7 @@ TEST_CASE("streamed attention stores no scores and has no loop on the host, howe
     CAPTURE(name);
     const Step step = attending(17, attend); // one column past two blocks
     Compiled compiled = streamed(step);
-    CHECK(largest_in_arena(compiled) <= 4 * 17 * 17); // the mask, which all heads share
+    CHECK(largest_in_arena(compiled) <= 4 * 2 * 3 * 17 * 2);
     const halograd_entry& entry = compiled.instance().program().entries[compiled.plan().entry_number("train")];
     CHECK(std::ranges::count(std::span(entry.actions, entry.action_count), HALOGRAD_LOOP, &halograd_action::kind) == 0);
     require_agreement(step, compiled);
@@ -110,6 +110,19 @@ TEST_CASE("running sums are right for scores that are huge, infinite or NaN", "[
     REQUIRE(std::isnan(expected[i]) == (i >= 6));
     CHECK((i >= 6 ? std::isnan(got[i]) : got[i] == Approx(expected[i]).margin(1e-4)));
   }
+}
+
+TEST_CASE("a sum with two exponentials of the scores is right beside their maximum", "[groups]") {
+  Step step("twice");
+  const Tensor scores = matmul(step.fixed_input("q", {6, 2}), transpose(step.fixed_input("k", {12, 2})));
+  const Tensor weights = exp(scores - step.fixed_input("shift", {6, 1}));
+  const Tensor top = max(scores, -1, keep_dims);
+  step.output("once", sum(weights / (top + 4), -1));
+  step.output("twice", sum(weights * weights / (top + 4), -1));
+  Compiled compiled(step, usual_target(), drawing(0), {.plan = grouping(2, 4)});
+  REQUIRE(std::ranges::count(entry_of(compiled, "predict").actions, backend::Action::Kind::Loop,
+                             &backend::Action::kind) > 0);
+  require_agreement(step, compiled);
 }
 
 TEST_CASE("many small updates share launches", "[groups]") {

@@ -43,7 +43,7 @@ TEST_CASE("ptxas assembles the workloads' default schedules without spills", "[s
   Target target = make_target("cuda");
   target.precision = GENERATE(Precision::F32, Precision::BF16);
   const Plan plan = make_plan(workloads::by_name(name).program(), target, {"train"});
-  require_assembly(launched_code(plan, compile_kernels(plan, default_schedules(plan, target), target), target), false);
+  require_assembly(launched_code(plan, prepare_kernels(plan, default_schedules(plan, target), target), target), false);
 }
 
 TEST_CASE("ptxas assembles random schedules") {
@@ -56,5 +56,5 @@ TEST_CASE("ptxas assembles random schedules") {
   std::mt19937_64 random(1);
   std::vector<Schedule> schedules;
   for (const Kernel& kernel : plan.kernels) schedules.push_back(random_schedule(kernel, target, random));
-  require_assembly(launched_code(plan, compile_kernels(plan, schedules, target), target), true);
+  require_assembly(launched_code(plan, prepare_kernels(plan, schedules, target), target), true);
 }

@@ -49,6 +49,7 @@ Step one_matrix(std::int64_t width, FrozenType type) {
 std::vector<double> as_doubles(const std::vector<float>& values) { return {values.begin(), values.end()}; }
 
 backend::Target with_precision(backend::Target target, bool multiplies_pairs) {
+  if (target.has_tensor_cores()) target = backend::make_target("host-cuda-cuda_capability_75");
   target.precision = backend::Precision::BF16;
   target.multiplies_pairs = multiplies_pairs;
   target.fusion_groups = !multiplies_pairs;

@@ -126,7 +126,8 @@ const char* halograd_target(const halograd_instance* instance);
 /* Runs an entry point of the instance's program, by number. Inputs and outputs are row-major, with `examples` rows if
  * they are batched. `outputs`, or any one of them, may be null. It allocates nothing.
  *
- * For CUDA, any input or output may be device memory. On a GPU, a call waits only if an output goes to the host. */
+ * For CUDA, any input or output may be device memory. On a GPU, a call waits only if an output goes to the host, or
+ * for the length of a loop that the step computes. */
 halograd_status halograd_run(halograd_instance* instance, const halograd_program* program, int entry,
                              const void* const* inputs, int64_t examples, void* const* outputs);
 /* The same for an entry point with named axes, which halograd_run gives their full lengths. `lengths` has one for each,
