@@ -1,5 +1,6 @@
 #include "apps/command/held_out.h"
 
+#include <CLI/CLI.hpp>
 #include <regex>
 
 #include "apps/command/console.h"
@@ -38,9 +39,10 @@ void add_listed(const std::string& path, std::set<std::string>& shapes) {
 std::set<std::string> held_out_shapes(const std::vector<std::string>& paths, const std::set<std::string>& targets) {
   std::set<std::string> shapes;
   for (const std::string& path : paths) {
-    if (path.ends_with(".txt")) {
+    const std::string name = CLI::detail::to_lower(path);
+    if (name.ends_with(".txt")) {
       add_listed(path, shapes);
-    } else if (path.ends_with(".jsonl") || path.ends_with(".jsonl.gz")) {
+    } else if (name.ends_with(".jsonl") || name.ends_with(".jsonl.gz")) {
       for (const cost::Pool& pool : tuning::load_records({path}, cost::Timings::Optional)) shapes.insert(pool.shape);
     } else {
       const ir::Program program = load_source({}, path, Purpose::Either).made.step.program();
