@@ -92,7 +92,9 @@ double train(CostModel& model, std::span<const Pool> pools, const TrainOptions& 
   if (fresh.is_empty()) throw Error("there is nothing to learn from: no record has a time");
   std::mt19937_64 random(options.seed);
   model.grow(pools, random);
-  const std::size_t steps = options.steps > 0 ? options.steps : default_steps(count_trials(pools));
+  // Rehearsal takes half of each batch, so the new records need twice the steps.
+  const int usual_steps = default_steps(count_trials(pools)) * (rehearsal.is_empty() ? 1 : 2);
+  const std::size_t steps = options.steps > 0 ? options.steps : usual_steps;
   std::vector<const Lesson*> lessons;
   for (std::size_t i = 1; i <= steps * network::groups; ++i) {
     const bool simulates = i % simulated_period == 0 && !simulation.is_empty();
