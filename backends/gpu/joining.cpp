@@ -172,8 +172,12 @@ private:
   std::optional<SharedLaunch> with_one_block_size(SharedLaunch launch) const {
     constexpr double few_registers = 64;
     constexpr double little_shared = 4 << 10;
-    if (launch.chains.size() + launch.tail.size() > most_joined ||
-        Parameters(launch, storage_).storage.size() > most_buffers(target_) ||
+    // A launch with a tail keeps the address of each tensor that it both reads and writes in two registers.
+    constexpr int most_passed = 64;
+    const std::vector<Kernel::Buffer> buffers = Parameters(launch, storage_).buffers;
+    const auto is_passed = [](const Kernel::Buffer& buffer) { return buffer.read && buffer.written; };
+    if (launch.chains.size() + launch.tail.size() > most_joined || buffers.size() > most_buffers(target_) ||
+        (!launch.tail.empty() && std::ranges::count_if(buffers, is_passed) > most_passed) ||
         std::ranges::count_if(launch.chains, std::not_fn(is_small)) > 1)
       return {};
     const auto host = std::ranges::find_if_not(launch.chains, is_small);

@@ -57,6 +57,7 @@ public:
     for (const NodePtr& node : loops.order) {
       for (const NodePtr& operand : ir::operands(*node)) {
         if (operand->shape.empty() && !without_units(node->domain).empty()) stored_.insert(operand.get());
+        ++outside_readers_[operand.get()];
       }
     }
     for (const auto& [node, context] : placing_order(loops)) place(node, context);
@@ -88,7 +89,7 @@ private:
     int context = 0;
     bool is_of_scalars = false; ///< it depends only on stored scalars
     std::int64_t cost = 0;
-    std::unordered_set<const Node*> tensors; ///< those that it reads, and those that it is known to store
+    std::unordered_set<const Node*> tensors; ///< those that it reads and stores, if no more nodes join it
   };
 
   void place(const NodePtr& node, int context) {
@@ -119,9 +120,12 @@ private:
     members_[chosen].cost += cost;
     group_of_[node.get()] = chosen;
     for (const NodePtr& operand : ir::operands(*node)) {
-      if (operand->is_leaf() || group_of_.at(operand.get()) != chosen) members_[chosen].tensors.insert(operand.get());
+      if (operand->is_leaf() || group_of_.at(operand.get()) != chosen)
+        members_[chosen].tensors.insert(operand.get());
+      else if (--outside_readers_[operand.get()] == 0 && !stored_.contains(operand.get()))
+        members_[chosen].tensors.erase(operand.get());
     }
-    if (stored_.contains(node.get())) members_[chosen].tensors.insert(node.get());
+    members_[chosen].tensors.insert(node.get());
   }
 
   /// An assigning scatter cannot vectorise a counted axis. With no other axis, fusing it would make a reduction scalar.
@@ -258,7 +262,8 @@ private:
   PlanDecider& decider_;
   AssigningScatters assigning_;
   std::vector<Members> members_{{.is_of_scalars = true}};
-  std::size_t scalars_ = 0; ///< the group for what depends only on stored scalars
+  std::unordered_map<const Node*, int> outside_readers_; ///< those that have not joined a node's group, so far
+  std::size_t scalars_ = 0;                              ///< the group for what depends only on stored scalars
 
   ir::NodeMap<std::size_t> group_of_;
   ir::ExprMap<std::size_t> streamed_by_;

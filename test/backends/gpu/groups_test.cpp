@@ -134,3 +134,18 @@ TEST_CASE("many small updates share launches", "[groups]") {
   CHECK(launches_of(compiled, "train") < (usual_target().is_cuda() ? 8 : 20));
   require_agreement(step, compiled);
 }
+
+TEST_CASE("scalars that only later kernels read count towards a kernel's limit on tensors", "[groups]") {
+  Step step("scalars");
+  const Tensor x = step.input("x", {8});
+  const Tensor scale = step.fixed_input("scale", {});
+  // Each is read twice, so it is not inlined, and only by scalars that wait for a reduction.
+  std::vector<Tensor> early;
+  for (int i = 0; i < 150; ++i) early.push_back(sin(scale + i));
+  Tensor total = sum(x);
+  for (const Tensor& one : early) total = tanh(total + one);
+  for (const Tensor& one : early) total = tanh(total - one);
+  step.output("total", total);
+  for (const backend::Kernel& kernel : backend::make_plan(step.program(), usual_target()).kernels)
+    CHECK(kernel.buffers.size() <= 125);
+}
