@@ -94,7 +94,9 @@ def gpu_ranking(bench: Bench) -> str:
         figures = (result["rankers"]["model"], later["rankers"]["model"], result["rankers"]["cycle estimate"])
         cells = (" / ".join(scores(one, ("top1", "top10", "tau"))) for one in figures)
         rows.append([gpu.replace("_", " "), f"{result['test_records']:,}", *cells])
-    return table(["GPU left out", "Its schedules", "Model", f"With {FEW_RECORDS} of its records", "Cycle estimate"], rows)
+    return table(
+        ["GPU left out", "Its schedules", "Model", f"With {FEW_RECORDS} of its records", "Cycle estimate"], rows
+    )
 
 
 def model_speed(bench: Bench) -> str:

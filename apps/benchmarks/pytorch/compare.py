@@ -67,7 +67,7 @@ def microseconds(name: str, make_step: Callable[[Workload, str], Step], device: 
     if precision == "bf16":
         # A graph cannot keep the weights that autocast would cache.
         work.loss = torch.autocast(device, torch.bfloat16, cache_enabled=False)(work.loss)
-if make_step is Graphed and (work.sparse or device == "cpu"):
+    if make_step is Graphed and (work.sparse or device == "cpu"):
         return None  # the shapes of sparse steps depend on the ids
     try:
         work.model.to(device)
@@ -92,7 +92,8 @@ def main() -> None:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = options.precision != "f32"
     torch.sparse.check_sparse_tensor_invariants.disable()
     report["pytorch"] = torch.__version__
-    print(f"\nMicroseconds a step on {report['hardware']['name']} in {options.precision}, with PyTorch {torch.__version__}")
+    gpu = report["hardware"]["name"]
+    print(f"\nMicroseconds a step on {gpu} in {options.precision}, with PyTorch {torch.__version__}")
     print(f"{'':10}{'halograd':>12}{'eager':>12}{'CUDA graph':>12}")
     for line in report["steps"]:
         if line["name"] in WORKLOADS:
