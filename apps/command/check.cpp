@@ -5,6 +5,7 @@
 #include "apps/command/arrays.h"
 #include "apps/command/commands.h"
 #include "apps/command/kernel_check.h"
+#include "backends/kernel/pairs.h"
 #include "dsl/ir/support.h"
 
 namespace halograd::command {
@@ -21,8 +22,9 @@ constexpr double bf16_noise = 0.03; // of a gradient or a result, relative to th
 
 /// tf32 has three bits more than bf16.
 double noise_of(const backend::Target& target) {
-  if (target.precision == backend::Precision::BF16) return bf16_noise;
-  return target.precision == backend::Precision::TF32 && target.has_tensor_cores() ? bf16_noise / 8 : 0;
+  const backend::Precision precision = effective_precision(target);
+  if (precision == backend::Precision::F32) return 0;
+  return precision == backend::Precision::BF16 ? bf16_noise : bf16_noise / 8;
 }
 
 double length(const std::vector<double>& values) {

@@ -3,6 +3,7 @@
 #include "autotuner/store/description.h"
 #include "autotuner/trials/trial_folder.h"
 #include "backends/export/library.h"
+#include "backends/kernel/pairs.h"
 #include "support/digest.h"
 #include "support/gzip.h"
 #include "support/process.h"
@@ -42,9 +43,9 @@ folder::Values values_of(const backend::Plan& plan, const backend::Target& targe
   });
   std::int64_t total = 0;
   for (const ir::VariablePtr& variable : variables) total += variable->data.size();
-  const bool is_narrow = target.precision == backend::Precision::BF16 ||
-                         (target.precision == backend::Precision::TF32 && target.has_tensor_cores());
-  folder::Values values{.noise = !is_narrow ? 0 : target.precision == backend::Precision::BF16 ? 0x1p-8 : 0x1p-11};
+  const backend::Precision precision = effective_precision(target);
+  folder::Values values{};
+  if (precision != backend::Precision::F32) values.noise = precision == backend::Precision::BF16 ? 0x1p-8 : 0x1p-11;
   for (const ir::VariablePtr& variable : variables) {
     const std::int64_t size = size_of(variable->type);
     const std::int64_t count = variable->data.size() / size;
@@ -73,7 +74,7 @@ TrialExport::TrialExport(fs::path folder, const backend::Target& target, const D
     if (earlier.target != target.halide)
       throw Error(
           fmt::format("{}: its steps are for {}, and not for {}", folder_.string(), earlier.target, target.halide));
-    if (!earlier.steps.empty() && !fs::exists(folder_ / folder::step_file(0, "values.gz")))
+    if (earlier.version != folder::version)
       throw Error(fmt::format("{}: an earlier release exported it; export it again", folder_.string()));
     manifest_ = earlier;
     options_.steps += manifest_.steps.size();

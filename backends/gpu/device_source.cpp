@@ -119,10 +119,7 @@ std::string renumbered(std::string_view text) {
 /// Halide's own preamble lets products fuse at will, and cannot stand twice in a program.
 std::string complete_opencl(std::string text, const std::vector<Stage>& stages) {
   // The compiler may move an access through a restricted pointer across a barrier.
-  constexpr std::string_view restricted = "*restrict ";
-  for (std::size_t at = text.find(restricted); stages[0].passes_data && at != std::string::npos;
-       at = text.find(restricted, at))
-    text.replace(at, restricted.size(), "*");
+  if (stages[0].passes_data) replace_all(text, "*restrict ", "*");
   const std::size_t first = text.find("// Address spaces for");
   if (first == std::string::npos) throw InternalError("Halide's OpenCL has no kernel");
   const std::string doubles = "#ifndef cl_khr_fp64\n#error the step uses f64, and this device has none\n#endif\n"

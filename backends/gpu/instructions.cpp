@@ -56,11 +56,6 @@ HExpr address(const std::string& buffer, const HExpr& words) {
   return Halide::reinterpret<std::int64_t>(hl::Variable::make(Halide::Handle(), buffer)) + wide(words) * 4;
 }
 
-void replace_all(std::string& text, std::string_view old, std::string_view fresh) {
-  for (std::size_t at = text.find(old); at != std::string::npos; at = text.find(old, at + fresh.size()))
-    text.replace(at, old.size(), fresh);
-}
-
 /// One statement of a call's sequence, with registers in place of its parameters.
 std::string without_call(std::string statement) {
   if (const std::size_t name = statement.find(prefix); name != std::string::npos) {
@@ -78,6 +73,11 @@ std::string without_call(std::string statement) {
 }
 
 } // namespace
+
+void replace_all(std::string& text, std::string_view old, std::string_view fresh) {
+  for (std::size_t at = text.find(old); at != std::string::npos; at = text.find(old, at + fresh.size()))
+    text.replace(at, old.size(), fresh);
+}
 
 HExpr from_other_lane(Emitter& code, const HExpr& value, int mask) {
   const auto shuffled = [&](const HExpr& part) {

@@ -38,4 +38,6 @@ HExpr arrives_last(const std::string& buffer, const HExpr& index, std::int64_t b
 inline constexpr const char* instruction_registers = "\t.reg .b32 %result<4>;\n\t.reg .pred %copies;\n";
 std::string with_instructions(std::string_view ptx);
 
+void replace_all(std::string& text, std::string_view old, std::string_view fresh);
+
 } // namespace halograd::backend::gpu

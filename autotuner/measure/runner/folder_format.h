@@ -14,7 +14,7 @@
 
 namespace halograd::tuning::folder {
 
-inline constexpr int version = 1;
+inline constexpr int version = 2;
 inline constexpr int most_batches = 3; ///< of a step's inputs
 inline constexpr const char* manifest_file = "trials.json";
 inline constexpr const char* results_file = "results.jsonl";
@@ -107,8 +107,9 @@ inline Manifest read_manifest(const std::filesystem::path& folder) {
         fmt::format("{}: this is no folder from --export-trials; it has no {}", folder.string(), manifest_file));
   try {
     const StrictJson file = StrictJson::parse(read_file(path));
-    if (file.at("version") != version) {
-      throw Error(fmt::format("{}: it has version {}, and this halograd reads version {}", path.string(),
+    // Version 1 differs only in its steps' files, which nothing reads but the folder's own runner.
+    if (file.at("version") != 1 && file.at("version") != version) {
+      throw Error(fmt::format("{}: it has version {}, and this halograd reads up to version {}", path.string(),
                               file.at("version").dump(), version));
     }
     return file;

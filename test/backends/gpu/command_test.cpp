@@ -215,6 +215,10 @@ TEST_CASE_METHOD(WithoutGpu, "the results in a folder of format version 1 are im
   std::ranges::replace(results, '\n', GENERATE('\n', '\r'));
   write_file("old/results.jsonl", results);
   CHECK(user.result({"tune", "--import-trials", "old"})["measured"] == records);
+  fs::remove("old/results.jsonl");
+  CHECK_THAT(user.failure(
+                 {"tune", step_file("tiny_small"), "--target", "opencl", "--export-trials", "old", "--append", "new"}),
+             Contains("an earlier release"));
 }
 
 TEST_CASE("clipping the gradients of many parameters stays within a kernel's limit on tensors") {
@@ -252,8 +256,8 @@ TEST_CASE("a folder that is no export is left alone") {
              Contains("not empty"));
   CHECK(read_file("mine/run") == "mine");
   CHECK_THAT(user.failure({"tune", "--import-trials", "mine"}), Contains("no trials.json"));
-  write_file("mine/trials.json", "{\"version\": 2}");
-  CHECK_THAT(user.failure({"tune", "--import-trials", "mine"}), Contains("version 2"));
+  write_file("mine/trials.json", "{\"version\": 3}");
+  CHECK_THAT(user.failure({"tune", "--import-trials", "mine"}), Contains("version 3"));
   write_file("mine/trials.json", "{\"version\": 1");
   CHECK_THAT(user.failure({"tune", "--import-trials", "mine"}), Contains("damaged"));
   CHECK_THAT(user.failure({"tune", step_file("tiny_small"), "--export-trials", "other"}), Contains("--target cuda"));
