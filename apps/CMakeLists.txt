@@ -7,7 +7,7 @@ add_executable(halograd::halograd ALIAS halograd)
 halograd_configure(halograd)
 target_compile_definitions(halograd PRIVATE HALOGRAD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(halograd PRIVATE halograd_autotuner halograd_data halograd_trainer CLI11::CLI11)
-add_dependencies(halograd halograd_dsl_shared halograd_runtime_single_threaded)
+add_dependencies(halograd halograd_dsl_shared halograd_runtime_own_threads halograd_runtime_single_threaded)
 
 # A module that only a launched job loads, so that the command also starts where there is no MPI.
 find_package(MPI COMPONENTS C QUIET)

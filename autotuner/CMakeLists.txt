@@ -24,6 +24,9 @@ halograd_ship_source(hardware/device_tokens.h
   measure/runner/expectation.cpp measure/runner/expectation.h measure/runner/protocol.h measure/runner/server.cpp measure/runner/server.h measure/runner/small_main.cpp
   measure/runner/harness.cpp measure/runner/harness.h)
 
+file(GLOB files CONFIGURE_DEPENDS hardware/files/*.json)
+halograd_ship(share/halograd/hardware ${files})
+
 halograd_sources(sources store hardware measure search trials corpus)
 list(REMOVE_ITEM sources measure/runner_client.cpp)
 add_library(halograd_autotuner STATIC ${sources})

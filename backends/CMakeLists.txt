@@ -6,3 +6,4 @@ halograd_configure(halograd_backends)
 target_link_libraries(halograd_backends PUBLIC halograd::dsl halograd::runtime fmt::fmt
                       PRIVATE halograd::halide TBB::tbb ${CMAKE_DL_LIBS})
 halograd_ship_source(link/shared_library.h target/this_machine.h)
+halograd_ship(share/halograd/project export/project/CMakeLists.txt export/project/project.cmake)

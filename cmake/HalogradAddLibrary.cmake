@@ -1,3 +1,8 @@
+# The package has project.cmake beside this file.
+find_file(halograd_project project.cmake PATHS "${CMAKE_CURRENT_LIST_DIR}" "${CMAKE_CURRENT_LIST_DIR}/../backends/export/project"
+          NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
+include("${halograd_project}")
+
 # In a cross build, a step's program must run here, so no target of the project can make it.
 function(halograd_add_host_program program)
   find_program(HALOGRAD_HOST_CXX NAMES c++ g++ clang++ NO_CMAKE_FIND_ROOT_PATH REQUIRED
@@ -75,9 +80,31 @@ function(halograd_tool_variables result)
   set(${result} "${variables}" PARENT_SCOPE)
 endfunction()
 
+# The target for a cross build's system and processor, or nothing if halograd has none.
+function(halograd_cross_target result)
+  set(processor "${CMAKE_SYSTEM_PROCESSOR}")
+  if(APPLE AND CMAKE_OSX_ARCHITECTURES)
+    set(processor "${CMAKE_OSX_ARCHITECTURES}")
+  endif()
+  string(TOLOWER "${CMAKE_SYSTEM_NAME}" system)
+  string(REPLACE darwin osx system "${system}")
+  set(target "")
+  if(EMSCRIPTEN)
+    set(target wasm-32-wasmrt)
+  elseif(processor MATCHES "^(aarch64|arm64)$" AND system MATCHES "^(linux|android|osx|ios)$")
+    set(target arm-64-${system})
+  elseif(processor MATCHES "^(x86_64|AMD64)$" AND system MATCHES "^(android|osx|windows)$")
+    set(target x86-64-${system}-sse41)
+    if(NOT ANDROID)
+      list(APPEND target x86-64-${system}-avx2)
+    endif()
+  endif()
+  set(${result} "${target}" PARENT_SCOPE)
+endfunction()
+
 # halograd_add_library(<name> SOURCES <source>... | STEP <file>
 #                      [SCHEDULES <file> [STRICT] | DATABASE <file>] [TARGET <target>... | HARDWARE <file>]
-#                      [THREADS <count> | SINGLE_THREADED]
+#                      [THREADS <count> | SINGLE_THREADED] [OWN_THREADS]
 #                      [WINOGRAD auto|always|never] [MAX_MEMORY <size>] [RANKS <count> [SPLIT_BATCH]]
 #                      [FROZEN_TYPE f32|bf16|f16|int8|int4] [PRECISION f32|tf32|bf16] [OPTIMIZER_STATE full|bf16|int8]
 #                      [WEIGHTS <file or folder>...] [FLAGS <flag of halograd compile>...])
@@ -86,7 +113,7 @@ endfunction()
 # the step is written to <name>.step in the current binary folder. The library is rebuilt when the step or its schedules
 # change.
 function(halograd_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "SINGLE_THREADED;SPLIT_BATCH;STRICT"
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SINGLE_THREADED;OWN_THREADS;SPLIT_BATCH;STRICT"
                         "STEP;SCHEDULES;DATABASE;HARDWARE;THREADS;WINOGRAD;MAX_MEMORY;RANKS;FROZEN_TYPE;PRECISION;OPTIMIZER_STATE"
                         "SOURCES;TARGET;WEIGHTS;FLAGS")
   if(arg_UNPARSED_ARGUMENTS)
@@ -134,21 +161,29 @@ function(halograd_add_library name)
     endif()
   endif()
   set(machine "${arg_TARGET}")
-  if(arg_HARDWARE)
+  set(hardware_file "")
+  if(arg_HARDWARE MATCHES "[./]" OR (arg_HARDWARE AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${arg_HARDWARE}"))
     cmake_path(ABSOLUTE_PATH arg_HARDWARE)
+    set(hardware_file "${arg_HARDWARE}")
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${arg_HARDWARE}")
-    file(READ "${arg_HARDWARE}" machine)
-    string(REGEX MATCH "\"target\"[^,}]*" machine "${machine}")
-  elseif(CMAKE_CROSSCOMPILING AND NOT arg_TARGET)
-    if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-      set(arg_TARGET arm-64-linux)
-    else()
-      message(FATAL_ERROR "halograd_add_library(${name}) needs a TARGET in a cross build for ${CMAKE_SYSTEM_PROCESSOR}")
+    file(READ "${arg_HARDWARE}" described)
+    if(NOT arg_TARGET AND described MATCHES "\"target\"[^\"]*\"([^\"]*)")
+      set(machine "${CMAKE_MATCH_1}")
     endif()
+  endif()
+  # A hardware file says what the processor has, and the toolchain what system it runs.
+  if(CMAKE_CROSSCOMPILING AND NOT arg_TARGET AND NOT (machine AND CMAKE_SYSTEM_NAME STREQUAL "Linux"))
+    halograd_cross_target(arg_TARGET)
+    if(NOT arg_TARGET)
+      message(FATAL_ERROR "halograd_add_library(${name}) needs a TARGET in a cross build for ${CMAKE_SYSTEM_PROCESSOR}")
+    elseif(machine AND arg_TARGET MATCHES "-64-([a-z]+)")
+      string(REPLACE -linux -${CMAKE_MATCH_1} arg_TARGET "${machine}")
+    endif()
+    set(machine "${arg_TARGET}")
   endif()
   list(JOIN arg_TARGET "," arg_TARGET)
   foreach(option TARGET HARDWARE THREADS WINOGRAD MAX_MEMORY RANKS FROZEN_TYPE PRECISION OPTIMIZER_STATE
-                 SINGLE_THREADED SPLIT_BATCH STRICT)
+                 SINGLE_THREADED OWN_THREADS SPLIT_BATCH STRICT)
     string(TOLOWER "--${option}" flag)
     string(REPLACE "_" "-" flag ${flag})
     if(arg_${option} STREQUAL "TRUE")
@@ -158,13 +193,31 @@ function(halograd_add_library name)
     endif()
   endforeach()
 
+  set(is_project FALSE)
+  set(outputs "${folder}/lib${name}.a")
+  if(machine MATCHES "^wasm|-(android|osx|ios|windows)")
+    set(is_project TRUE)
+    halograd_kernels_file(kernels ${name} "${folder}")
+    set(outputs "${folder}/${name}_table.c" "${folder}/halograd/runtime.cpp" "${kernels}")
+  endif()
   halograd_tool_variables(tools)
   add_custom_command(
-    OUTPUT "${folder}/lib${name}.a" "${folder}/${name}.h"
+    OUTPUT ${outputs} "${folder}/${name}.h"
     COMMAND ${CMAKE_COMMAND} -E env ${tools} $<TARGET_FILE:halograd::halograd> compile "${arg_STEP}" ${flags}
-    DEPENDS $<TARGET_FILE:halograd::halograd> "${arg_STEP}" "${schedules}" ${arg_HARDWARE} ${weights}
+    DEPENDS $<TARGET_FILE:halograd::halograd> "${arg_STEP}" "${schedules}" ${hardware_file} ${weights}
     VERBATIM)
-  add_custom_target(${name}.update DEPENDS "${folder}/lib${name}.a")
+  add_custom_target(${name}.update DEPENDS ${outputs})
+  if(is_project)
+    if(NOT TARGET halograd_app_runtime)
+      set(is_first TRUE)
+    endif()
+    halograd_add_compiled(${name} "${folder}" "${machine}")
+    add_dependencies(${name} ${name}.update)
+    if(is_first)
+      add_dependencies(halograd_app_runtime ${name}.update)
+    endif()
+    return()
+  endif()
 
   add_library(${name} STATIC IMPORTED GLOBAL)
   add_dependencies(${name} ${name}.update)
@@ -176,9 +229,11 @@ function(halograd_add_library name)
     INTERFACE_COMPILE_FEATURES cxx_std_20)
   if(machine MATCHES "cuda|opencl")
     target_link_libraries(${name} INTERFACE ${CMAKE_DL_LIBS})
-  elseif(NOT arg_SINGLE_THREADED)
+  elseif(arg_OWN_THREADS)
+    target_link_options(${name} INTERFACE -pthread)
+elseif(NOT arg_SINGLE_THREADED)
     if(NOT TARGET TBB::tbb)
-      message(FATAL_ERROR "halograd_add_library(${name}) needs oneTBB (Debian's libtbb-dev), or else SINGLE_THREADED")
+      message(FATAL_ERROR "halograd_add_library(${name}) needs oneTBB (Debian's libtbb-dev), or else OWN_THREADS")
     endif()
     target_link_libraries(${name} INTERFACE TBB::tbb)
   endif()

@@ -1,7 +1,7 @@
 # cmake --install and CPack. Everything in the package finds the rest by relative paths, so it may be moved.
 
 set_target_properties(halograd PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/halograd")
-install(TARGETS halograd halograd-runner halograd_dsl_shared halograd_runtime halograd_runtime_single_threaded
+install(TARGETS halograd halograd-runner halograd_dsl_shared halograd_runtime halograd_runtime_own_threads halograd_runtime_single_threaded
         RUNTIME DESTINATION bin LIBRARY DESTINATION lib ARCHIVE DESTINATION lib)
 install(IMPORTED_RUNTIME_ARTIFACTS halograd::halide LIBRARY DESTINATION lib/halograd)
 install(FILES "${halide_licence}" DESTINATION share/doc/halograd RENAME Halide-LICENSE.txt OPTIONAL)
@@ -11,7 +11,8 @@ endif()
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(halogradConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
-install(FILES cmake/halogradConfig.cmake cmake/HalogradAddLibrary.cmake "${halograd_BINARY_DIR}/halogradConfigVersion.cmake"
+install(FILES cmake/halogradConfig.cmake cmake/HalogradAddLibrary.cmake backends/export/project/project.cmake
+              "${halograd_BINARY_DIR}/halogradConfigVersion.cmake"
         DESTINATION lib/cmake/halograd)
 install(FILES README.md CHANGELOG.md DESTINATION share/doc/halograd)
 install(DIRECTORY docs DESTINATION share/doc/halograd)

@@ -11,6 +11,9 @@ if(TARGET halograd::halograd)
 endif()
 cmake_policy(VERSION 3.25)
 enable_language(CXX) # an app in C links the C++ library too
+if(CMAKE_CROSSCOMPILING AND NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  enable_language(C) # of a step's tables
+endif()
 
 block()
   file(REAL_PATH "${CMAKE_CURRENT_LIST_DIR}" prefix)

@@ -7,4 +7,5 @@ target_link_libraries(halograd_support PRIVATE fmt::fmt ICU::uc xxHash::xxhash Z
 set_target_properties(halograd_support PROPERTIES UNITY_BUILD OFF) # a program needs only the libraries that it uses
 
 halograd_ship(include/halograd include/halograd/error.h)
-halograd_ship_source(adapter_names.h half.h name_pattern.h quantization.h replacement.h running_digest.h statistics.h strict_json.h)
+halograd_ship_source(adapter_names.h half.h name_pattern.h partial_name.h quantization.h replacement.h running_digest.h
+                     statistics.h strict_json.h)

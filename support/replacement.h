@@ -1,18 +1,20 @@
 #pragma once
 
-// The one way in which halograd writes a file. It is a header, as the runtime links nothing of the compiler.
+// The one way in which halograd writes a file under POSIX. It is a header, as the runtime links nothing of the
+// compiler.
 
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
 #include <string>
 #include <system_error>
+
+#include "support/partial_name.h"
 
 namespace halograd {
 
@@ -57,8 +59,7 @@ public:
   /// A file that replaces another is always on the disk first, or a power cut could lose both.
   void commit(bool must_reach_disk = false) {
     if (partial_.empty()) return;
-    check((!(replaces_ || must_reach_disk) || fsync(file_.number) == 0) &&
-          std::rename(partial_.c_str(), path_.c_str()) == 0);
+    check((!(replaces_ || must_reach_disk) || flush()) && std::rename(partial_.c_str(), path_.c_str()) == 0);
     partial_.clear();
   }
 
@@ -74,19 +75,22 @@ private:
     int number;
   };
 
-  static constexpr std::string_view suffix = ".partial";
+  bool flush() const {
+#ifdef F_FULLFSYNC // Apple's fsync leaves data in the drive's cache. Some file systems have nothing better
+    if (fcntl(file_.number, F_FULLFSYNC) == 0) return true;
+#endif
+    return fsync(file_.number) == 0;
+  }
 
   static void check(bool succeeded) {
     if (!succeeded) throw std::system_error(errno, std::generic_category());
   }
 
-  /// Opens "NAME.PID-N.partial" and locks it, which tells other writers that it is no leftover.
+  /// Opens a partial file and locks it, which tells other writers that it is no leftover.
   void start_partial(mode_t mode) {
-    static std::atomic<int> serial{0};
     for (struct stat own{}; own.st_nlink == 0;) { // another writer may remove it just before the lock is taken
       if (file_.number >= 0) close(file_.number);
-      const std::string name =
-          path_.string() + "." + std::to_string(getpid()) + "-" + std::to_string(serial++) + std::string(suffix);
+      const std::string name = next_partial_name(path_.string(), getpid());
       file_.number = open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
       if (file_.number < 0 && errno == EEXIST) continue;
       check(file_.number >= 0);
@@ -98,14 +102,10 @@ private:
 
   /// Removes what writers of this file left when they were killed.
   void remove_leftovers() const {
-    const std::string prefix = path_.filename().string() + ".";
     std::error_code unlisted;
     for (const auto& entry :
          std::filesystem::directory_iterator(path_.has_parent_path() ? path_.parent_path() : ".", unlisted)) {
-      const std::string name = entry.path().filename();
-      if (!name.starts_with(prefix) || !name.ends_with(suffix)) continue;
-      const std::size_t digits_end = name.find_first_not_of("0123456789-", prefix.size());
-      if (digits_end != name.size() - suffix.size() || name.find('-', prefix.size()) > digits_end) continue;
+      if (!is_partial_of(entry.path().filename(), path_.filename())) continue;
       const Descriptor leftover(open(entry.path().c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
       if (leftover.number >= 0 && flock(leftover.number, LOCK_EX | LOCK_NB) == 0) unlink(entry.path().c_str());
     }

@@ -12,6 +12,8 @@ struct CompileOptions : SessionOptions {
   std::string output;
   std::string name;
   bool device_code = false;
+  bool shared = false;
+  bool project = false;
   std::string weights_place = "auto";
 };
 
@@ -51,17 +53,20 @@ void compile(const CompileOptions& options, Result& result) {
     session.take_weights_as_first_values();
     session.make_plan();
     const ChosenSchedules chosen = session.choose_schedules();
-    variants.push_back({session.plan, chosen.schedules, session.machine.target});
+    variants.push_back({session.plan, chosen.schedules, session.machine.shipped_target()});
     for (const Origin origin : chosen.origins) ++counts[origin];
     kernels += chosen.schedules.size();
     mismatches += chosen.mismatches;
   }
   backend::Library library =
-      write_library(variants, options.output, options.name,
-                    options.machine.single_threaded ? backend::Threading::None : backend::Threading::OneTbb,
-                    options.weights_place == "auto"   ? backend::WeightsPlace::BySize
-                    : options.weights_place == "file" ? backend::WeightsPlace::File
-                                                      : backend::WeightsPlace::Library);
+      write_library(variants, options.output,
+                    {.name = options.name,
+                     .threading = threading_of(options.machine),
+                     .weights = options.weights_place == "auto"   ? backend::WeightsPlace::BySize
+                                : options.weights_place == "file" ? backend::WeightsPlace::File
+                                                                  : backend::WeightsPlace::Library,
+                     .is_shared = options.shared,
+                     .is_project = options.project});
   warn_if_it_hides(library.files[1]);
   if (options.machine.schedules.empty() && options.machine.database != default_database &&
       !std::filesystem::exists(options.machine.database))
@@ -92,7 +97,7 @@ void compile(const CompileOptions& options, Result& result) {
 
 void declare_compile(Flags& flags) {
   CompileOptions& options = flags.runs(compile);
-  options.machine.is_for_shipping = true;
+  options.machine.is_for_shipping = options.machine.takes_any_system = true;
   add_step_flags(flags, options);
   flags.output("-o,--output", options.output, "The folder to write into")->required();
   flags.text("--name", options.name, "The library's name [the step's]");
@@ -103,7 +108,10 @@ void declare_compile(Flags& flags) {
       ->check(CLI::IsMember({"auto", "library", "file"}));
   flags.flag("--ptx,--device-code", options.device_code, "Also write each kernel's PTX or OpenCL C, into kernels/");
   flags.flag("--strict", options.strict, "Fail where the file of schedules would give a warning")->needs("--schedules");
+  flags.flag("--shared", options.shared, "Make a shared library, which any language can load");
+  flags.flag("--project", options.project, "For Linux: write a CMake project, as for the other systems");
   add_single_threaded(flags, options.machine)->excludes("--threads");
+  add_own_threads(flags, options.machine);
   add_ranks(flags, options.step);
 }
 

@@ -273,6 +273,7 @@ void explain(const ExplainOptions& options, Result& result) {
 
 void declare_explain(Flags& flags) {
   ExplainOptions& options = flags.runs(explain);
+  options.machine.takes_any_system = true;
   add_step_flags(flags, options);
   add_running_flags(flags, options);
   flags.flag("--profile", options.profile, "Measure each kernel inside real steps");

@@ -37,8 +37,7 @@ void runner(const HardwareOptions& options, Result& result) {
   check_writable(options.output);
   backend::limit_compile_threads(0);
   const backend::Target target = backend::make_target(options.machine.target);
-  write_runner(target, options.machine.single_threaded ? backend::Threading::None : backend::Threading::OneTbb,
-               options.output);
+  write_runner(target, threading_of(options.machine), options.output);
   result.json = {{"files", {options.output}}};
   result.line("{}: copy it to the machine as halograd-runner, and name it there in --runner", options.output);
 }
@@ -57,6 +56,7 @@ void declare_runner(Flags& flags) {
   flags.text("--target", options.machine.target, "A Halide target such as arm-64-linux")->capture_default_str();
   flags.output("-o,--output", options.output, "The program to write")->required();
   add_single_threaded(flags, options.machine);
+  add_own_threads(flags, options.machine);
 }
 
 } // namespace halograd::command

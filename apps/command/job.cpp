@@ -9,6 +9,7 @@
 #include "apps/command/core_share.h"
 #include "apps/trainer/ranks.h"
 #include "backends/runtime/host/team.h"
+#include "backends/runtime/system/system.h"
 #include "halograd/error.h"
 #include "support/process.h"
 
@@ -42,8 +43,8 @@ Job::Job(bool alone) {
   const int neighbours = reinterpret_cast<int (*)(int*, int)>(dlsym(module, "halograd_sum_on_machine"))(
       users.data(), static_cast<int>(users.size()));
   // Ranks must have the same plan, and the plan depends on the threads.
-  threads_ = static_cast<int>(
-      std::ranges::min(trainer::Ranks(ranks_).all_gather(cores_of_rank(own, users, runtime::cpu_quota(), neighbours))));
+  threads_ = static_cast<int>(std::ranges::min(
+      trainer::Ranks(ranks_).all_gather(cores_of_rank(own, users, runtime::os::cpu_quota(), neighbours))));
 }
 
 void Job::finish() const {

@@ -1,14 +1,35 @@
 #include "apps/command/machine.h"
 
 #include "backends/runtime/host/team.h"
+#include "backends/target/platform.h"
+#include "halograd/error.h"
 
 namespace halograd::command {
 namespace {
 
-tuning::Hardware with_one_thread(tuning::Hardware hardware) {
-  for (cost::Field& field : hardware.fields) {
-    if (field.name == "threads") field.value = 1.0;
+/// The file's machine, with the instruction sets of --target if that names any, and the count of --threads if given.
+tuning::Hardware as_flags_say(tuning::Hardware hardware, const MachineOptions& options) {
+  const std::string filed = hardware.target.halide;
+  if (options.takes_any_system) hardware.target.halide = backend::on_linux(filed);
+  if (options.target != "host") {
+    const backend::Target wanted = backend::make_target(options.target);
+    if (wanted.halide.substr(0, 3) != filed.substr(0, 3) || wanted.is_cuda() != hardware.target.is_cuda() ||
+        wanted.gpu.has_value() != hardware.target.gpu.has_value())
+      throw Error(fmt::format("{} describes {}, which is no processor for {}", options.hardware, filed, wanted.halide));
+    const bool names_sets = wanted.gpu || !wanted.features.empty();
+    hardware.target.halide =
+        names_sets ? wanted.halide : backend::on_system_of(backend::on_linux(filed), wanted.halide);
+    for (const cost::Field& own : names_sets && !wanted.gpu ? tuning::describe_hardware(wanted) : cost::Fields()) {
+      const auto field = std::ranges::find(hardware.fields, own.name, &cost::Field::name);
+      if (field != hardware.fields.end() && (own.name == "isa" || own.name == "lanes" || own.name == "registers"))
+        *field = own;
+    }
   }
+  for (cost::Field& field : hardware.fields) {
+    if (field.name == "threads" && options.threads > 0 && !hardware.target.gpu)
+      field.value = static_cast<double>(options.threads);
+  }
+  if (options.threads == 0 && hardware.target.halide == filed) return hardware;
   return tuning::parse_hardware(tuning::hardware_text(hardware));
 }
 
@@ -21,11 +42,12 @@ backend::Target named_target(const MachineOptions& options) {
   return target;
 }
 
-std::optional<tuning::Hardware> described_hardware(const MachineOptions& options, const Machine& machine) {
+std::optional<tuning::Hardware> described_hardware(const MachineOptions& options, Machine& machine) {
   if (machine.runners) return tuning::as_filed_in(options.database, machine.runners->hardware(options.threads));
   if (!options.hardware.empty()) {
     const tuning::Hardware read = tuning::read_hardware(options.hardware);
-    return tuning::as_filed_in(options.database, options.single_threaded ? with_one_thread(read) : read);
+    if (options.target == "host") machine.named = read.target.halide;
+    return tuning::as_filed_in(options.database, as_flags_say(read, options));
   }
   if (!machine.schedule_file) return tuning::remembered_gpu(options.database, named_target(options));
   if (options.threads == 0 && options.cores_of_rank > 0) {
@@ -36,8 +58,10 @@ std::optional<tuning::Hardware> described_hardware(const MachineOptions& options
 
 } // namespace
 
-Machine resolve_machine(const MachineOptions& options) {
-  Machine machine{};
+Machine resolve_machine(MachineOptions options) {
+  Machine machine{.named = options.target};
+  if (options.takes_any_system && backend::on_linux(options.target) != options.target)
+    options.target = backend::on_linux(backend::make_target(options.target).halide);
   if (!options.schedules.empty()) machine.schedule_file.emplace(options.schedules);
   if (!options.runners.empty()) machine.runners = std::make_shared<tuning::RunnerPool>(options.runners, options.target);
   const std::optional<tuning::Hardware> described = described_hardware(options, machine);
@@ -53,6 +77,18 @@ Machine resolve_machine(const MachineOptions& options) {
   machine.obstacle =
       options.hardware.empty() || target.at_hand ? target.obstacle : options.hardware + " describes another machine";
   return machine;
+}
+
+backend::Threading threading_of(const MachineOptions& options) {
+  return options.single_threaded ? backend::Threading::None
+         : options.own_threads   ? backend::Threading::Own
+                                 : backend::Threading::OneTbb;
+}
+
+backend::Target Machine::shipped_target() const {
+  backend::Target shipped = target;
+  shipped.halide = backend::on_system_of(target.halide, named);
+  return shipped;
 }
 
 tuning::Hardware Machine::hardware(const tuning::Database& database) const {

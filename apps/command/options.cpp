@@ -190,8 +190,8 @@ void add_step_flags(Flags& flags, SessionOptions& options, DatabaseUse use) {
       ->capture_default_str();
   add_type_flags(flags, options);
   add_target(flags, machine);
-  flags.input("--hardware", machine.hardware, "A file from 'halograd hardware': the machine to schedule for")
-      ->excludes("--target", "--threads");
+  flags.input("--hardware", machine.hardware,
+              "The machine to schedule for: a file from 'halograd hardware', or a core such as cortex-a76");
   onert::add_setting_flags(flags, step.settings);
   flags.flag("--train-constants", step.train_constants,
              "For a model file: also train its masks, scales and other constants");
@@ -262,6 +262,11 @@ CLI::Option* add_single_threaded(Flags& flags, MachineOptions& options) {
     if (options.single_threaded) options.threads = 1;
   });
   return flags.flag("--single-threaded", options.single_threaded, "Use one thread, and do without oneTBB");
+}
+
+void add_own_threads(Flags& flags, MachineOptions& options) {
+  flags.flag("--own-threads", options.own_threads, "Use threads that need only the C++ library, and do without oneTBB")
+      ->excludes("--single-threaded");
 }
 
 CLI::Option* add_runners(Flags& flags, MachineOptions& options, const std::string& help) {

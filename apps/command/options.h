@@ -34,6 +34,7 @@ struct MachineOptions {
   std::string target = "host";
   int threads = 0;
   bool single_threaded = false;
+  bool own_threads = false;
   int cores_of_rank = 0;            ///< a rank has that many threads, unless `threads` is given
   std::string hardware;             ///< a file, in place of the target and the threads
   std::vector<std::string> runners; ///< commands that reach the machine, in place of that file
@@ -41,7 +42,8 @@ struct MachineOptions {
   std::string schedules; ///< a file, in place of the database
   std::string winograd = "auto";
   std::string precision = "f32";
-  bool is_for_shipping = false; ///< the command runs no code
+  bool is_for_shipping = false;  ///< the command runs no code
+  bool takes_any_system = false; ///< it works on schedules, which a processor has in common on all systems
 };
 
 struct WeightOptions {
@@ -103,6 +105,8 @@ void add_database(Flags& flags, std::string& path, DatabaseUse use);
 void add_threads(Flags& flags, int& threads);
 void add_target(Flags& flags, MachineOptions& options);
 CLI::Option* add_single_threaded(Flags& flags, MachineOptions& options);
+/// Adds --own-threads, after that flag.
+void add_own_threads(Flags& flags, MachineOptions& options);
 CLI::Option* add_runners(Flags& flags, MachineOptions& options, const std::string& help);
 CLI::Option* add_split_batch(Flags& flags, StepOptions& options);
 void add_ranks(Flags& flags, StepOptions& options);

@@ -44,7 +44,7 @@ void schedules(const SchedulesOptions& options, Result& result) {
 
 void declare_schedules(Flags& flags) {
   SchedulesOptions& options = flags.runs(schedules);
-  options.machine.is_for_shipping = true;
+  options.machine.is_for_shipping = options.machine.takes_any_system = true;
   add_step_flags(flags, options, DatabaseUse::Read);
   flags.output("-o,--output", options.output, "The file to write; other machines' schedules in it stay")->required();
   add_single_threaded(flags, options.machine)->excludes("--threads");

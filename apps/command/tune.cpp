@@ -294,6 +294,7 @@ void tune(const TuneOptions& options, Result& result) {
 
 void declare_tune(Flags& flags) {
   TuneOptions& options = flags.runs(tune);
+  options.machine.takes_any_system = true;
   flags.after_parsing([&options] {
     if (options.step.paths.empty() && options.import_trials.empty()) throw CLI::RequiredError("step");
   });

@@ -30,7 +30,8 @@ constexpr std::array cores = {
     Core{"0xd08", neon, 2, 2, 2, 7, 128, 32, 1024},                                  // Cortex-A72
     Core{"0xd0[bcd]", neon, 4, 2, 2, 4, 128, 64, 512},                               // Cortex-A76 and A77, Neoverse N1
     Core{"0xd4[179]", neon, 4, 2, 3, 4, 160, 64, 512},                               // Cortex-A78 and A710, Neoverse N2
-    Core{"0xd4[048ef]", neon, 4, 4, 3, 4, 256, 64, 1024}, // Cortex-X1 to X3, Neoverse V1 and V2
+    Core{"0xd4[048ef]", neon, 4, 4, 3, 4, 256, 64, 1024},      // Cortex-X1 to X3, Neoverse V1 and V2
+    Core{"apple-firestorm", neon, 4, 4, 3, 4, 630, 128, 3072}, // Apple M1, with its share of the second cache
 };
 
 } // namespace

@@ -4,13 +4,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "autotuner/hardware/device_tokens.h"
 #include "costmodel/records/fields_json.h"
 #include "halograd/error.h"
 #include "support/digest.h"
+#include "support/process.h"
 #include "support/text_file.h"
 
 namespace halograd::tuning {
@@ -22,7 +24,8 @@ using cost::Fields;
 constexpr int file_version = 1;
 
 std::string instruction_set(const Target& target) {
-  if (!target.halide.starts_with("x86")) return "neon";
+  if (target.halide.starts_with("arm")) return "neon";
+  if (target.halide.starts_with("wasm")) return "simd128";
   for (const auto& [feature, name] :
        {std::pair{"-avx512-", "avx512"}, {"-avx2-", "avx2"}, {"-avx-", "avx"}, {"-sse41-", "sse4.1"}}) {
     if ((target.halide + "-").find(feature) != std::string::npos) return name;
@@ -47,6 +50,16 @@ runtime::DeviceInfo described_gpu(runtime::DeviceInfo usual, const Fields& hardw
   take(usual.block_shared_bytes, "block_shared_kib", 1, 48, 1024);
   take(usual.unit_shared_bytes, "shared_kib", 1, 1e7, 1024);
   return usual;
+}
+
+std::filesystem::path included_file(const std::string& name) {
+  std::set<std::string> names;
+  std::error_code none;
+  for (const auto& file : std::filesystem::directory_iterator(installation() / "share/halograd/hardware", none)) {
+    if (file.path().stem() == name) return file.path();
+    names.insert(file.path().stem());
+  }
+  throw Error(fmt::format("{}: cannot read: it is neither a file nor one of {}", name, fmt::join(names, ", ")));
 }
 
 } // namespace
@@ -155,7 +168,7 @@ Hardware parse_hardware(const std::string& text) {
 }
 
 Hardware read_hardware(const std::filesystem::path& path) {
-  const std::string text = read_text(path);
+  const std::string text = read_text(path.has_extension() || exists(path) ? path : included_file(path));
   try {
     return parse_hardware(text);
   } catch (const Error& error) {

@@ -37,6 +37,7 @@ backend::Target filed_target(const std::string& halide, int threads, const std::
 /// The file of `halograd hardware`.
 std::string hardware_text(const Hardware& hardware);
 Hardware parse_hardware(const std::string& text);
+/// `path` may also be the name of a file that comes with halograd, such as "cortex-a76".
 Hardware read_hardware(const std::filesystem::path& path);
 
 // What halograd's own code reaches on this machine, with all of a target's threads.

@@ -30,15 +30,17 @@ HExpr live_extent(const Kernel& kernel, int axis) {
   return kernel.axes[axis].count >= 0 ? int32_variable(live_name(axis)) : int32(kernel.axes[axis].extent);
 }
 
-/// Names the counts and buffers that `body` uses: the kernel's own, and `further` ones.
-Stmt with_arguments(const Kernel& kernel, std::size_t further, Stmt body) {
+/// Names the counts and buffers that `body` uses: the kernel's own, and `further` ones. `address` is an integer type of
+/// a pointer's size.
+Stmt with_arguments(const Kernel& kernel, std::size_t further, DType address, Stmt body) {
   for (int axis = 0; axis < kernel.rank(); ++axis) {
     const Kernel::Axis& a = kernel.axes[axis];
     if (a.count >= 0)
       body = hl::LetStmt::make(live_name(axis), load(i32, buffer_name(a.count), 0) * int32(a.scale), body);
   }
   for (int i = 0; i < static_cast<int>(kernel.buffers.size() + further); ++i)
-    body = hl::LetStmt::make(buffer_name(i), Halide::reinterpret(Halide::Handle(), load(i64, "buffers", i)), body);
+    body = hl::LetStmt::make(buffer_name(i), Halide::reinterpret(Halide::Handle(), wide(load(address, "buffers", i))),
+                             body);
   return hl::LetStmt::make(opaque_zero, Halide::reinterpret<std::uint32_t>(int32_variable("begin") >> 31), body);
 }
 
@@ -79,8 +81,7 @@ public:
         return sequence({reduce, finishes ? tile_loops(place, tiling_.loop_order(kernel_, false), finish) : nothing()});
       });
     });
-    return with_arguments(kernel_, results_in_arena(kernel_, tiling_),
-                          with_scratch(kernel_, tiling_, tile_.watch.around(body)));
+    return with_scratch(kernel_, tiling_, tile_.watch.around(body));
   }
 
 private:
@@ -190,12 +191,12 @@ private:
 };
 
 /// Also gives `code` the sizes of its further buffers.
-std::vector<Stmt> stages_of(const Kernel& kernel, const Tiling& tiling, Code& code) {
+std::vector<Stmt> stages_of(const Kernel& kernel, const Tiling& tiling, DType address, Code& code) {
   if (kernel.unique) {
     Names names;
     const UniqueCode unique = lower_unique(kernel, tiling, live_extent(kernel, 0), names);
     code.partial_bytes = unique.work_bytes;
-    return {with_arguments(kernel, unique.work_bytes.size(), unique.body)};
+    return {with_arguments(kernel, unique.work_bytes.size(), address, unique.body)};
   }
   for (std::size_t r = 0; r < results_in_arena(kernel, tiling); ++r) {
     code.partial_bytes.push_back(static_cast<std::int64_t>(kernel.points(kernel.spatial_axes())) * tiling.split *
@@ -204,6 +205,7 @@ std::vector<Stmt> stages_of(const Kernel& kernel, const Tiling& tiling, Code& co
   StageBuilder builder(kernel, tiling);
   std::vector<Stmt> stages{builder.stage(false)};
   if (tiling.split > 1) stages.push_back(builder.stage(true));
+  for (Stmt& stage : stages) stage = with_arguments(kernel, code.partial_bytes.size(), address, stage);
   return stages;
 }
 
@@ -215,10 +217,19 @@ std::vector<Halide::Argument> stage_arguments() {
           scalar("end", Halide::Int(32))};
 }
 
+/// Android keeps its shadow call stack in x18, and Halide spares that register only for Apple. This variable is its one
+/// way to pass LLVM an option. It is read once, so it is set before any thread starts, and holds for all Arm targets.
+[[gnu::constructor]] void reserve_platform_register() {
+  const char* const given = std::getenv("HL_LLVM_ARGS");
+  const std::string others = given != nullptr ? std::string(given) + " " : "";
+  setenv("HL_LLVM_ARGS", (others + "-reserve-regs-for-regalloc=X18").c_str(), 1);
+}
+
 /// The code calls nothing of Halide's runtime, so none is linked and libraries cannot clash over it.
 Halide::Target bare(const Target& target) {
   Halide::Target halide(target.halide);
-  halide.set_features({Halide::Target::NoRuntime, Halide::Target::NoBoundsQuery, Halide::Target::LargeBuffers});
+  halide.set_features({Halide::Target::NoRuntime, Halide::Target::NoBoundsQuery});
+  halide.set_feature(Halide::Target::LargeBuffers, halide.bits == 64);
   return halide;
 }
 
@@ -226,7 +237,7 @@ class Functions : public Lowered {
 public:
   Functions(const Kernel& kernel, const Tiling& tiling, const Target& target, double cycles)
       : module_("kernel", bare(target)) {
-    const std::vector<Stmt> stages = stages_of(kernel, tiling, code_);
+    const std::vector<Stmt> stages = stages_of(kernel, tiling, module_.target().bits == 64 ? i64 : u32, code_);
     std::ostringstream printed;
     for (const Stmt& stage : stages) printed << stage;
     text_ = printed.str();

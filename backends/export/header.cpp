@@ -1,4 +1,5 @@
-// The header that an app includes: typed C functions and a C++ class, one function for each entry point.
+// The header that an app includes, with a C function and a C++ method for each entry point, and those functions'
+// bodies.
 
 #include <array>
 
@@ -7,6 +8,7 @@
 #include "backends/export/c_text.h"
 #include "backends/export/library.h"
 #include "backends/runtime/tensor_info.h"
+#include "backends/target/platform.h"
 
 namespace halograd::backend {
 namespace {
@@ -78,7 +80,8 @@ struct Function {
   }
 };
 
-std::string c_function(const Function& f, const std::string& library) {
+/// Returns its declaration, and adds its definition.
+std::string c_function(const Function& f, const std::string& library, Interface& interface) {
   std::string comment = fmt::format("/* The entry point {}{}.", c_string(f.entry.name),
                                     f.entry.batch > 0 ? fmt::format(", for 1 to {} examples", f.entry.batch) : "");
   if (f.entry.shard_range.bytes > 0) comment += " All ranks call it together, and some may have no examples.";
@@ -103,11 +106,12 @@ std::string c_function(const Function& f, const std::string& library) {
   }
   if (!f.lengths.empty()) body += fmt::format("  const int64_t all_lengths[] = {{{}}};\n", fmt::join(f.lengths, ", "));
   const std::string outputs = add(f.outputs, "out", "");
-  return fmt::format(
-      "{} */\nstatic inline halograd_status {}_{}({}) {{\n{}  return halograd_run_at(model, &{}_program, "
-      "{}, {}, {}, {}, {});\n}}\n\n",
-      comment, library, f.name, parameters, body, library, f.number, inputs, f.entry.batch > 0 ? "examples" : "0",
+  const std::string& name = interface.functions.emplace_back(library + "_" + f.name);
+  interface.definitions += fmt::format(
+      "\nhalograd_status {}({}) {{\n{}  return halograd_run_at(model, &{}_program, {}, {}, {}, {}, {});\n}}\n", name,
+      parameters, body, library, f.number, inputs, f.entry.batch > 0 ? "examples" : "0",
       f.lengths.empty() ? "NULL" : "all_lengths", outputs);
+  return fmt::format("{} */\nhalograd_status {}({});\n\n", comment, name, parameters);
 }
 
 /// With `queued_name`, the method that does not wait for a GPU, and so has no result.
@@ -167,7 +171,7 @@ std::string tensor_list(const halograd_program& program) {
 }
 
 constexpr std::string_view layout = R"(/* The step {step}, compiled by halograd for {target}. Do not edit.
- * Link lib{name}.a{threads}. halograd/runtime.h has the functions that all steps share.
+ * Link {link}. halograd/runtime.h has the functions that all steps share.
  *
  * Tensors to get and set by name, besides optimizer state and counters:
 {tensors} */
@@ -180,12 +184,10 @@ constexpr std::string_view layout = R"(/* The step {step}, compiled by halograd 
 extern "C" {{
 #endif
 
-extern const halograd_program {name}_program;
+extern {import}const halograd_program {name}_program;
 
 /* `options` may be null. halograd_destroy ends the instance. */
-static inline halograd_status {name}_create(const halograd_options* options, halograd_instance** model) {{
-  return halograd_create(&{name}_program, options, model);
-}}
+halograd_status {name}_create(const halograd_options* options, halograd_instance** model);
 
 /* Arrays are row-major. An output that is not wanted may be null. */
 
@@ -208,11 +210,21 @@ public:
 
 } // namespace
 
-bool is_generated_header(std::string_view text) {
+bool is_generated(std::string_view text) {
   return text.find("/* The step ") != std::string_view::npos && text.find("by halograd") != std::string_view::npos;
 }
 
-std::string header_source(const halograd_program& program, const std::string& name, Threading threading) {
+Interface interface_of(const halograd_program& program, const Target& target, const LibraryOptions& options) {
+  const std::string& name = options.name;
+  Interface interface {
+    .definitions =
+        fmt::format("\nhalograd_status {0}_create(const halograd_options* options, halograd_instance** model) "
+                    "{{\n  return halograd_create(&{0}_program, options, model);\n}}\n",
+                    name),
+    .functions = {
+      name + "_create"
+    }
+  };
   Identifiers names({"create", "program", "get", "set", "save", "load", "load_partial", "set_learning_rate", "tensors",
                      "note", "set_note", "copy_weights_from", "handle", "check", "sized", "sized_or_null",
                      "count_examples", "check_and_wait", "within"});
@@ -224,14 +236,19 @@ std::string header_source(const halograd_program& program, const std::string& na
   std::string functions;
   std::string methods;
   for (const Function& function : all) { // entry points are named first, so they keep their names
-    functions += c_function(function, name);
+    functions += c_function(function, name, interface);
     methods += cpp_method(function, name) + cpp_method(function, name, names.add(function.name + "_async"));
   }
-  return fmt::format(
-      layout, arg("step", c_string(program.name)), arg("target", program.target), arg("name", name),
-      arg("threads", program.backend == &halograd_cpu && threading == Threading::OneTbb ? " and oneTBB" : ""),
-      arg("tensors", tensor_list(program)), arg("functions", functions), arg("class", camel_case(name)),
-      arg("methods", methods));
+  const bool needs_tbb = !target.gpu && options.threading == Threading::OneTbb;
+  const std::string link = options.is_project  ? "the CMake target " + name
+                           : options.is_shared ? fmt::format("lib{}.so", name)
+                                               : fmt::format("lib{}.a{}", name, needs_tbb ? " and oneTBB" : "");
+  const bool is_dll = options.is_shared && system_of(target.halide) == System::Windows;
+  interface.header = fmt::format(
+      layout, arg("step", c_string(program.name)), arg("target", program.target), arg("name", name), arg("link", link),
+      arg("import", is_dll ? "__declspec(dllimport) " : ""), arg("tensors", tensor_list(program)),
+      arg("functions", functions), arg("class", camel_case(name)), arg("methods", methods));
+  return interface;
 }
 
 } // namespace halograd::backend

@@ -6,6 +6,8 @@
 #include "backends/export/library.h"
 #include "backends/link/cache.h"
 #include "backends/link/toolchain.h"
+#include "backends/target/platform.h"
+#include "halograd/error.h"
 #include "support/digest.h"
 #include "support/files.h"
 
@@ -42,18 +44,60 @@ std::vector<std::string> compile_folder(const char* folder, const std::set<fs::p
 }
 
 /// GPU code uses no threads, but an app links one runtime, and a CPU library in the same app needs the threaded one.
-bool has_threads(const Target& target, Threading threading) {
-  return threading == Threading::OneTbb && !(target.gpu && is_foreign(target));
+Threading threading_for(const Target& target, Threading threading) {
+  return threading == Threading::OneTbb && target.gpu && is_foreign(target) ? Threading::None : threading;
+}
+
+/// The runtime's files that are alternatives to the ones for these threads and this system.
+std::set<fs::path> alternatives_to(Threading threading, System system) {
+  std::set<fs::path> names = {"workers_tbb.cpp", "workers_own.cpp", "workers_none.cpp"};
+  names.erase(threading == Threading::OneTbb ? "workers_tbb.cpp"
+              : threading == Threading::Own  ? "workers_own.cpp"
+                                             : "workers_none.cpp");
+  names.insert(system == System::Windows ? "posix.cpp" : "windows.cpp");
+  return names;
+}
+
+/// Appends a file, with each shipped header in place of its first #include.
+void append_with_headers(const fs::path& file, std::set<fs::path>& seen, std::string& text) {
+  if (!seen.insert(file).second) return;
+  text += fmt::format("// ---- {}\n", file.lexically_relative(source_root()).string());
+  for_each_line(read_file(file), [&](std::string_view line, std::size_t) {
+    const bool includes = line.starts_with("#include ");
+    const std::string_view name = includes ? line.substr(10, line.find_first_of("\">", 10) - 10) : "";
+    if (includes && fs::is_regular_file(source_root() / name))
+      append_with_headers(source_root() / name, seen, text);
+    else if (line != "#pragma once")
+      text.append(line) += '\n';
+  });
 }
 
 } // namespace
 
-fs::path runtime_archive(const Target& target, Threading threading) {
-  const bool threads = has_threads(target, threading);
-  if (!is_foreign(target))
-    return installation() / (threads ? "lib/libhalograd_runtime.a" : "lib/libhalograd_runtime_single_threaded.a");
+std::string runtime_source(const Target& target) {
+  const std::set<fs::path> left_out = alternatives_to(Threading::Own, system_of(target.halide));
+  std::string text = "// halograd's runtime in one file, with nlohmann/json and xxHash under their own licences.\n";
+  std::set<fs::path> seen;
+  // The system's files come last, so that the macros of its headers reach nothing else.
+  for (const char* const part : {"", "/checkpoint", "/host", "/system"}) {
+    const fs::path folder = source_root() / (std::string("backends/runtime") + part);
+    for (const fs::path& file : files_under(folder)) {
+      if (file.parent_path() == folder && file.extension() == ".cpp" && !left_out.contains(file.filename()))
+        append_with_headers(file, seen, text);
+    }
+  }
+  return text;
+}
 
-  std::set<fs::path> left_out = {threads ? "team_of_one.cpp" : "team.cpp", "device.cpp"};
+fs::path runtime_archive(const Target& target, Threading threading) {
+  threading = threading_for(target, threading);
+  if (!is_foreign(target)) {
+    return installation() / (threading == Threading::OneTbb ? "lib/libhalograd_runtime.a"
+                             : threading == Threading::Own  ? "lib/libhalograd_runtime_own_threads.a"
+                                                            : "lib/libhalograd_runtime_single_threaded.a");
+  }
+  std::set<fs::path> left_out = alternatives_to(threading, System::Linux);
+  left_out.insert("device.cpp");
   if (!target.gpu || target.is_cuda()) left_out.insert("opencl.cpp"); // only this file needs OpenCL's headers
   std::string inputs =
       fmt::format("{}\n{}", fmt::join(tool_for(Tool::Cxx, target), " "), run_tool(Tool::Cxx, target, {"--version"}));
@@ -75,11 +119,13 @@ fs::path runtime_archive(const Target& target, Threading threading) {
 }
 
 void write_runner(const Target& target, Threading threading, const fs::path& file) {
+  if (system_of(target.halide) != System::Linux)
+    throw Error(fmt::format("a runner needs Linux, and {} is for another system", target.halide));
   const fs::path runtime = runtime_archive(target, threading);
   const TemporaryFolder work;
   std::vector<std::string> arguments = compile_folder("autotuner/measure/runner", {}, target, work.path());
-  arguments.insert(arguments.end(), {runtime, "-s", "-ldl", "-o", work.path() / "runner"});
-  if (has_threads(target, threading)) arguments.emplace_back("-ltbb");
+  arguments.insert(arguments.end(), {runtime, "-s", "-pthread", "-ldl", "-o", work.path() / "runner"});
+  if (threading_for(target, threading) == Threading::OneTbb) arguments.emplace_back("-ltbb");
   run_tool(Tool::Cxx, target, arguments);
   write_file(file, read_file(work.path() / "runner"));
   fs::permissions(file, fs::status(work.path() / "runner").permissions());

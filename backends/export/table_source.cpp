@@ -14,21 +14,23 @@ namespace {
 
 class Printer {
 public:
-  Printer(const WeightsFile& weights, const std::filesystem::path& weights_path, bool embeds_weights)
-      : weights_(weights),
-        weights_source_(embeds_weights ? included("first_values", weights_path) + ", 0"
+  Printer(const std::string& name, const WeightsFile& weights, const std::filesystem::path& weights_path,
+          bool embeds_weights)
+      : name_(name), weights_(weights),
+        weights_source_(embeds_weights ? weights_symbol(name) + ", 0"
                                        : "0, " + (weights_path.empty() ? "0" : c_string(weights_path.string()))) {}
 
-  std::string print(const std::vector<ProgramTable>& tables, const std::string& name,
-                    const std::filesystem::path& work) {
-    included("literals", work / "literals");
+  TableSource print(const std::vector<ProgramTable>& tables) {
+    definitions_ += fmt::format("extern const char {}[], {}[];\n", literals_symbol(name_), weights_symbol(name_));
     std::string next = "0";
     for (std::size_t i = tables.size() - 1; i > 0; --i)
       next = define("halograd_program", fmt::format("{{{}}}", program(tables[i], next)));
     const std::string first = program(tables.front(), next);
-    write_file(work / "literals", literals_);
-    return fmt::format("#include \"halograd/program_table.h\"\n\n{}\nconst halograd_program {}_program = {};\n",
-                       definitions_, name, first);
+    return {
+        fmt::format("/* The step {}, compiled by halograd. Do not edit. */\n#include \"halograd/program_table.h\"\n\n"
+                    "{}\nconst halograd_program {}_program = {};\n",
+                    c_string(tables.front().program().name), definitions_, name_, first),
+        std::move(literals_)};
   }
 
 private:
@@ -75,20 +77,11 @@ private:
     return array("int64_t", values, [](std::int64_t value) { return std::to_string(value); });
   }
 
-  /// Has the assembler take in a file's bytes, which a compiler would need a hundred times the memory for.
-  std::string included(const std::string& symbol, const std::filesystem::path& file) {
-    const std::string assembly =
-        fmt::format(".pushsection .rodata\n.balign 64\n{}:\n.incbin {}\n.popsection", symbol, c_string(file.string()));
-    definitions_ += fmt::format("__asm__({});\nextern const char {}[] __attribute__((visibility(\"hidden\")));\n",
-                                c_string(assembly), symbol);
-    return symbol;
-  }
-
   std::string literal(const ir::Variable& variable) {
     const auto [known, is_new] = literal_offsets_.emplace(variable.name, literals_.size());
     if (is_new) literals_.append(as_text(variable.data.all()));
     literals_.resize(runtime::aligned(std::ssize(literals_)));
-    return fmt::format("literals + {}", known->second);
+    return fmt::format("{} + {}", literals_symbol(name_), known->second);
   }
 
   static std::string place(const halograd_place& p) {
@@ -152,6 +145,7 @@ private:
 
   int variants_ = 0;
   std::string definitions_ = "int halograd_processor_has(const char*);\n";
+  std::string name_;
   const WeightsFile& weights_;
   std::string weights_source_; ///< the first two fields of halograd_first_values
   std::string literals_;
@@ -162,10 +156,9 @@ private:
 
 } // namespace
 
-std::string table_source(const std::vector<ProgramTable>& tables, const std::string& name, const WeightsFile& weights,
-                         const std::filesystem::path& weights_path, bool embeds_weights,
-                         const std::filesystem::path& work) {
-  return Printer(weights, weights_path, embeds_weights).print(tables, name, work);
+TableSource table_source(const std::vector<ProgramTable>& tables, const std::string& name, const WeightsFile& weights,
+                         const std::filesystem::path& weights_path, bool embeds_weights) {
+  return Printer(name, weights, weights_path, embeds_weights).print(tables);
 }
 
 } // namespace halograd::backend

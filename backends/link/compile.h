@@ -34,6 +34,10 @@ Code compile_through_cache(const Lowered& lowered, const Target& target);
 Code compile_checks(const Target& target);
 std::vector<Schedule> default_schedules(const Plan& plan, const Target& target);
 
+/// Writes an archive with an index of symbols, for any system's linker. It needs no tool.
+void archive_objects(const std::vector<std::string>& objects, const Target& target,
+                     const std::filesystem::path& archive);
+
 /// Does nothing for a GPU's code, which needs no linking.
 void link_shared(const std::vector<Code>& code, const Target& target, const std::filesystem::path& library);
 

@@ -8,8 +8,6 @@
 #include "backends/runtime/checkpoint/adapters.h"
 #include "backends/runtime/checkpoint/checkpoint.h"
 
-#include <cmath>
-
 using halograd::RuntimeError;
 using namespace halograd::runtime;
 

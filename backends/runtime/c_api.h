@@ -2,6 +2,7 @@
 
 // What the C functions share, to turn exceptions into statuses.
 
+#include "backends/runtime/entry_list.h"
 #include "backends/runtime/instance.h"
 
 #include <array>
@@ -10,6 +11,7 @@
 struct halograd_instance : halograd::runtime::Instance {
   using Instance::Instance;
   std::string load_report;
+  halograd::runtime::EntryList entries{program()};
 };
 
 namespace halograd::runtime {

@@ -2,11 +2,9 @@
 
 #include "backends/runtime/checkpoint/tensor_stream.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
+#include "backends/runtime/system/system.h"
 
-#include <array>
-#include <climits>
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -14,27 +12,30 @@
 namespace halograd::runtime {
 namespace {
 
-std::string found_path(const std::string& written) {
-  std::array<char, PATH_MAX> own{};
-  const std::string program(own.data(), std::max<ssize_t>(readlink("/proc/self/exe", own.data(), own.size()), 0));
-  const std::string beside = program.substr(0, program.rfind('/') + 1) + written.substr(written.rfind('/') + 1);
-  for (const std::string& path : {beside, written}) {
-    if (access(path.c_str(), F_OK) == 0) return path;
+std::string found_path(const halograd_program& program) {
+  const std::string written = program.first_values.path;
+  std::vector<std::string> paths;
+  for (const std::string& file : os::own_files(&program))
+    paths.push_back(os::folder_of(file) + written.substr(written.rfind('/') + 1));
+  paths.push_back(written);
+  paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
+  std::string tried;
+  for (const std::string& path : paths) {
+    if (os::identity_of(path)) return path;
+    tried += (tried.empty() ? (paths.size() > 1 ? "neither in " : "not in ") : " nor in ") + path;
   }
   throw RuntimeError(HALOGRAD_BAD_FILE,
-                     "the library's weights are neither in " + beside + " nor in " + written +
+                     "the library's weights are " + tried +
                          "; ship that file beside the program, or set halograd_options::weights_file");
 }
 
 /// Instances share one mapping of a file, so that its pages count once.
 std::shared_ptr<const Pages> shared_mapping(const std::string& path) {
   static std::mutex mutex;
-  static std::map<std::tuple<dev_t, ino_t, off_t>, std::weak_ptr<const Pages>> mapped;
+  static std::map<std::optional<os::FileIdentity>, std::weak_ptr<const Pages>> mapped;
   const std::lock_guard lock(mutex);
   std::erase_if(mapped, [](const auto& entry) { return entry.second.expired(); });
-  struct stat status {};
-  stat(path.c_str(), &status); // mapping it reports any failure
-  std::weak_ptr<const Pages>& known = mapped[{status.st_dev, status.st_ino, status.st_size}];
+  std::weak_ptr<const Pages>& known = mapped[os::identity_of(path)]; // mapping it reports any failure
   std::shared_ptr<const Pages> pages = known.lock();
   if (!pages) known = pages = std::make_shared<const Pages>(path);
   return pages;
@@ -66,7 +67,7 @@ FrozenBlock FrozenBlock::allocated(std::int64_t bytes) {
 FirstValues::FirstValues(const halograd_program& program, const char* path)
     : program_(program), start_(static_cast<const std::byte*>(program.first_values.embedded)) {
   if (program.first_values.path == nullptr) return;
-  const std::string chosen = path != nullptr ? path : found_path(program.first_values.path);
+  const std::string chosen = path != nullptr ? path : found_path(program);
   file_ = shared_mapping(chosen);
   check_file(*file_, program, chosen);
   start_ = file_->data();

@@ -47,7 +47,7 @@ void fill(Engine& engine, const halograd_stored_tensor& tensor, const FirstValue
   for (std::size_t at = tensor.data_bytes; at < piece.size(); at += tensor.data_bytes)
     std::memcpy(&piece[at], piece.data(), tensor.data_bytes);
   for (std::int64_t done = 0; done < tensor.place.bytes; done += std::ssize(piece)) {
-    const std::int64_t length = std::min(std::ssize(piece), tensor.place.bytes - done);
+    const std::int64_t length = std::min<std::int64_t>(std::ssize(piece), tensor.place.bytes - done);
     engine.write({tensor.place.block, tensor.place.offset + done, length}, piece.data());
   }
 }

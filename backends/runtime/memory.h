@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <utility>
 
 namespace halograd::runtime {
 
@@ -20,7 +21,13 @@ public:
   /// Read-only.
   explicit Pages(const std::string& path);
   Pages(Pages&& other) noexcept { *this = std::move(other); }
-  Pages& operator=(Pages&& other) noexcept;
+  Pages& operator=(Pages&& other) noexcept {
+    std::swap(mapping_, other.mapping_);
+    std::swap(mapped_, other.mapped_);
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
   ~Pages();
 
   std::byte* data() const { return data_; }

@@ -55,12 +55,14 @@ const std::vector<InstructionSet>& instruction_sets(T::Arch architecture) {
       {T::ARMDotProd, {"asimddp"}},
       {T::ARMFp16, {"asimdhp", "fphp"}},
   };
-  return architecture == T::X86 ? x86 : arm;
+  static const std::vector<InstructionSet> none;
+  return architecture == T::X86 ? x86 : architecture == T::ARM ? arm : none;
 }
 
 } // namespace
 
 void add_implied_features(Halide::Target& target) {
+  if (target.arch == T::WebAssembly) target.set_feature(T::WasmSimd128); // every current engine has it
   if (target.arch != T::X86) return;
   // Databases and files of schedules hold the names that this gives, so the list must stay as it is.
   bool is_implied = target.features_any_of({T::AVX512_SapphireRapids, T::AVX512_Zen5});

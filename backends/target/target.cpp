@@ -7,9 +7,10 @@
 
 #include <fmt/format.h>
 
-#include "backends/runtime/host/processor.h"
 #include "backends/runtime/host/team.h"
+#include "backends/runtime/system/processor.h"
 #include "backends/target/instruction_sets.h"
+#include "backends/target/platform.h"
 #include "backends/target/this_machine.h"
 #include "halograd/error.h"
 
@@ -35,6 +36,25 @@ Halide::Target gpu_part(const Halide::Target& given) {
   const bool has_capability = given.to_string().find("cuda_capability") != std::string::npos;
   return Halide::Target(
       fmt::format("{}-cuda-cuda_capability_{}", host, has_capability ? given.get_cuda_capability_lower_bound() : 80));
+}
+
+void check_platform(const Halide::Target& target, std::string_view name) {
+  using T = Halide::Target;
+  const bool has_both = target.os == T::Linux || target.os == T::Android || target.os == T::OSX;
+  const bool is_known = target.arch == T::WebAssembly
+                            ? target.bits == 32 && target.os == T::WebAssemblyRuntime
+                            : target.bits == 64 && ((target.arch == T::X86 && (has_both || target.os == T::Windows)) ||
+                                                    (target.arch == T::ARM && (has_both || target.os == T::IOS)));
+  if (!is_known) {
+    throw Error(
+        fmt::format("halograd has no code for target '{}'; it must start with x86-64- or arm-64- and then linux, "
+                    "android or osx, or with arm-64-ios, x86-64-windows or wasm-32-wasmrt",
+                    name));
+  }
+  if (target.has_gpu_feature() && target.os != T::Linux)
+    throw Error(fmt::format("target '{}' names a GPU, which halograd supports only on Linux", name));
+  if (target.has_feature(T::Simulator) && target.os != T::IOS)
+    throw Error(fmt::format("target '{}' names a simulator, which only arm-64-ios has", name));
 }
 
 /// Starting a driver takes a while, so each target is looked for once.
@@ -77,10 +97,7 @@ Target make_target(std::string_view name, int threads) {
         fmt::format("unknown target '{}'; use host, cuda, opencl or a Halide target such as x86-64-linux-avx2", name));
   }
   Halide::Target halide(spelled);
-  if ((halide.arch != Halide::Target::X86 && halide.arch != Halide::Target::ARM) || halide.bits != 64 ||
-      halide.os != Halide::Target::Linux) {
-    throw Error(fmt::format("target '{}' is not 64-bit Linux on x86 or Arm, such as x86-64-linux-avx2", name));
-  }
+  check_platform(halide, name);
   if (halide.has_gpu_feature()) return gpu_target(gpu_part(halide));
   const Halide::Target& host = host_target();
   add_implied_features(halide);
@@ -90,8 +107,10 @@ Target make_target(std::string_view name, int threads) {
   target.features = needed_flags(halide);
   std::vector<std::string> missing = target.features;
   std::erase_if(missing, [](const std::string& flag) { return halograd_processor_has(flag.c_str()) != 0; });
-  target.runs_here = halide.arch == host.arch && missing.empty();
-  if (!target.runs_here) {
+  target.runs_here = halide.arch == host.arch && halide.os == host.os && missing.empty();
+  if (halide.os != host.os) {
+    target.obstacle = fmt::format("this system cannot run code for {}", target.halide);
+  } else if (!target.runs_here) {
     target.obstacle =
         fmt::format("this processor cannot run code for {}{}", target.halide,
                     halide.arch == host.arch ? fmt::format(" (it lacks {})", fmt::join(missing, ", ")) : "");
@@ -99,6 +118,8 @@ Target make_target(std::string_view name, int threads) {
   target.processor = this_machine::processor();
   // Code for this machine cannot use more threads than it has; code for another may.
   target.threads = target.runs_here || threads == 0 ? runtime::usable_threads(threads) : threads;
+  // A page has threads only if its server sends certain headers.
+  if (halide.arch == Halide::Target::WebAssembly && threads == 0) target.threads = 1;
   target.lanes = halide.natural_vector_size<float>();
   target.multiplies_pairs = std::ranges::count(target.features, "avx512_bf16") > 0;
   target.registers = halide.arch == Halide::Target::ARM || halide.has_feature(Feature::AVX512) ? 32 : 16;

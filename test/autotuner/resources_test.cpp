@@ -3,8 +3,9 @@
 #include <fmt/core.h>
 
 #include "apps/command/core_share.h"
-#include "backends/runtime/host/processor.h"
 #include "backends/runtime/host/team.h"
+#include "backends/runtime/system/processor.h"
+#include "backends/runtime/system/system.h"
 #include "backends/target/this_machine.h"
 #include "test/autotuner/problem.h"
 
@@ -72,21 +73,21 @@ TEST_CASE("the processor's flags are those that Linux lists") {
 #endif
 
 TEST_CASE_METHOD(User, "the CPU quota is the least of a control group and those above it") {
-  CHECK(!runtime::cpu_quota("."));
+  CHECK(!runtime::os::cpu_quota("."));
   SECTION("version 2") {
     put("proc/self/mountinfo", "22 1 8:1 / / rw - ext4 /dev/sda rw\n"
                                "30 22 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate\n");
     put("proc/self/cgroup", "0::/pod/box\n");
     put("sys/fs/cgroup/pod/box/cpu.max", "max 100000\n");
     put("sys/fs/cgroup/other/cpu.max", "10000 100000\n");
-    CHECK(!runtime::cpu_quota("."));
+    CHECK(!runtime::os::cpu_quota("."));
     put("sys/fs/cgroup/pod/box/cpu.max", "400000 100000\n");
-    CHECK(runtime::cpu_quota(".") == 4);
+    CHECK(runtime::os::cpu_quota(".") == 4);
     put("sys/fs/cgroup/pod/cpu.max", "75000 50000\n");
-    CHECK(runtime::cpu_quota(".") == 1.5);
+    CHECK(runtime::os::cpu_quota(".") == 1.5);
     put("proc/self/cgroup", "0::/\n"); // in a namespace of its own
     put("sys/fs/cgroup/cpu.max", "200000 100000\n");
-    CHECK(runtime::cpu_quota(".") == 2);
+    CHECK(runtime::os::cpu_quota(".") == 2);
   }
   SECTION("version 1, with only the container's part mounted") {
     put("proc/self/mountinfo", "30 22 0:26 /a\\134x2db /sys/fs/cgroup/cpuset ro - cgroup cgroup rw,cpuset\n"
@@ -97,11 +98,11 @@ TEST_CASE_METHOD(User, "the CPU quota is the least of a control group and those 
       put(group + "cpu.cfs_period_us", "100000\n");
       put(group + "cpu.cfs_quota_us", "-1\n");
     }
-    CHECK(!runtime::cpu_quota("."));
+    CHECK(!runtime::os::cpu_quota("."));
     put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "300000\n");
-    CHECK(runtime::cpu_quota(".") == 3);
+    CHECK(runtime::os::cpu_quota(".") == 3);
     put("sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us", "50000\n");
-    CHECK(runtime::cpu_quota(".") == 0.5);
+    CHECK(runtime::os::cpu_quota(".") == 0.5);
   }
 }
 

@@ -12,8 +12,8 @@
 
 #include "autotuner/hardware/device_tokens.h"
 #include "autotuner/measure/runner/expectation.h"
-#include "backends/runtime/host/processor.h"
 #include "backends/runtime/host/team.h"
+#include "backends/runtime/system/processor.h"
 #include "backends/target/this_machine.h"
 #include "support/statistics.h"
 

@@ -2,7 +2,7 @@
 
 #include "backends/runtime/checkpoint/json.h"
 #include "backends/runtime/checkpoint/saving.h"
-#include "support/replacement.h"
+#include "backends/runtime/system/system.h"
 
 #include <algorithm>
 #include <cmath>
@@ -164,12 +164,12 @@ void save_adapter(const Instance& instance, const std::string& folder) try {
   }
   std::erase_if(whole_layers, [&](const std::string& layer) { return adapted_layers.contains(layer); });
   contents.metadata["format"] = "pt";
-  std::filesystem::create_directories(folder);
-  Replacement config(folder + "/" + config_name);
+  std::filesystem::create_directories(os::path_of(folder));
+  const std::unique_ptr<os::NewFile> config = os::replace_file(folder + "/" + config_name);
   const std::string text = json_text(config_of(adapters, whole_layers), 2) + "\n";
-  config.append(text.data(), text.size());
+  config->append(text.data(), text.size());
   write_safetensors(path, std::move(contents.tensors), contents.metadata);
-  config.commit();
+  config->commit();
 } catch (const std::system_error& error) {
   throw RuntimeError(HALOGRAD_BAD_FILE, folder + ": cannot write: " + error.code().message());
 }
@@ -178,7 +178,7 @@ std::optional<PeftConfig> PeftConfig::beside(const SafetensorsFile& file) {
   const auto is_of_peft = [](const auto& named) {
     return named.first.starts_with(peft_prefix) && named.first.find(".lora_") != std::string::npos;
   };
-  const std::string path = std::filesystem::path(file.path()).replace_filename(config_name);
+  const std::string path = os::folder_of(file.path()) + config_name;
   // A checkpoint of a model that was exported with PEFT inside has such names too.
   if (std::ranges::none_of(file.tensors, [&](const auto& named) {
         return is_of_peft(named) && belongs_to_adapter(own_name(named.first));

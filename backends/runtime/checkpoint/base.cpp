@@ -1,9 +1,8 @@
 #include "backends/runtime/checkpoint/base.h"
 
 #include "backends/runtime/checkpoint/json.h"
+#include "backends/runtime/system/system.h"
 #include "support/running_digest.h"
-
-#include <filesystem>
 
 namespace halograd::runtime {
 
@@ -31,7 +30,7 @@ Base Base::of(const Instance& instance, const std::string& path) {
   Base base{instance.base_name};
   for (const halograd_stored_tensor& tensor : instance.tensors()) {
     const Instance::Origin& origin = instance.origin(tensor);
-    if (std::error_code missing; origin.is_base && !std::filesystem::equivalent(origin.file, path, missing))
+    if (origin.is_base && !os::is_same_file(origin.file, path))
       base.digests[tensor.info.name] = hexadecimal(digest_of(instance, tensor));
   }
   return base;

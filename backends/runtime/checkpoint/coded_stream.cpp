@@ -47,7 +47,7 @@ template <class Visit>
 void CodedStream::for_each_row(std::int64_t first, std::int64_t count, const Visit& visit) const {
   for (std::int64_t done = 0, length = 0; done < count; done += length) {
     const std::int64_t column = (first + done) % std::ssize(row_);
-    length = std::min(std::ssize(row_) - column, count - done);
+    length = std::min<std::int64_t>(std::ssize(row_) - column, count - done);
     visit((first + done) / std::ssize(row_), column, done, length);
   }
 }

@@ -4,10 +4,10 @@
 #include "backends/runtime/checkpoint/sources.h"
 #include "support/running_digest.h"
 
+#include "backends/runtime/system/system.h"
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <filesystem>
 #include <limits>
 
 namespace halograd::runtime {
@@ -144,7 +144,9 @@ public:
     });
     if (tensor.is_frozen == 0) return;
     const Sources::File& file = *sources_.at(tensor.info.name).file;
-    instance_.origin(tensor) = {file.is_whole(), std::filesystem::absolute(file.contents.path()), digests_.at(&tensor)};
+    instance_.origin(tensor) = {file.is_whole(),
+                                os::text_of(std::filesystem::absolute(os::path_of(file.contents.path()))),
+                                digests_.at(&tensor)};
     if (file.is_whole()) instance_.base_name = file.given_as;
   }
 

@@ -9,7 +9,7 @@
 
 #include "backends/runtime/checkpoint/conversion.h"
 #include "backends/runtime/checkpoint/json.h"
-#include "support/replacement.h"
+#include "backends/runtime/system/system.h"
 
 namespace halograd::runtime {
 namespace {
@@ -54,8 +54,10 @@ void SafetensorsFile::parse_header(std::string_view header, std::span<const std:
     // A type that we cannot convert is an error only if that tensor is read.
     bool sound = true;
     const bool known = size > 0;
-    for (const std::int64_t extent : tensor.shape)
-      sound = sound && extent >= 0 && !__builtin_mul_overflow(size, extent, &size);
+    for (const std::int64_t extent : tensor.shape) {
+      sound = sound && extent >= 0 && (extent == 0 || size <= INT64_MAX / extent);
+      size *= sound ? extent : 1;
+    }
     if (!sound || span[0] > span[1] || (known && span[1] - span[0] != static_cast<std::uint64_t>(size)))
       fail("the data of '" + name + "' does not have the size of " + tensor.dtype + " " + shape_text(tensor.shape));
     if (span[1] > data.size())
@@ -99,19 +101,19 @@ void write_safetensors(const std::string& path, std::vector<TensorToWrite> tenso
   header.resize((header.size() + 7) / 8 * 8, ' ');
   const std::uint64_t header_size = header.size();
 
-  Replacement file(path);
-  file.append(&header_size, sizeof header_size);
-  file.append(header.data(), header.size());
+  const std::unique_ptr<os::NewFile> file = os::replace_file(path);
+  file->append(&header_size, sizeof header_size);
+  file->append(header.data(), header.size());
   std::vector<std::byte> piece(elements_per_piece * sizeof(std::int64_t));
   for (const TensorToWrite& tensor : tensors) {
     const std::int64_t total = element_count(tensor.shape);
     for (std::int64_t first = 0; first < total; first += elements_per_piece) {
       const std::int64_t count = std::min(elements_per_piece, total - first);
       tensor.produce(first, count, piece.data());
-      file.append(piece.data(), count * size_of(tensor.type));
+      file->append(piece.data(), count * size_of(tensor.type));
     }
   }
-  file.commit(true);
+  file->commit();
 } catch (const std::system_error& error) {
   throw RuntimeError(HALOGRAD_BAD_FILE, path + ": cannot write: " + error.code().message());
 }

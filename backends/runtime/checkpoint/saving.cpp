@@ -4,10 +4,10 @@
 #include "backends/runtime/checkpoint/base.h"
 #include "backends/runtime/checkpoint/checkpoint.h"
 #include "backends/runtime/checkpoint/coded_stream.h"
+#include "backends/runtime/system/system.h"
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 
 namespace halograd::runtime {
 namespace {
@@ -74,9 +74,7 @@ void save_checkpoint(const Instance& instance, const std::string& path, int savi
   // Weights that came from the file which this one replaced are now in no whole file, unless this is one.
   for (const halograd_stored_tensor& tensor : instance.tensors()) {
     Instance::Origin& origin = instance.origin(tensor);
-    if (std::error_code missing;
-        saving != 0 && origin.is_base && std::filesystem::equivalent(origin.file, path, missing))
-      origin.is_base = false;
+    if (saving != 0 && origin.is_base && os::is_same_file(origin.file, path)) origin.is_base = false;
   }
 }
 

@@ -4,16 +4,17 @@
 #include "backends/runtime/checkpoint/checkpoint.h"
 #include "backends/runtime/checkpoint/json.h"
 #include "backends/runtime/memory.h"
+#include "backends/runtime/system/system.h"
 #include "halograd/runtime.hpp"
 
-#include <filesystem>
+#include <algorithm>
 
 namespace halograd::runtime {
 
 std::vector<std::string> shard_paths(const std::string& path) {
-  if (std::error_code none; std::filesystem::is_directory(path, none)) {
+  if (std::error_code none; std::filesystem::is_directory(os::path_of(path), none)) {
     for (const char* const name : {"model.safetensors", "model.safetensors.index.json", peft_weights_name}) {
-      if (std::filesystem::exists(path + "/" + name, none)) return shard_paths(path + "/" + name);
+      if (os::identity_of(path + "/" + name)) return shard_paths(path + "/" + name);
     }
     throw RuntimeError(HALOGRAD_BAD_FILE,
                        path + ": Is a directory, without model.safetensors, its index or " + peft_weights_name);
@@ -35,9 +36,10 @@ std::vector<std::string> shard_paths(const std::string& path) {
   std::set<std::string> paths;
   for (const auto& [tensor, file] : map->items()) {
     const std::string name = file.is_string() ? file.get<std::string>() : "";
-    if (name.empty() || name.starts_with('/') || ("/" + name + "/").find("/../") != std::string::npos)
+    const std::filesystem::path parts = os::path_of(name);
+    if (name.empty() || parts.has_root_path() || std::count(parts.begin(), parts.end(), "..") > 0)
       fail("the shard of '" + tensor + "' is not a file in the index's folder");
-    paths.insert(path.substr(0, path.rfind('/') + 1) + name);
+    paths.insert(os::folder_of(path) + name);
   }
   return {paths.begin(), paths.end()};
 }

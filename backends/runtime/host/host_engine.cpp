@@ -24,8 +24,9 @@ public:
   HostEngine(const halograd_program& program, const halograd_options& options, const Setup& setup, Report& report)
       : program_(program), report_(report), checks_(setup.checks),
         exchanger_(program, options.ranks, setup.stands_in, report) {
+    threads_ = usable_threads(options.threads);
     const std::array sizes = {program.weights_bytes, program.progress_bytes,
-                              program.arena_bytes + usable_threads(options.threads) * program.scratch_bytes};
+                              program.arena_bytes + threads_ * program.scratch_bytes};
     const std::array given = {options.weights, options.progress, options.workspace};
     for (std::size_t i = 0; i < sizes.size(); ++i) {
       if (given[i] == nullptr)
@@ -33,10 +34,9 @@ public:
       blocks_[i] = given[i] != nullptr ? static_cast<std::byte*>(given[i]) : owned_[i].data();
       if (given[i] != nullptr && i != HALOGRAD_IN_WORKSPACE && setup.first_values) std::memset(blocks_[i], 0, sizes[i]);
     }
-    threads_ = usable_threads(options.threads);
     HostEngine::move_frozen(setup.frozen.data);
     const bool parallel = std::ranges::any_of(bindings_, &Binding::parallel);
-    team_ = std::make_unique<Team>(parallel ? threads_ : 1, scratch(), program.scratch_bytes);
+    team_ = std::make_unique<Team>(parallel ? threads_ : 1, scratch(), program.scratch_bytes, options.pool);
   }
 
   halograd_status run(const Call& call) override {

@@ -1,97 +1,47 @@
 #include "backends/runtime/host/team.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 
-#include <oneapi/tbb/info.h>
-#include <oneapi/tbb/task_arena.h>
-#include <oneapi/tbb/task_group.h>
-#ifdef __SANITIZE_THREAD__
-#include <sanitizer/tsan_interface.h>
-#endif
+#include "backends/runtime/host/pool_workers.h"
+#include "backends/runtime/system/system.h"
 
 namespace halograd::runtime {
 namespace {
 /// More pieces balance uneven cores better, and cost an atomic operation each.
 constexpr std::uint64_t pieces_per_slice = 8;
-
-// A task runs after it is made and before `wait` ends. ThreadSanitizer must be told, as it cannot see into libtbb.
-#ifdef __SANITIZE_THREAD__
-void happens_before(const void* edge) { __tsan_release(const_cast<void*>(edge)); }
-void happens_after(const void* edge) { __tsan_acquire(const_cast<void*>(edge)); }
-#else
-void happens_before(const void*) {}
-void happens_after(const void*) {}
-#endif
-
-/// The happens-before edge starts once oneTBB has copied `body` and ends before the copy is read, to cover captures.
-template <class Body> class Task {
-public:
-  explicit Task(Body body) : body_(body) {}
-  Task(const Task& other) : body_(other.body_) { happens_before(this); }
-  Task& operator=(const Task&) = delete;
-  ~Task() = default;
-
-  void operator()() const {
-    happens_after(this);
-    body_();
-  }
-
-private:
-  Body body_;
-};
 } // namespace
 
-struct Team::Scheduler {
-  explicit Scheduler(int threads) : arena(threads) {}
-
-  tbb::task_arena arena;
-  tbb::task_group group{};
-};
-
-int usable_threads(int threads) {
-  if (threads == 1) return 1;
-  const int cores = tbb::info::default_concurrency();
+int threads_within(int threads, int cores) {
   if (threads > 0) return std::min(threads, cores);
   // The limit is read once, so that a workspace is used by as many threads as it was sized for.
-  static const double quota = std::ceil(cpu_quota().value_or(INFINITY));
+  static const double quota = std::ceil(os::cpu_quota().value_or(INFINITY));
   return static_cast<int>(std::min<double>(cores, quota));
 }
 
-Team::Team(int threads, std::byte* scratch, std::int64_t scratch_bytes)
+Team::Team(int threads, std::byte* scratch, std::int64_t scratch_bytes, halograd_pool pool)
     : threads_(threads), scratch_(scratch), scratch_bytes_(scratch_bytes), slices_(threads) {
   if (threads == 1) return;
-  scheduler_ = std::make_unique<Scheduler>(threads);
-  // oneTBB allocates when it starts its workers and when its pool of tasks grows. Both happen now, not in a step.
-  with_workers([&] {
-    std::vector<tbb::task_handle> spare;
-    spare.reserve(2 * static_cast<std::size_t>(threads));
-    for (int i = 0; i < 2 * threads; ++i) spare.push_back(scheduler_->group.defer([] {}));
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
-    wait_until([&] { return arrived_.load() == threads - 1 || std::chrono::steady_clock::now() > deadline; });
-  });
+  const auto submit = [pool](int, PoolWorkers::Task task, void* argument) {
+    pool.submit(pool.context, task, argument);
+  };
+  workers_ = pool.submit != nullptr ? std::make_unique<PoolWorkers>(threads, submit) : start_workers(threads);
 }
-
-Team::~Team() = default;
 
 void Team::with_workers(void (*body)(void*), void* context) {
-  if (threads_ == 1) return body(context);
-  scheduler_->arena.execute([&] {
-    const KernelFloatMode mode; // entering an arena switches to the mode that it was made under
-    workers_active_.store(true, std::memory_order_relaxed);
-    arrived_.store(0, std::memory_order_relaxed);
-    for (int thread = 1; thread < threads_; ++thread) scheduler_->group.run(Task([this, thread] { help(thread); }));
-    body(context);
-    workers_active_.store(false, std::memory_order_relaxed);
-    scheduler_->group.wait();
-    happens_after(&scheduler_);
-  });
+  if (!workers_) return body(context);
+  body_ = body;
+  context_ = context;
+  workers_active_.store(true, std::memory_order_relaxed);
+  workers_->share(*this);
 }
 
-void Team::help(int thread) {
-  const KernelFloatMode mode;
-  arrived_.fetch_add(1, std::memory_order_relaxed);
+void Team::take_part(int thread) {
+  const KernelFloatMode mode; // thread 0 too, since entering oneTBB switches to the mode that its arena was made under
+  if (thread == 0) {
+    body_(context_);
+    return workers_active_.store(false, std::memory_order_relaxed);
+  }
   for (std::uint64_t seen = 0; workers_active_.load(std::memory_order_relaxed);) {
     if (const std::uint64_t posted = jobs_posted_.load(std::memory_order_acquire); posted != seen)
       work(thread, seen = posted);
@@ -99,7 +49,6 @@ void Team::help(int thread) {
       return jobs_posted_.load(std::memory_order_relaxed) != seen || !workers_active_.load(std::memory_order_relaxed);
     });
   }
-  happens_before(&scheduler_);
 }
 
 void Team::distribute(Job job) {

@@ -1,7 +1,7 @@
 /* The C API of halograd's runtime. A generated header adds typed functions for its own entry points.
  *
  * No function aborts or throws. An instance is for one thread at a time, except as the source of
- * halograd_copy_weights; different instances are independent. */
+ * halograd_copy_weights; different instances are independent. Paths are UTF-8. */
 #ifndef HALOGRAD_RUNTIME_H
 #define HALOGRAD_RUNTIME_H
 
@@ -62,6 +62,31 @@ typedef struct halograd_tensor_info {
   halograd_role role; /* of a stored tensor */
 } halograd_tensor_info;
 
+/* An input or an output of an entry point. An axis may be a multiple of a named one: `named_axes` has that one's
+ * position in the entry point's `axes`, or else -1, for each axis. */
+typedef struct halograd_argument_info {
+  halograd_tensor_info tensor;
+  const int64_t* named_axes;
+} halograd_argument_info;
+
+/* A named axis, to which each call gives a length from 1 to `capacity`. */
+typedef struct halograd_axis_info {
+  const char* name;
+  int64_t capacity;
+} halograd_axis_info;
+
+/* An entry point, under the name that the step gave it, such as "train". Lists are in the order of a call's. */
+typedef struct halograd_entry_info {
+  const char* name;
+  int64_t batch; /* the most examples of a call; 0 if it takes none */
+  int input_count;
+  const halograd_argument_info* inputs;
+  int output_count;
+  const halograd_argument_info* outputs;
+  int axis_count;
+  const halograd_axis_info* axes;
+} halograd_entry_info;
+
 /* A program is a compiled step; the library NAME exports one as NAME_program. An instance is one copy of its variables,
  * with the memory and threads to run it. */
 typedef struct halograd_program halograd_program;
@@ -89,6 +114,14 @@ typedef struct halograd_ranks {
   int (*gather)(void* context, const void* own, void* all, const int* sizes, const int* offsets);
 } halograd_ranks;
 
+/* A pool of the app's threads. `submit` must have it call `task(argument)` once, and need not wait for that. A task
+ * works until the instance's current call ends. One that starts late does nothing, even if the instance has been
+ * destroyed. */
+typedef struct halograd_pool {
+  void (*submit)(void* context, void (*task)(void* argument), void* argument);
+  void* context;
+} halograd_pool;
+
 /* How to create an instance. All zeros gives the defaults. */
 typedef struct halograd_options {
   int threads;   /* 0 means one for each core */
@@ -104,9 +137,11 @@ typedef struct halograd_options {
   int plain_launches; /* if not 0, kernels are launched one by one and not as a CUDA graph */
   /* For a library compiled with --ranks. It must outlive the instance. */
   const halograd_ranks* ranks;
-  /* For a library whose weights are in the file NAME.weights: its path. Null looks beside the app's program, and then
-   * where halograd compile wrote it. */
+  /* For a library whose weights are in the file NAME.weights: its path. Null looks beside the app's program, beside the
+   * shared library, and then where halograd compile wrote it. */
   const char* weights_file;
+  /* If it has a `submit`, the instance starts no threads. Each call gives it up to `threads` - 1 tasks. */
+  halograd_pool pool;
 } halograd_options;
 
 /* The memory that an instance with this many threads needs, for an app that supplies the blocks itself. */
@@ -135,6 +170,13 @@ halograd_status halograd_run(halograd_instance* instance, const halograd_program
 halograd_status halograd_run_at(halograd_instance* instance, const halograd_program* program, int entry,
                                 const void* const* inputs, int64_t examples, const int64_t* lengths,
                                 void* const* outputs);
+/* Describes the entry point at a position from 0, or returns null past the end. */
+const halograd_entry_info* halograd_entry_at(const halograd_instance* instance, int position);
+/* Describes the entry point of this name, or returns null if there is none. */
+const halograd_entry_info* halograd_find_entry(const halograd_instance* instance, const char* name);
+/* Like halograd_run_at, for the entry point of this name. Null `lengths` means the capacities. */
+halograd_status halograd_call(halograd_instance* instance, const char* name, const void* const* inputs,
+                              int64_t examples, const int64_t* lengths, void* const* outputs);
 /* Waits for the calls that a GPU has only queued. It returns their first failure, or HALOGRAD_SKIPPED if the last one
  * was skipped. The calls after a failed one do nothing until the failure has been reported: here, by a call that waits,
  * or by getting, saving or loading tensors. On a CPU every call has ended already. */

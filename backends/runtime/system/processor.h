@@ -6,14 +6,16 @@
 #include <string>
 #include <vector>
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) || defined(_M_X64)
+#define HALOGRAD_ON_X86
 #include <xmmintrin.h>
 #endif
 
 namespace halograd::runtime {
 
 /// Flushes denormals to zero on this thread while it lives: the decaying momentum of a dead unit would
-/// otherwise slow its update many times over. Rounding is to nearest and no exception traps.
+/// otherwise slow its update many times over. Rounding is to nearest and no exception traps. WebAssembly has one mode,
+/// which keeps denormals.
 class KernelFloatMode {
 public:
   KernelFloatMode() : saved_(read()) { write(wanted); }
@@ -22,7 +24,7 @@ public:
   ~KernelFloatMode() { write(saved_); }
 
 private:
-#if defined(__x86_64__)
+#if defined(HALOGRAD_ON_X86)
   static constexpr std::uint64_t wanted = 0x9FC0; // MXCSR: flush to zero, denormals are zero, all masked
   static std::uint64_t read() { return _mm_getcsr(); }
   static void write(std::uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
@@ -34,8 +36,12 @@ private:
     return mode;
   }
   static void write(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#elif defined(__wasm__)
+  static constexpr std::uint64_t wanted = 0;
+  static std::uint64_t read() { return 0; }
+  static void write(std::uint64_t) {}
 #else
-#error "halograd's runtime supports x86-64 and AArch64"
+#error "halograd's runtime supports x86-64, AArch64 and WebAssembly"
 #endif
 
   std::uint64_t saved_;
@@ -43,9 +49,9 @@ private:
 
 /// Tells the core that this is a spin loop.
 inline void spin_hint() {
-#if defined(__x86_64__)
+#if defined(HALOGRAD_ON_X86)
   _mm_pause();
-#else
+#elif defined(__aarch64__)
   asm volatile("yield");
 #endif
 }

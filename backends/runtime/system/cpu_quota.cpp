@@ -1,10 +1,16 @@
+#include "backends/runtime/system/system.h"
+
+#ifndef __linux__
+
+std::optional<double> halograd::runtime::os::cpu_quota(const std::string&) { return std::nullopt; }
+
+#else
+
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
 
-#include "backends/runtime/host/team.h"
-
-namespace halograd::runtime {
+namespace halograd::runtime::os {
 namespace {
 
 bool lists_cpu(const std::string& controllers) { return ("," + controllers + ",").find(",cpu,") != std::string::npos; }
@@ -67,4 +73,6 @@ std::optional<double> cpu_quota(const std::string& root) {
   return least;
 }
 
-} // namespace halograd::runtime
+} // namespace halograd::runtime::os
+
+#endif

@@ -4,11 +4,15 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "backends/runtime/host/processor.h"
+#include "backends/runtime/system/processor.h"
 
-#if defined(__x86_64__)
+#if defined(_MSC_VER)
+#include <intrin.h>
+#elif defined(HALOGRAD_ON_X86)
 #include <cpuid.h>
-#else
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(__linux__)
 #include <sys/auxv.h>
 #include <sys/prctl.h>
 #endif
@@ -21,16 +25,26 @@ struct Bit {
   int position;
 };
 
-void add_flags(std::vector<std::string>& flags, std::uint64_t word, std::initializer_list<Bit> bits) {
+[[maybe_unused]] void add_flags(std::vector<std::string>& flags, std::uint64_t word, std::initializer_list<Bit> bits) {
   for (const Bit& bit : bits) {
     if ((word >> bit.position & 1) != 0) flags.emplace_back(bit.flag);
   }
 }
 
-#if defined(__x86_64__)
+#if defined(HALOGRAD_ON_X86)
 
 struct Leaf {
-  explicit Leaf(unsigned leaf, unsigned subleaf = 0) { __get_cpuid_count(leaf, subleaf, &eax, &ebx, &ecx, &edx); }
+  explicit Leaf(unsigned leaf, unsigned subleaf = 0) {
+#if defined(_MSC_VER)
+    int words[4];
+    __cpuid(words, static_cast<int>(leaf & 0x80000000U));
+    if (static_cast<unsigned>(words[0]) < leaf) return;
+    __cpuidex(words, static_cast<int>(leaf), static_cast<int>(subleaf));
+    eax = words[0], ebx = words[1], ecx = words[2], edx = words[3];
+#else
+    __get_cpuid_count(leaf, subleaf, &eax, &ebx, &ecx, &edx);
+#endif
+  }
 
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
 };
@@ -38,16 +52,21 @@ struct Leaf {
 /// XCR0: the kinds of register that the system saves, without which their instructions trap.
 unsigned saved_registers(const Leaf& basic) {
   constexpr unsigned has_xgetbv = 1U << 27;
+  if ((basic.ecx & has_xgetbv) == 0) return 0;
+#if defined(_MSC_VER) && !defined(__clang__)
+  return static_cast<unsigned>(_xgetbv(0));
+#else
   unsigned low = 0;
-  if ((basic.ecx & has_xgetbv) != 0) asm volatile("xgetbv" : "=a"(low) : "c"(0) : "edx");
+  asm volatile("xgetbv" : "=a"(low) : "c"(0) : "edx");
   return low;
+#endif
 }
 
 #endif
 
 } // namespace
 
-#if defined(__x86_64__)
+#if defined(HALOGRAD_ON_X86)
 
 std::vector<std::string> processor_flags() {
   constexpr unsigned avx_registers = 0x6, avx512_registers = 0xE6, apx_registers = 1U << 19;
@@ -76,6 +95,31 @@ std::vector<std::string> processor_flags() {
     add_flags(flags, newer.eax, {{"avx512_bf16", 5}});
   }
   if (saves(apx_registers)) add_flags(flags, newer.edx, {{"apx", 21}});
+  return flags;
+}
+
+#elif defined(__wasm__)
+
+// An engine refuses a whole module that holds instructions which it lacks.
+std::vector<std::string> processor_flags() { return {}; }
+
+#elif defined(__APPLE__)
+
+std::vector<std::string> processor_flags() {
+  static constexpr std::pair<const char*, const char*> names[] = {
+      {"crc32", "armv8_crc32"},      {"atomics", "arm.FEAT_LSE"},  {"fphp", "arm.FEAT_FP16"},
+      {"asimdhp", "arm.FEAT_FP16"},  {"asimdrdm", "arm.FEAT_RDM"}, {"jscvt", "arm.FEAT_JSCVT"},
+      {"fcma", "arm.FEAT_FCMA"},     {"lrcpc", "arm.FEAT_LRCPC"},  {"asimddp", "arm.FEAT_DotProd"},
+      {"ilrcpc", "arm.FEAT_LRCPC2"}, {"flagm", "arm.FEAT_FlagM"},  {"flagm2", "arm.FEAT_FlagM2"},
+      {"frint", "arm.FEAT_FRINTTS"}, {"i8mm", "arm.FEAT_I8MM"},    {"bf16", "arm.FEAT_BF16"},
+      {"cssc", "arm.FEAT_CSSC"},     {"hbc", "arm.FEAT_HBC"}};
+  std::vector<std::string> flags;
+  for (const auto& [flag, name] : names) {
+    int has = 0;
+    std::size_t size = sizeof has;
+    if (sysctlbyname((std::string("hw.optional.") + name).c_str(), &has, &size, nullptr, 0) == 0 && has != 0)
+      flags.emplace_back(flag);
+  }
   return flags;
 }
 

@@ -1,0 +1,13 @@
+# Clang, libc++ and LLD or Zig's Mach-O linker, for the triple in ZIG_TARGET.
+list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES ZIG_TARGET)
+if(ZIG_TARGET MATCHES macos)
+  set(CMAKE_SYSTEM_NAME Darwin)
+  set(CMAKE_INSTALL_NAME_TOOL llvm-install-name-tool-22)
+else()
+  set(CMAKE_SYSTEM_NAME Linux)
+endif()
+string(REGEX MATCH "^[^-]*" CMAKE_SYSTEM_PROCESSOR ${ZIG_TARGET})
+set(CMAKE_C_COMPILER zig cc -target ${ZIG_TARGET})
+set(CMAKE_CXX_COMPILER zig c++ -target ${ZIG_TARGET})
+find_program(CMAKE_AR llvm-ar-22 REQUIRED)
+find_program(CMAKE_RANLIB llvm-ranlib-22 REQUIRED)
