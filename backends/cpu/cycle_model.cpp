@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "backends/cpu/blocking.h"
+#include "backends/cpu/lanes.h"
 
 namespace halograd::backend::cpu {
 namespace {
@@ -95,10 +96,17 @@ TileWork CycleModel::tile_work(const Tiling& tiling, const std::vector<double>& 
       continue; // such as where a loop is, which a whole kernel shares
     count(reduced != 0 && (axes & reduced) == 0 ? work.invariant : work.step, id, true);
   }
+  if (tiling.lane_axis >= 0) work.step.loads -= saved_loads(tiling, tile, tiling.unroll, tiling.pack_rows);
   for (const int id : outer_) count(work.epilogue, id, false);
   for (const Kernel::Store& store : kernel_.stores) // a store costs two loads
     (is_gather(store.access, kernel_.scatters) ? work.stores.gathers : work.stores.loads) += 2 * work.points;
   return work;
+}
+
+double CycleModel::saved_loads(const Tiling& tiling, const std::vector<double>& tile, int unroll,
+                               bool is_packed) const {
+  const std::optional<LaneUse> use = lane_use(kernel_, target_, tiling, tile, unroll, is_packed);
+  return use ? distinct_in_tile(tile, kernel_.values[broadcast_factor(kernel_, tiling)].axes) - use->loads : 0;
 }
 
 double CycleModel::live_registers(const std::vector<double>& tile, int copies) const {
@@ -153,7 +161,10 @@ double CycleModel::step_cycles(const Tiling& tiling, const std::vector<double>& 
   };
   if (kernel_.rank() > kernel_.spatial && kernel_.axes.back().extent >= 8 && std::ranges::all_of(inner_, is_hoisted))
     step.integers /= static_cast<double>(kernel_.axes.back().extent);
-  const double loads = step.loads + step.gathers; // whether the panel is packed is not decided yet
+  // Neither packing nor unrolling is decided yet.
+  const int unroll = kernel_.axes.back().extent >= 4 ? 4 : 1;
+  const std::optional<LaneUse> by_lane = lane_use(kernel_, target_, tiling, tile, unroll, !packed_.empty());
+  const double loads = step.loads + step.gathers - saved_loads(tiling, tile, unroll, !packed_.empty());
   // A guard that is the same over a tile becomes a branch; any other costs a blend for each point.
   const int guard = kernel_.reductions[0].guard;
   const double blends = guard >= 0 && distinct_in_tile(tile, kernel_.values[guard].axes) > 1 ? 2 * points : 0;
@@ -163,8 +174,11 @@ double CycleModel::step_cycles(const Tiling& tiling, const std::vector<double>& 
   const double panel_loads = tiling.panel < 0 ? 0 : distinct_in_tile(tile, kernel_.values[tiling.panel].axes);
   const double steps = std::min(kernel_.points(kernel_.reduced_axes()), machine::preferred_chunk);
   const bool misses_l1 = 4 * panel_loads * tiling.lanes * steps > static_cast<double>(target_.l1_bytes);
-  const bool spills = live_registers(tile, 1) + (factors_.empty() ? 1 : 0) > target_.registers;
-  return (busiest + 0.05 * loads + 0.1 * (misses_l1 ? panel_loads : 0) + 0.1) * (spills ? 1.5 : 1);
+  // For Arm, LLVM starts loads early, which takes further registers. Its cores have few slots to spare for loads.
+  const bool is_narrow = target_.multiplies_by_lane && tiling.panel >= 0;
+  const double live = by_lane ? by_lane->registers : live_registers(tile, 1) + (factors_.empty() ? 1 : 0);
+  const bool spills = live + (is_narrow ? machine::spare_registers : 0) > target_.registers;
+  return (busiest + (is_narrow ? 0.3 : 0.05) * loads + 0.1 * (misses_l1 ? panel_loads : 0) + 0.1) * (spills ? 1.5 : 1);
 }
 
 /// Cycles for one step of the reduction over all tiles, the ragged ones included, along the axes from `axis` on.

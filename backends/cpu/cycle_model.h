@@ -13,6 +13,7 @@ namespace machine {
 inline constexpr double issue_width = 2; ///< loads, or arithmetic operations, in a cycle
 inline constexpr double multiply_add_latency = 4;
 inline constexpr double transposed_copy = 3; ///< packing one vector of a panel by transposing
+inline constexpr double spare_registers = 2; ///< that a product's tile leaves free on Arm
 inline constexpr double memory_latency = 300;
 inline constexpr double barrier = 1500;       ///< starting a stage on all threads, and waiting for them
 inline constexpr double worth_threads = 20e3; ///< less work gains less from threads than moving its data costs
@@ -73,6 +74,8 @@ public:
   Traits traits(const Tiling& tiling) const;
 
 private:
+  /// By multiplying by lane, in each step of a tile.
+  double saved_loads(const Tiling& tiling, const std::vector<double>& tile, int unroll, bool is_packed) const;
   bool is_plausible(const std::vector<int>& tile) const;
   void add_tiles(Tiling tiling, int axis, int axes_left, std::vector<std::vector<int>>& found) const;
   double step_cycles(const Tiling& tiling, const std::vector<double>& tile) const;

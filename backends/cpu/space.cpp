@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "backends/cpu/blocking.h"
+#include "backends/cpu/lanes.h"
 #include "backends/cpu/prefetch.h"
 #include "backends/cpu/scratch.h"
 #include "backends/cpu/unique.h"
@@ -66,6 +67,8 @@ public:
     choose_prefetch();
     if (t_.panel >= 0) choose_row_packing();
     if (t_.panel >= 0) choose_fetches();
+    if (const auto use = lane_use(kernel_, target_, t_, {t_.tile.begin(), t_.tile.end()}, t_.unroll, t_.pack_rows))
+      t_.lane_axis = use->axis;
     return t_;
   }
 

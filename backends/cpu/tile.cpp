@@ -15,6 +15,15 @@ Position first_step(const Place& place) {
   return position;
 }
 
+/// The vector of 4, 2 or 1 lanes that holds `point`, among `extent` values along `axis`.
+Point vector_around(Point point, int axis, std::int64_t extent) {
+  std::int64_t& first = point.offsets[axis];
+  point.lanes = first / 4 * 4 + 4 <= extent ? 4 : first / 2 * 2 + 2 <= extent ? 2 : 1;
+  point.vector_axis = axis;
+  first = first / point.lanes * point.lanes;
+  return point;
+}
+
 } // namespace
 
 std::vector<Point> TileCode::points(const Place& place, AxisSet axes) const {
@@ -129,8 +138,14 @@ HExpr TileCode::folded(Emitter& emitter, int reduction, const Point& point, cons
 
 Stmt TileCode::accumulate(const Place& place, const Position& position, int step, const Accumulators& accumulators,
                           bool if_finite) {
-  Emitter emitter(kernel_, position, names_, [&](int value, const Point& point) {
+  Emitter emitter(kernel_, position, names_, [&](int value, const Point& point) -> HExpr {
     const DType type = kernel_.values[value].type;
+    if (const int axis = tiling_.lane_axis;
+        axis >= 0 && point.lanes == 1 && value == broadcast_factor(kernel_, tiling_)) {
+      const Point around = vector_around(point, axis, axis < kernel_.spatial ? place.tile_size[axis] : step);
+      const auto lane = static_cast<int>(point.offsets[axis] - around.offsets[axis]);
+      if (around.lanes > 1) return hl::Shuffle::make_extract_element(emitter.value(value, around), lane);
+    }
     if (tiling_.pack && value == tiling_.panel) return load(type, scratch_name, panel_index(place, position, point));
     const bool is_packed_row = tiling_.pack_rows && value == broadcast_factor(kernel_, tiling_);
     return is_packed_row ? load(type, rows_name, rows_index(place, position, point)) : HExpr();

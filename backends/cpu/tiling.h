@@ -36,6 +36,9 @@ struct Tiling {
   bool pack_rows = false;          ///< a task first copies its part of the broadcast factor's chunk to scratch memory
   bool fetch_panel = false;        ///< the tiles that share a panel each prefetch a part of the next one
   bool fetch_rows = false;         ///< each step prefetches the broadcast factor's line that a later tile takes
+  /// A tile loads the broadcast factor in vectors along this axis, and multiplies by their lanes. It is no decision,
+  /// but follows from the others. -1 if each value is loaded by itself.
+  int lane_axis = -1;
   // A unique kernel has no tiles, and only these two decisions.
   bool bitmap = false; ///< it marks each key's bit and counts bits, and does not sort
   int digit_bits = 0;  ///< of each pass of its radix sort

@@ -122,6 +122,7 @@ Target make_target(std::string_view name, int threads) {
   if (halide.arch == Halide::Target::WebAssembly && threads == 0) target.threads = 1;
   target.lanes = halide.natural_vector_size<float>();
   target.multiplies_pairs = std::ranges::count(target.features, "avx512_bf16") > 0;
+  target.multiplies_by_lane = halide.arch == Halide::Target::ARM;
   target.registers = halide.arch == Halide::Target::ARM || halide.has_feature(Feature::AVX512) ? 32 : 16;
   if (halide.arch == host.arch && this_machine::cache_bytes(1) > 0) target.l1_bytes = this_machine::cache_bytes(1);
   if (halide.arch == host.arch && this_machine::cache_bytes(2) > 0) target.l2_bytes = this_machine::cache_bytes(2);

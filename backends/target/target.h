@@ -33,7 +33,8 @@ struct Target {
   bool fusion_groups = true;
   std::int64_t largest_derived = INT64_MAX; ///< the most elements of a tensor that is made of frozen weights and kept
   Precision precision = Precision::F32;
-  bool multiplies_pairs = false; ///< it has a dot product of bf16 pairs. Any CPU can emulate that
+  bool multiplies_pairs = false;   ///< it has a dot product of bf16 pairs. Any CPU can emulate that
+  bool multiplies_by_lane = false; ///< a multiply-add can take one lane of a vector as a factor, at no cost
   Thrift thrift = Thrift::None;
   bool segments_loops = false; ///< saves memory, and computes most steps of a loop twice
   /// If set, the code is for this GPU, which is then the processor too. Without one here, it describes a usual one.
