@@ -1,5 +1,7 @@
 # Builds what `halograd compile` leaves to the app's toolchain: the runtime, and a step's tables.
 
+set(HALOGRAD_LEAVE_OUT "" CACHE STRING "Functions that a shared library does not export, which makes it smaller")
+
 function(halograd_check_toolchain name target)
   if(EMSCRIPTEN)
     set(wanted "^wasm")
@@ -115,6 +117,7 @@ halograd_check_toolchain(${name} ${target})
   halograd_kernels_file(kernels ${name} "${folder}")
   target_link_libraries(${name} PRIVATE "${kernels}")
   if(arg_EXPORTS)
+    list(REMOVE_ITEM arg_EXPORTS ${HALOGRAD_LEAVE_OUT})
     halograd_export(${name} ${arg_EXPORTS})
   endif()
 endfunction()
