@@ -13,6 +13,13 @@ TEST_CASE_METHOD(Shipper, "a generated folder builds with a plain C compiler lin
   check_app("mlp", "LD_LIBRARY_PATH=.");
 }
 
+TEST_CASE_METHOD(Shipper, "a shared library exports its functions alone, and finds its weights beside itself") {
+  build_app("mlp", {"--shared", "--weights-in", "file"}, "cc", "-Lout -lapp");
+  CHECK_THAT(shell("mv out moved; nm -D --defined-only moved/libapp.so"),
+             Contains("app_step") && Contains("halograd_load_files") && !Contains("kernel") && !Contains("_ZN"));
+  check_app("mlp", "LD_LIBRARY_PATH=moved");
+}
+
 TEST_CASE_METHOD(Shipper, "a library replaces its own header, and none that its user wrote") {
   const Words compile = {"compile", step_file("tiny_small"), "--name", "app", "-o", "."};
   result(compile);

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "halograd/runtime.h"
+#include "tensor_bytes.h"
 #ifdef WITH_MPI
 #include "halograd/mpi.h"
 #endif
@@ -16,16 +16,9 @@ halograd_status app_create(const halograd_options* options, halograd_instance** 
 
 enum { most_ports = 8 };
 
-static long bytes_of(const halograd_tensor_info* tensor) {
-  static const long sizes[] = {1, 1, 1, 4, 4, 8, 2, 2, 4, 8};
-  long bytes = sizes[tensor->type];
-  for (int axis = 0; axis < tensor->rank; ++axis) bytes *= (long)tensor->shape[axis];
-  return bytes;
-}
-
 static void read_batch(const halograd_tensor_info* input, long number, void* to) {
   FILE* const file = fopen(input->name, "rb");
-  if (file == NULL || fseek(file, number * bytes_of(input), SEEK_SET) != 0 || fread(to, bytes_of(input), 1, file) != 1)
+  if (file == NULL || fseek(file, number * tensor_bytes(input), SEEK_SET) != 0 || fread(to, tensor_bytes(input), 1, file) != 1)
     exit(3);
   fclose(file);
 }
@@ -33,7 +26,7 @@ static void read_batch(const halograd_tensor_info* input, long number, void* to)
 static halograd_status train(halograd_instance* model, long first, long steps, int rank, int ranks) {
   const halograd_entry_info* const entry = halograd_find_entry(model, "train");
   void* inputs[most_ports] = {0};
-  for (int i = 0; i < entry->input_count; ++i) inputs[i] = malloc(bytes_of(&entry->inputs[i].tensor));
+  for (int i = 0; i < entry->input_count; ++i) inputs[i] = malloc(tensor_bytes(&entry->inputs[i].tensor));
   halograd_status status = HALOGRAD_OK;
   for (long step = first; step < steps && status == HALOGRAD_OK; ++step) {
     float loss = 0;

@@ -30,8 +30,8 @@ public:
                       HALOGRAD_SOURCE_DIR, libraries));
   }
 
-  /// Runs that app after `launcher`, and compares it with PyTorch. Returns the target that it ran.
-  std::string check_app(const std::string& workload, const std::string& launcher = "") {
+  /// Writes the batches that replay.c reads.
+  static void write_inputs(const std::string& workload) {
     const SafetensorsFile data(data_file(workload));
     const ir::Program program = load_step(step_file(workload + "_small")).program();
     for (const ir::NodePtr& input : program.entry(ir::train_entry).inputs) {
@@ -41,13 +41,28 @@ public:
       data.read(tensor, 0, count, static_cast<halograd_type>(input->type), reinterpret_cast<std::byte*>(bytes.data()));
       write_file(input->name, bytes);
     }
-    std::filesystem::remove("saved");
-    shell(fmt::format("{} ./app '{}' 5 > printed", launcher, data_file(workload, "weights")));
+  }
+
+  struct Replayed {
+    std::string target;
+    Floats losses;
+  };
+  /// Runs a command line of replay.c.
+  Replayed replay(const std::string& line) {
+    shell(line + " > printed");
     std::istringstream printed(read_file("printed"));
     std::string target;
     printed >> target;
-    check_trained(workload, Floats(std::istream_iterator<float>(printed), {}));
-    return target;
+    return {target, Floats(std::istream_iterator<float>(printed), {})};
+  }
+
+  /// Runs that app after `launcher`, and compares it with PyTorch. Returns the target that it ran.
+  std::string check_app(const std::string& workload, const std::string& launcher = "", const char* app = "./app") {
+    write_inputs(workload);
+    std::filesystem::remove("saved");
+    const Replayed ran = replay(fmt::format("{} {} '{}' 5", launcher, app, data_file(workload, "weights")));
+    check_trained(workload, ran.losses);
+    return ran.target;
   }
 };
 

@@ -381,3 +381,32 @@ TEST_CASE("a call gives the lengths of named axes, and its arrays have no gaps")
   CHECK_THROWS_WITH(model.outer(a, b, 2, 2), Catch::Contains("'b' has 3 values"));
   CHECK(odd_names_outer(model.handle(), a.data(), b.data(), 2, 2, 6, y.data()) == HALOGRAD_INVALID_ARGUMENT);
 }
+
+TEST_CASE("entry points are found, described and called by their own names") {
+  OddNames model;
+  std::set<std::string> names;
+  for (int i = 0; halograd_entry_at(model.handle(), i) != nullptr; ++i)
+    names.insert(halograd_entry_at(model.handle(), i)->name);
+  CHECK(names == std::set<std::string>{"predict", "delete", "save", "outer"});
+  CHECK(halograd_entry_at(model.handle(), -1) == nullptr);
+  CHECK(halograd_find_entry(model.handle(), "step") == nullptr);
+
+  const halograd_entry_info& outer = *halograd_find_entry(model.handle(), "outer");
+  REQUIRE(std::tuple(outer.batch, outer.input_count, outer.output_count, outer.axis_count) == std::tuple(2, 2, 1, 2));
+  CHECK(std::pair<std::string, std::int64_t>(outer.axes[1].name, outer.axes[1].capacity) ==
+        std::pair<std::string, std::int64_t>("two words", 5));
+  const auto& [y, named] = outer.outputs[0];
+  CHECK(std::tuple(std::string(y.name), y.type, y.batched) == std::tuple("y", HALOGRAD_F32, 1));
+  CHECK(std::vector(y.shape, y.shape + y.rank) == std::vector<std::int64_t>{2, 4, 5});
+  CHECK(std::vector(named, named + y.rank) == std::vector<std::int64_t>{-1, 0, 1});
+
+  const Floats a = {1, 2}, b = {3, 4, 5};
+  Floats product(6);
+  const std::array<const void*, 2> inputs = {a.data(), b.data()};
+  const std::array<std::int64_t, 2> lengths = {2, 3};
+  void* const output = product.data();
+  REQUIRE(halograd_call(model.handle(), "outer", inputs.data(), 1, lengths.data(), &output) == HALOGRAD_OK);
+  CHECK(product == Floats{3, 4, 5, 6, 8, 10});
+  CHECK(halograd_call(model.handle(), "%s", nullptr, 0, nullptr, nullptr) == HALOGRAD_INVALID_ARGUMENT);
+  CHECK_THAT(halograd_error(model.handle()), Contains("no entry point '%s'") && Contains("'outer'"));
+}

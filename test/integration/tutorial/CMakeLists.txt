@@ -11,14 +11,16 @@ add_test(NAME "the tutorial's app learns, saves and loads" COMMAND train-rings)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 set(check_manual Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/check_manual.py")
 set(docs "${halograd_SOURCE_DIR}/docs")
+set(search_paths "PATH=path_list_prepend:$<TARGET_FILE_DIR:halograd>"
+                 "PYTHONPATH=path_list_prepend:${halograd_BINARY_DIR}/python-test") # where ./dev puts NumPy
 
 foreach(page guides/train guides/tune guides/ship guides/bring-a-model guides/fine-tune guides/sequences
-             guides/types internals/one-kernel)
+             guides/types guides/languages internals/one-kernel)
   list(APPEND pages "${docs}/${page}.md")
   set(name "the manual's commands in ${page} run and print what it shows")
   add_test(NAME "${name}" COMMAND ${check_manual} run "${docs}/${page}.md")
   set_tests_properties("${name}" PROPERTIES TIMEOUT 300 ENVIRONMENT "HALOGRAD_CACHE=${halograd_BINARY_DIR}/test/objects"
-                       ENVIRONMENT_MODIFICATION "PATH=path_list_prepend:$<TARGET_FILE_DIR:halograd>")
+                       ENVIRONMENT_MODIFICATION "${search_paths}")
 endforeach()
 
 list(FILTER pages EXCLUDE REGEX fine-tune) # it quotes no code
