@@ -2,11 +2,14 @@
 
 #include <fmt/format.h>
 
+#include "support/process.h"
 #include "test/integration/shipper.h"
 
 namespace halograd::test {
 
 #define PLATFORM_APP HALOGRAD_SOURCE_DIR "/test/platforms/app"
+
+inline constexpr const char* replay_source = HALOGRAD_SOURCE_DIR "/test/integration/replay.c";
 
 struct Platform {
   std::string target;
@@ -35,12 +38,15 @@ inline const Platform mac = {
 class Porter : public Shipper {
 public:
   bool can_use(const Platform& platform) {
-    return std::ranges::all_of(platform.tools, [&](const std::string& tool) { return has(tool); });
+    if (!std::ranges::all_of(platform.tools, [&](const std::string& tool) { return has(tool); })) return false;
+    if (platform.target != windows.target) return true;
+    const FileLock lock(HALOGRAD_BINARY_DIR "/test/wine.lock"); // Wine's first run makes its folder, and must be alone
+    shell(platform.launcher + " cmd /c exit");
+    return true;
   }
 
   /// Builds an app around the libraries in the folder that is named after the target. Returns the program's path.
-  std::string build(const Platform& platform,
-                    const std::string& sources = HALOGRAD_SOURCE_DIR "/test/integration/replay.c",
+  std::string build(const Platform& platform, const std::string& sources = replay_source,
                     const std::string& libraries = "app", const std::string& flags = "") {
     const std::string printed = shell(fmt::format(
         "{0} -S '" PLATFORM_APP "' -B build-{1} -G Ninja -DFOLDER=\"$PWD/{1}\" '-DSOURCES={2}' '-DLIBRARIES={3}' {4}; "

@@ -24,8 +24,7 @@ TEST_CASE_METHOD(Porter, "a project for Linux builds by itself, and replaces no 
   const Words compile = {"compile", step_file("mlp_small"), "--name", "app", "--project", "-o"};
   const Platform here = {"out", {}, "cmake"};
   result(compile + Words{"out"});
-  check_app("mlp", "",
-            build(here, HALOGRAD_SOURCE_DIR "/test/integration/replay.c", "app", "-DCMAKE_BUILD_TYPE=Debug").c_str());
+  check_app("mlp", "", build(here, replay_source, "app", "-DCMAKE_BUILD_TYPE=Debug").c_str());
   result(compile + Words{"out"});
   CHECK_THAT(shell("cmake --build build-out"), !Contains("runtime.cpp"));
 

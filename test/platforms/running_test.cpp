@@ -67,7 +67,7 @@ TEST_CASE_METHOD(Porter, "the small workloads agree with PyTorch on other system
   for (const std::string name : small_workloads) {
     CAPTURE(platform.target, name);
     write_project(load_step(step_file(name + "_small")), platform, "app", on_all_threads);
-    const std::string program = build(platform, HALOGRAD_SOURCE_DIR "/test/integration/replay.c", "app", flags);
+    const std::string program = build(platform, replay_source, "app", flags);
     check_app(name, platform.launcher, program.c_str());
     if (platform.target == android.target && name != "tiny" && std::thread::hardware_concurrency() > 1)
       CHECK_THAT(shell(fmt::format("{} -strace {} saved 1", platform.launcher, program)), Contains("CLONE_THREAD"));

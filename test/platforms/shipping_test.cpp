@@ -39,17 +39,17 @@ TEST_CASE_METHOD(Porter, "Apple's other libraries link", "[slow]") {
   if (!can_use(mac) || !has("ld64.lld-22")) return;
   const Platform intel = {"x86-64-osx-avx2", {}, std::regex_replace(mac.configure, std::regex("aarch64"), "x86_64")};
   compile(intel, step_file("gpt_small"), {"--name", "app", "--shared"});
-  build(intel);
+  build(intel, replay_source, "app", "'-DCMAKE_PROJECT_INCLUDE=" PLATFORM_APP "/lld_for_mac.cmake'");
   CHECK_THAT(shell("llvm-nm-22 -gU build-x86-64-osx-avx2/halograd/libapp.dylib"),
-             Contains("_app_step") && Contains("_halograd_call"));
+             Contains("_app_step") && Contains("_halograd_call") && !Contains("kernel"));
   // There is no SDK for iOS here, so the runtime stays undefined.
-  for (const auto& [target, platform] : {std::pair("ios", "ios"), std::pair("ios-simulator", "ios-simulator")}) {
+  for (const char* target : {"ios", "ios-simulator"}) {
     result({"compile", step_file("gpt_small"), "--name", "app", "--target", fmt::format("arm-64-{}", target), "-o",
             "out"});
     shell(fmt::format("clang-22 -target arm64-apple-ios17{} -ffreestanding -Wall -Werror -I out -c out/app_table.c; "
                       "ld64.lld-22 -dylib -arch arm64 -platform_version {} 17.0 17.0 -undefined dynamic_lookup "
                       "-fatal_warnings app_table.o out/libapp_kernels.a -o app.dylib",
-                      target + 3, platform));
+                      target + 3, target));
     CHECK_THAT(shell("llvm-nm-22 -u app.dylib"),
                Contains("_halograd_run_at") && !Contains("kernel") && !Contains("_of_app"));
   }

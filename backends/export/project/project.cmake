@@ -88,7 +88,7 @@ function(halograd_export name)
     target_link_options(${name} PRIVATE "LINKER:-exported_symbols_list,${file}")
   else()
     file(CONFIGURE OUTPUT "${file}" CONTENT "{ global: ${name}_program;${ARGN}; local: *; };\n")
-    target_link_options(${name} PRIVATE "LINKER:--version-script=${file}")
+    target_link_options(${name} PRIVATE "LINKER:--version-script,${file}")
   endif()
 endfunction()
 

@@ -25,7 +25,8 @@ endforeach()
 
 list(FILTER pages EXCLUDE REGEX fine-tune) # it quotes no code
 add_test(NAME "the manual quotes code that is built"
-         COMMAND ${check_manual} quotes "${halograd_SOURCE_DIR}/README.md" "${docs}/tutorial.md" ${pages})
+         COMMAND ${check_manual} quotes "${halograd_SOURCE_DIR}/README.md" "${docs}/tutorial.md" ${pages}
+                 "${docs}/guides/browser.md")
 add_test(NAME "the manual's links lead somewhere" COMMAND ${check_manual} links)
 add_test(NAME "the manual's generated reference is current"
          COMMAND Python3::Interpreter "${docs}/reference/generate.py" --check --command "$<TARGET_FILE:halograd>")
