@@ -45,8 +45,8 @@ add_executable(autoschedulers benchmarks/autoschedulers/main.cpp benchmarks/auto
 halograd_configure(autoschedulers)
 target_link_libraries(autoschedulers PRIVATE halograd_autotuner halograd_data halograd::halide CLI11::CLI11)
 
-# reproduce.py links this with each workload. The target only shows that it compiles.
-add_library(benchmark_app OBJECT benchmarks/performance/app.c)
+# reproduce.py links these with each workload. The target only shows that they compile.
+add_library(benchmark_app OBJECT benchmarks/performance/app.c benchmarks/performance/time_app.c)
 halograd_configure(benchmark_app)
 target_link_libraries(benchmark_app PRIVATE halograd::runtime)
 

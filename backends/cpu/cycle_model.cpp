@@ -162,7 +162,7 @@ double CycleModel::step_cycles(const Tiling& tiling, const std::vector<double>& 
   if (kernel_.rank() > kernel_.spatial && kernel_.axes.back().extent >= 8 && std::ranges::all_of(inner_, is_hoisted))
     step.integers /= static_cast<double>(kernel_.axes.back().extent);
   // Neither packing nor unrolling is decided yet.
-  const int unroll = kernel_.axes.back().extent >= 4 ? 4 : 1;
+  const int unroll = kernel_.rank() > kernel_.spatial && kernel_.axes.back().extent >= 4 ? 4 : 1;
   const std::optional<LaneUse> by_lane = lane_use(kernel_, target_, tiling, tile, unroll, !packed_.empty());
   const double loads = step.loads + step.gathers - saved_loads(tiling, tile, unroll, !packed_.empty());
   // A guard that is the same over a tile becomes a branch; any other costs a blend for each point.

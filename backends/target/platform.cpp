@@ -42,7 +42,7 @@ std::string on_system_of(std::string halide, std::string_view other) {
 
 // The versions are those that Halide gives the kernels.
 ApplePlatform apple_platform(std::string_view halide) {
-  if (system_of(halide) == System::MacOS) return {1, 11};
+  if (system_of(halide) == System::MacOS) return {1, halide.starts_with("arm") ? 11U : 12U};
   return {has_word(halide, simulator) ? 7U : 2U, 17};
 }
 

@@ -188,5 +188,6 @@ TEST_CASE_METHOD(User, "a hardware file schedules for another machine, under whi
   CHECK_THAT(refusal("/hardware/lanes"_json_pointer, 3), Contains("it says lanes=3"));
   CHECK_THAT(refusal("/hardware/threads"_json_pointer, "many"), Contains("\"threads\" must be"));
   CHECK_THAT(refusal("/target"_json_pointer, "abacus"), Contains("unknown target 'abacus'"));
-  CHECK_THAT(failure(Words{"tune", "--threads", "1"} + there, 2), Contains("excludes"));
+  CHECK_THAT(result({"explain", "lone.step", "--hardware", "here.json", "--threads", "5"})["kernels"][0]["sentence"],
+             Contains("threads=5"));
 }

@@ -36,7 +36,9 @@ def watch(connection, address, screenshot):
 
     def ask(method, **parameters):
         number = next(numbers)
-        connection.sendall(json.dumps({"id": number, "method": method, "params": parameters, **session}).encode() + b"\0")
+        connection.sendall(
+            json.dumps({"id": number, "method": method, "params": parameters, **session}).encode() + b"\0"
+        )
         return next(reply for reply in replies if reply.get("id") == number).get("result", {})
 
     target = ask("Target.createTarget", url=address)["targetId"]

@@ -17,6 +17,7 @@ import large
 import search
 import sequences
 import speed
+import systems
 import training
 from measure import ROOT, WORKLOADS, Bench, output_of
 
@@ -36,6 +37,7 @@ SECTIONS: dict[str, tuple[Callable[[Bench], str], list[str]]] = {
     "sparse-examples": (training.sparse_examples, ["ratings", "pairs"]),
     "examples": (training.examples, ["text"]),
     "ranks": (speed.ranks, []),
+    "other-runtimes": (systems.other_runtimes, []),
     "onert": (training.onert, ["models"]),
     "opencl": (speed.opencl, []),
     "unmeasured": (search.unmeasured, []),
