@@ -68,6 +68,8 @@ void compile(const CompileOptions& options, Result& result) {
                      .is_shared = options.shared,
                      .is_project = options.project});
   warn_if_it_hides(library.files[1]);
+  for (const std::filesystem::path& file : library.outdated)
+    warn("{} is an earlier form of this library, and no longer fits its header; delete it", file.string());
   if (options.machine.schedules.empty() && options.machine.database != default_database &&
       !std::filesystem::exists(options.machine.database))
     warn("there is no {}, so the kernels have their default schedules", options.machine.database);
@@ -90,6 +92,7 @@ void compile(const CompileOptions& options, Result& result) {
   if (!library.weights_file.empty())
     result.line("{}: the weights; ship this file beside the app", library.weights_file.string());
   const backend::Target& target = variants.front().target;
+  if (!options.machine.hardware.empty() && !target.gpu) result.line("compiled for {}", target.halide);
   if (target.gpu && target.processor != backend::any_gpu) result.line("scheduled for {}", target.processor);
 }
 

@@ -30,12 +30,13 @@ template <class Read> auto read_by_path(const OpenFile& file, const Read& read) 
 std::vector<FileArray> read_safetensors(const std::string& path, const std::shared_ptr<const OpenFile>& opened) {
   const auto file = read_by_path(
       *opened, [](const std::string& own) { return std::make_shared<const runtime::SafetensorsFile>(own); });
+  const runtime::Pages& pages = file->parts().pages();
   std::vector<FileArray> arrays;
   for (const auto& [name, tensor] : file->tensors) {
     const std::int64_t size = runtime::dtype_size(tensor.dtype);
-    const std::string_view view(reinterpret_cast<const char*>(tensor.data),
+    const std::string_view view(reinterpret_cast<const char*>(pages.data() + tensor.offset),
                                 size > 0 ? size * runtime::element_count(tensor.shape) : 0);
-    arrays.push_back({path, name, tensor.dtype, tensor.shape, {view, file, &file->pages(), opened}});
+    arrays.push_back({path, name, tensor.dtype, tensor.shape, {view, file, &pages, opened}});
     FileArray& array = arrays.back();
     if (size == 0)
       array.fault = fmt::format("{} has the type {}, which cannot be converted", array.subject(), array.dtype);

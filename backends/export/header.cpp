@@ -195,7 +195,7 @@ halograd_status {name}_create(const halograd_options* options, halograd_instance
 }}
 #endif
 
-#if defined(__cplusplus) && __cplusplus >= 202002L
+#if (defined(__cplusplus) && __cplusplus >= 202002L) || (defined(_MSVC_LANG) && _MSVC_LANG >= 202002L)
 #include "halograd/runtime.hpp"
 
 /// The same entry points. The number of examples follows from the inputs' sizes and the lengths. Failures throw.

@@ -123,6 +123,30 @@ void deliver_project(const Parts& parts, const Deliver& deliver) {
                       fmt::join(std::span(exports).first(options.is_shared ? exports.size() : 0), " ")));
 }
 
+/// The steps of a folder share its runtime and its toolchain.
+void check_neighbours(const fs::path& folder, const std::string& name, const Target& target) {
+  const std::regex call(R"(halograd_add_compiled\((\w+) \S+ (\w+-\w+-\w+))");
+  std::error_code none;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder, none)) {
+    const std::string text = file.path().string().ends_with("_library.cmake") ? read_file(file) : "";
+    if (std::smatch found;
+        std::regex_search(text, found, call) && found[1] != name && !target.halide.starts_with(found.str(2))) {
+      throw Error(fmt::format("{} has the library {} for {}; give one for {} another folder", folder.string(),
+                              found.str(1), found.str(2), target.halide));
+    }
+  }
+}
+
+/// A linker could take one of these in place of the new library. They may be the user's own work, so they stay.
+std::vector<fs::path> other_forms(const fs::path& folder, const std::string& name,
+                                  const std::vector<fs::path>& written) {
+  std::vector<fs::path> files = {folder / ("lib" + name + ".a"), folder / ("lib" + name + ".so"),
+                                 folder / (name + "_library.cmake")};
+  std::erase_if(files,
+                [&](const fs::path& file) { return !fs::exists(file) || std::ranges::count(written, file) > 0; });
+  return files;
+}
+
 void check_fits(const Library& library, const WeightsFile& weights, const ProgramTable& table) {
   // The module's memory holds the weights file too, of which the frozen block is counted already.
   constexpr std::int64_t most = std::int64_t{2} << 30;
@@ -178,6 +202,7 @@ Library write_library(std::vector<Variant> variants, const fs::path& folder, Lib
   for (const std::string& file : {std::string("CMakeLists.txt"), name + "_table.c", name + "_library.cmake"}) {
     if (options.is_project) check_replaceable(folder / file);
   }
+  if (options.is_project) check_neighbours(folder, name, target);
   std::error_code error;
   fs::create_directories(folder / "halograd", error);
   if (error) throw Error(fmt::format("{}: cannot make this folder: {}", folder.string(), error.message()));
@@ -186,7 +211,9 @@ Library write_library(std::vector<Variant> variants, const fs::path& folder, Lib
   Parts parts{options, target, work.path()};
   Library library{};
   std::vector<ProgramTable> tables;
-  for (const Variant& variant : variants) {
+  for (Variant& variant : variants) {
+    // A project's runtime has threads in any case, since other steps may share it.
+    variant.plan.is_bounded |= options.is_project && options.threading == Threading::None;
     const std::vector<Code> code = prepare_kernels(variant.plan, variant.schedules, variant.target);
     for (std::size_t i = 0; !target.gpu && i < code.size(); ++i) parts.objects.push_back(code[i].object);
     const ProgramTable& table = tables.emplace_back(variant.plan, code, variant.target);
@@ -206,7 +233,9 @@ Library write_library(std::vector<Variant> variants, const fs::path& folder, Lib
     write_data_object(parts.objects.emplace_back(work.path() / (name + "_weights.o")), weights_symbol(name),
                       as_text(std::span(bytes.data(), bytes.size())), target);
   }
-  const TableSource table = table_source(tables, name, first_values, written, embeds);
+  // A project runs on another machine, and may be committed, so it holds no path of this one.
+  const TableSource table =
+      table_source(tables, name, first_values, options.is_project ? written.filename() : written, embeds);
   add_literals(table, name, target, work.path(), parts.objects);
   const Interface interface = interface_of(tables.front().program(), target, options);
   parts.source = table.text + interface.definitions;
@@ -226,6 +255,7 @@ Library write_library(std::vector<Variant> variants, const fs::path& folder, Lib
   if (variants.front().plan.ranks > 1) headers.emplace_back("halograd/mpi.h");
   for (const fs::path& header : headers) deliver(header, read_file(installation() / "include" / header));
   if (!embeds) library.files.push_back(library.weights_file = weights);
+  library.outdated = other_forms(folder, name, library.files);
   return library;
 }
 

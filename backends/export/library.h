@@ -44,7 +44,8 @@ struct Library {
   std::vector<std::filesystem::path> files; ///< what an app builds with, then its header, and then the rest
   std::int64_t arena_bytes;                 ///< the largest of the variants'
   std::int64_t memory_bytes;
-  std::filesystem::path weights_file; ///< empty if the weights are in the archive
+  std::filesystem::path weights_file;          ///< empty if the weights are in the archive
+  std::vector<std::filesystem::path> outdated; ///< other forms of this library, which the folder still holds
 };
 
 /// Writes NAME.h, any NAME.weights and the runtime's headers into `folder`, with either libNAME.a, which holds the

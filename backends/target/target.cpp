@@ -93,8 +93,9 @@ Target make_target(std::string_view name, int threads) {
   const std::string spelled =
       text == "host" || text.starts_with("host-") ? host_target().to_string() + text.substr(4) : text;
   if (text.empty() || !Halide::Target::validate_target_string(spelled)) {
-    throw Error(
-        fmt::format("unknown target '{}'; use host, cuda, opencl or a Halide target such as x86-64-linux-avx2", name));
+    throw Error(fmt::format("unknown target '{}'; use host, cuda, opencl or a Halide target such as x86-64-linux-avx2, "
+                            "arm-64-android, arm-64-ios, arm-64-osx, x86-64-windows or wasm-32-wasmrt",
+                            name));
   }
   Halide::Target halide(spelled);
   check_platform(halide, name);

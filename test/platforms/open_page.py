@@ -58,7 +58,7 @@ def main():
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Files, directory=folder))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     ours, theirs = socket.socketpair()
-    # Chromium reads commands from descriptor 3, and answers on 4. It can resolve no name, so it reaches only this server.
+    # Chromium reads commands from descriptor 3, and answers on 4. It can reach only this server.
     line = """exec chromium --headless --remote-debugging-pipe --disable-background-networking "$@" \
               --host-resolver-rules="MAP * ~NOTFOUND, EXCLUDE 127.0.0.1" --no-proxy-server 3<&0 4>&0"""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:

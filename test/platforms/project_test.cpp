@@ -1,6 +1,6 @@
 // What `compile` writes for other systems. These tests need no other toolchain.
 
-#include "backends/target/platform.h"
+#include "backends/target/target.h"
 #include "test/platforms/porter.h"
 
 using namespace halograd;
@@ -9,15 +9,16 @@ using Catch::Contains;
 
 TEST_CASE_METHOD(Porter, "a project for another system is written without any compiler") {
   using namespace std::string_literals;
-  const auto [target, archive, magic] =
-      GENERATE(table<std::string, std::string, std::string>({{"arm-64-android", "libapp_kernels.a", "\177ELF"},
-                                                             {"arm-64-ios", "libapp_kernels.a", "\xCF\xFA\xED\xFE"},
-                                                             {"x86-64-windows", "app_kernels.lib", "\x64\x86"},
-                                                             {"wasm-32-wasmrt", "libapp_kernels.a", "\0asm"s}}));
+  const std::string other_android =
+      backend::make_target().halide.starts_with("x86") ? "arm-64-android" : "x86-64-android";
+  const auto [target, archive, magic] = GENERATE_COPY(
+      table<std::string, std::string, std::string>({{other_android, "libapp_kernels.a", "\177ELF"},
+                                                    {"arm-64-ios", "libapp_kernels.a", "\xCF\xFA\xED\xFE"},
+                                                    {"x86-64-windows", "app_kernels.lib", "\x64\x86"},
+                                                    {"wasm-32-wasmrt", "libapp_kernels.a", "\0asm"s}}));
   shell(fmt::format("PATH= '{}' compile '{}' --name app --target {} -o out", command, step_file("tiny_small"), target));
   CHECK(read_file("out/" + archive).find(magic) != std::string::npos);
-  CHECK_THAT(run({"-S", "out", "-B", "build"}, "cmake").err,
-             target == "arm-64-android" ? Contains("") : Contains("was compiled for"));
+  CHECK_THAT(run({"-S", "out", "-B", "build"}, "cmake").err, Contains("was compiled for"));
 }
 
 TEST_CASE_METHOD(Porter, "a project for Linux builds by itself, and replaces no file that its user wrote") {
@@ -28,9 +29,22 @@ TEST_CASE_METHOD(Porter, "a project for Linux builds by itself, and replaces no 
   result(compile + Words{"out"});
   CHECK_THAT(shell("cmake --build build-out"), !Contains("runtime.cpp"));
 
+  write_file("CMakeLists.txt", "cmake_minimum_required(VERSION 3.18)\nproject(mine C)\nadd_subdirectory(out)\n");
+  CHECK_THAT(run({"-S", ".", "-B", "build"}, "cmake").err, Contains("add CXX"));
   write_file("CMakeLists.txt", "project(mine)\n");
   CHECK_THAT(failure(compile + Words{"."}), Contains("CMakeLists.txt: halograd did not write this file"));
   CHECK(read_file("CMakeLists.txt") == "project(mine)\n");
+}
+
+TEST_CASE_METHOD(Porter, "a folder's steps are for one system, and an outdated form of a library is named") {
+  const Words compile = {"compile", step_file("tiny_small"), "-o", "out", "--name"};
+  result(compile + Words{"first", "--target", "arm-64-ios"});
+  result(compile + Words{"first", "--target", "arm-64-osx", "--weights-in", "file"});
+  CHECK_THAT(read_file("out/first_table.c"), !Contains(std::filesystem::current_path().string()));
+  CHECK_THAT(failure(compile + Words{"second", "--target", "wasm-32-wasmrt"}),
+             Contains("has the library first for arm-64-osx"));
+  result(compile + Words{"second", "--target", "arm-64-osx-arm_fp16"});
+  CHECK_THAT(run(compile + Words{"first"}).err, Contains("first_library.cmake is an earlier form"));
 }
 
 TEST_CASE_METHOD(Porter, "targets that cannot work are refused, with the reason") {

@@ -135,6 +135,8 @@ TEST_CASE_METHOD(Porter, "a checkpoint moves between systems, and resumes exactl
   for (const Platform& platform : {windows, web, android}) {
     compile(platform, step_file("gpt_small"), {"--name", "app", "--weights-in", "file"});
     apps.push_back(platform.launcher + " " + build(platform));
+    shell(fmt::format("mv {0}/app.weights {1}", platform.target,
+                      platform.target == web.target ? "." : "build-" + platform.target));
   }
   write_inputs("gpt");
   for (const std::string& app : apps) {
@@ -176,4 +178,17 @@ TEST_CASE_METHOD(Porter, "files behave on Windows as they do elsewhere", "[slow]
              Contains("here") && Contains("absent: cannot read") && Contains("déjà: Is a directory") &&
                  Contains("absent/file: cannot write"));
   CHECK(shell("LC_ALL=C ls déjà") == "mine.partial\n重み.safetensors\n");
+}
+
+TEST_CASE_METHOD(Porter, "WebAssembly loads a checkpoint for which its memory has no room", "[slow]") {
+  if (!can_use(web)) return;
+  Step step("large");
+  step.minimize(mean(square(nn::linear(step, "fc", step.input("x", {1, 2048}), 2048))), Adam{});
+  write_project(step, web, "app", testing::drawing(0));
+  const std::string program = build(web, replay_source, "app", "-DCMAKE_EXE_LINKER_FLAGS=-sMAXIMUM_MEMORY=80MB");
+  save_step(step, "large.step");
+  result({"train", "large.step", "--epochs", "0", "--save", "first"});
+  write_file("x", std::string(std::size_t{2} * 2048 * sizeof(float), '\1'));
+  CHECK_THAT(shell(fmt::format("node {0} first 1; node {0} saved 2 1", program)), !Contains("warning"));
+  CHECK(std::filesystem::file_size("saved") > 50'000'000);
 }

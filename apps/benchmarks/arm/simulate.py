@@ -21,7 +21,7 @@ def is_multiply_add(instruction: str) -> bool:
 
 
 def inner_loop(assembly: str) -> list[str]:
-    """The loop without inner branches that has the most multiply-adds. One that tests for zeros is not the usual path."""
+    """The loop without inner branches that has the most multiply-adds. It tests no factor for zero."""
     loops = []
     for label, block in re.findall(r"(?ms)^(\.LBB\w+):(.*?)(?=^\.L)", assembly):
         lines = [line.split("//")[0].strip() for line in block.splitlines()]
@@ -51,7 +51,7 @@ def shares(step: Path, core: str, options: argparse.Namespace) -> tuple[float, f
     by_lane = [f"fmla v{i}.4s, v30.4s, v31.s[0]" for i in range(28)]
     peak = max(multiply_adds_in_a_cycle(loop, core, options.mca) for loop in (independent, by_lane))
     with tempfile.TemporaryDirectory() as folder:
-        machine = [step, "--hardware", core, "--db", Path(folder) / "halograd.db", "--json"]
+        machine = [str(step), "--hardware", core, "--db", f"{folder}/halograd.db", "--json"]
         if options.predicted:
             subprocess.run([options.command, "tune", *machine, "--trials", "0"], capture_output=True, check=True)
         command = [options.command, "explain", *machine, "--dump", folder]

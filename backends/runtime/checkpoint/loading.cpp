@@ -255,9 +255,17 @@ private:
 bool holds_copy(const SafetensorsFile& file, const std::string& copy, const std::string& original) {
   const auto a = file.tensors.find(copy);
   const auto b = file.tensors.find(original);
-  return a != file.tensors.end() && b != file.tensors.end() && a->second.dtype == "F32" && b->second.dtype == "F32" &&
-         a->second.shape == b->second.shape &&
-         std::memcmp(a->second.data, b->second.data, element_count(a->second.shape) * sizeof(float)) == 0;
+  if (a == file.tensors.end() || b == file.tensors.end() || a->second.dtype != "F32" || b->second.dtype != "F32" ||
+      a->second.shape != b->second.shape)
+    return false;
+  const std::int64_t total = element_count(a->second.shape);
+  std::vector<std::byte> one(elements_per_piece * sizeof(float)), other(one.size());
+  for (std::int64_t first = 0; first < total && one == other; first += elements_per_piece) {
+    const std::int64_t count = std::min(elements_per_piece, total - first);
+    file.read(a->second, first, count, HALOGRAD_F32, one.data());
+    file.read(b->second, first, count, HALOGRAD_F32, other.data());
+  }
+  return one == other;
 }
 
 Loaded load_checkpoint(Instance& instance, const std::vector<std::string>& paths, const LoadRules& rules) {

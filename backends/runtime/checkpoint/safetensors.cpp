@@ -22,8 +22,12 @@ constexpr std::uint64_t longest_header = 100'000'000; // the format's own limit
 
 } // namespace
 
-SafetensorsFile::SafetensorsFile(const std::string& path) : path_(path), pages_(path) {
-  const std::string_view bytes(reinterpret_cast<const char*>(pages_.data()), pages_.size());
+SafetensorsFile::SafetensorsFile(const std::string& path) : path_(path), parts_(path) {
+  const auto text_at = [&](std::uint64_t offset, std::uint64_t size) {
+    const std::span part = parts_.at(offset, static_cast<std::size_t>(std::min(size, parts_.size() - offset)));
+    return std::string_view(reinterpret_cast<const char*>(part.data()), part.size());
+  };
+  const std::string_view bytes = text_at(0, sizeof(std::uint64_t) + 1);
   std::uint64_t header_size = 0;
   if (bytes.empty()) fail("the file is empty");
   if (bytes.size() <= sizeof header_size) fail("the file is truncated, or is not safetensors");
@@ -32,23 +36,23 @@ SafetensorsFile::SafetensorsFile(const std::string& path) : path_(path), pages_(
     fail(bytes.starts_with("PK") ? "this is a zip file, such as .pt or .npz, and not safetensors"
                                  : "this is not a safetensors file");
   }
-  if (header_size > bytes.size() - sizeof header_size) fail("the file is truncated inside its header");
+  if (header_size > parts_.size() - sizeof header_size) fail("the file is truncated inside its header");
   try {
-    parse_header(bytes.substr(sizeof header_size, header_size),
-                 std::as_bytes(std::span(bytes.substr(sizeof header_size + header_size))));
+    parse_header(text_at(sizeof header_size, header_size), sizeof header_size + header_size);
   } catch (const json::exception& error) {
     fail(std::string("its header is malformed: ") + error.what());
   }
 }
 
-void SafetensorsFile::parse_header(std::string_view header, std::span<const std::byte> data) {
+void SafetensorsFile::parse_header(std::string_view header, std::uint64_t data_offset) {
+  const std::uint64_t data_bytes = parts_.size() - data_offset;
   const json document = parse_json(header, 4);
   for (const auto& [name, item] : document.items()) {
     if (name == "__metadata__") {
       if (!item.is_null()) item.get_to(metadata);
       continue;
     }
-    Tensor tensor{name, item.at("dtype"), item.at("shape"), nullptr};
+    Tensor tensor{name, item.at("dtype"), item.at("shape"), 0};
     const std::array<std::uint64_t, 2> span = item.at("data_offsets");
     std::int64_t size = dtype_size(tensor.dtype);
     // A type that we cannot convert is an error only if that tensor is read.
@@ -60,9 +64,9 @@ void SafetensorsFile::parse_header(std::string_view header, std::span<const std:
     }
     if (!sound || span[0] > span[1] || (known && span[1] - span[0] != static_cast<std::uint64_t>(size)))
       fail("the data of '" + name + "' does not have the size of " + tensor.dtype + " " + shape_text(tensor.shape));
-    if (span[1] > data.size())
-      fail("the file is truncated: '" + name + "' needs " + std::to_string(span[1] - data.size()) + " more bytes");
-    tensor.data = data.data() + span[0];
+    if (span[1] > data_bytes)
+      fail("the file is truncated: '" + name + "' needs " + std::to_string(span[1] - data_bytes) + " more bytes");
+    tensor.offset = data_offset + span[0];
     tensors.emplace(name, std::move(tensor));
   }
 }
@@ -71,12 +75,13 @@ void SafetensorsFile::read(const Tensor& tensor, std::int64_t first, std::int64_
                            std::byte* out) const {
   const std::int64_t size = dtype_size(tensor.dtype);
   if (size == 0) fail("'" + tensor.name + "' has the type " + tensor.dtype + ", which cannot be converted");
-  const std::byte* const from = tensor.data + first * size;
+  const std::span part = parts_.at(tensor.offset + first * size, static_cast<std::size_t>(count * size));
+  const std::byte* const from = part.data();
   if (const std::int64_t done = convert(tensor.dtype, from, count, type, out); done < count) {
     fail("'" + tensor.name + "' holds " + element_text(tensor.dtype, from + done * size) + " at row-major position " +
          std::to_string(first + done) + ", which does not fit " + type_name(type));
   }
-  pages_.forget(from, count * size);
+  parts_.forget(part);
 }
 
 void SafetensorsFile::fail(const std::string& cause) const {

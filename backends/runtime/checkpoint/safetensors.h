@@ -6,19 +6,19 @@
 #include <map>
 #include <vector>
 
-#include "backends/runtime/memory.h"
+#include "backends/runtime/system/file_parts.h"
 #include "backends/runtime/tensor_info.h"
 
 namespace halograd::runtime {
 
-/// A mapped file, so that opening it costs the same whatever its size.
+/// Opening it reads only its header.
 class SafetensorsFile {
 public:
   struct Tensor {
     std::string name;
     std::string dtype;
     std::vector<std::int64_t> shape;
-    const std::byte* data;
+    std::uint64_t offset; ///< in the file
   };
 
   explicit SafetensorsFile(const std::string& path);
@@ -27,16 +27,16 @@ public:
   void read(const Tensor& tensor, std::int64_t first, std::int64_t count, halograd_type type, std::byte* out) const;
   [[noreturn]] void fail(const std::string& cause) const;
   const std::string& path() const { return path_; }
-  const Pages& pages() const { return pages_; }
+  const os::FileParts& parts() const { return parts_; }
 
   std::map<std::string, Tensor> tensors;
   std::map<std::string, std::string> metadata;
 
 private:
-  void parse_header(std::string_view header, std::span<const std::byte> data);
+  void parse_header(std::string_view header, std::uint64_t data_offset);
 
   std::string path_;
-  Pages pages_;
+  os::FileParts parts_;
 };
 
 struct TensorToWrite {

@@ -20,6 +20,7 @@
 #include <thread>
 
 #include "backends/runtime/memory.h"
+#include "backends/runtime/system/file_parts.h"
 #include "backends/runtime/system/system.h"
 #include "halograd/runtime.hpp"
 #include "support/replacement.h"
@@ -52,6 +53,16 @@ Pages::Pages(const std::string& path) {
   int error = file < 0 || fstat(file, &status) != 0 ? errno : 0;
   if (error == 0 && !S_ISREG(status.st_mode)) error = S_ISDIR(status.st_mode) ? EISDIR : ESPIPE;
   if (error == 0 && !std::in_range<std::ptrdiff_t>(status.st_size)) error = EFBIG;
+#ifdef __EMSCRIPTEN__ // its mmap reads the file too, but may write to address 0 if there is no room
+  if (error == 0) {
+    close(file);
+    const os::FileParts parts(path);
+    *this = Pages(static_cast<std::size_t>(parts.size()));
+    for (std::size_t done = 0, piece = 1 << 20; done < size_; done += piece)
+      std::ranges::copy(parts.at(done, std::min(piece, size_ - done)), data_ + done);
+    return;
+  }
+#endif
   if (error == 0 && status.st_size > 0) {
     void* const mapping = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
     error = mapping == MAP_FAILED ? errno : 0;
@@ -64,11 +75,13 @@ Pages::Pages(const std::string& path) {
   size_ = mapped_ = status.st_size;
 }
 
-void Pages::forget(const std::byte* first, std::size_t bytes) const {
+void Pages::forget([[maybe_unused]] const std::byte* first, [[maybe_unused]] std::size_t bytes) const {
+#ifndef __EMSCRIPTEN__
   // The system maps the neighbours of a page along with it, those before it too.
   constexpr std::size_t neighbours = std::size_t{2} << 20;
   const std::size_t offset = first - data_;
   madvise(data_ + offset / neighbours * neighbours, offset % neighbours + bytes, MADV_DONTNEED);
+#endif
 }
 
 Pages::~Pages() {

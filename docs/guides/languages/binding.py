@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 Array = Any  # a NumPy array
+Path = str | os.PathLike[str]
 # In the order of halograd_type. NumPy has no bf16, so that is passed as its bits.
 TYPES = ("bool", "uint8", "int8", "int32", "uint32", "int64", "float16", "uint16", "float32", "float64")
 
@@ -43,6 +44,20 @@ class Entry(c.Structure):
     )
 
 
+class Options(c.Structure):
+    _fields_ = (
+        ("threads", c.c_int),
+        ("seed", c.c_uint64),
+        ("blocks", c.c_void_p * 3),
+        ("device", c.c_int),
+        ("stream", c.c_void_p),
+        ("plain_launches", c.c_int),
+        ("ranks", c.c_void_p),
+        ("weights_file", c.c_char_p),
+        ("pool", c.c_void_p * 2),
+    )
+
+
 def axes_of(argument: Argument, entry: Entry) -> list[tuple[int | None, int]]:
     """Each axis is a factor times the length of a named axis, of the batch (-1) or of nothing (None)."""
     axes: list[tuple[int | None, int]] = []
@@ -63,12 +78,12 @@ def addresses(arrays: list[Array]) -> Any:
 class Model:
     """An instance of the library `name`, which is in the file at `path`."""
 
-    def __init__(self, path: str, name: str) -> None:
+    def __init__(self, path: Path, name: str, threads: int = 0, seed: int = 0) -> None:
         self.lib = c.CDLL(os.path.abspath(path))
         self.lib.halograd_error.restype = c.c_char_p
         self.lib.halograd_find_entry.restype = c.POINTER(Entry)
         self.handle = c.c_void_p()
-        self.check(self.lib[name + "_create"](None, c.byref(self.handle)))
+        self.check(self.lib[name + "_create"](c.byref(Options(threads, seed)), c.byref(self.handle)))
 
     def __enter__(self) -> "Model":
         return self
@@ -113,6 +128,8 @@ class Model:
             inputs.append(array.astype(TYPES[one.tensor.type], order="C", copy=False))
             if array.ndim != len(axes) or list(array.shape) != wanted:
                 raise ValueError(f"'{one.tensor.name.decode()}' has the shape {array.shape} in {self.describe(name)}")
+            if TYPES[one.tensor.type] == "uint16" and array.dtype != np.uint16:
+                raise TypeError(f"'{one.tensor.name.decode()}' is bf16, so give its bits as uint16")
             if inputs[-1].dtype.kind != "f" and not np.array_equal(inputs[-1], array):
                 raise ValueError(f"'{one.tensor.name.decode()}' has values that do not fit {inputs[-1].dtype}")
         examples = c.c_int64(lengths.setdefault(-1, entry.batch))
@@ -125,8 +142,8 @@ class Model:
         self.check(status := self.lib.halograd_call(self.handle, name.encode(), *arguments))
         return outputs if status == 0 else {}
 
-    def save(self, path: str) -> None:
-        self.check(self.lib.halograd_save(self.handle, path.encode()))
+    def save(self, path: Path) -> None:
+        self.check(self.lib.halograd_save(self.handle, os.fsencode(path)))
 
-    def load(self, path: str) -> None:
-        self.check(self.lib.halograd_load(self.handle, path.encode()))
+    def load(self, path: Path) -> None:
+        self.check(self.lib.halograd_load(self.handle, os.fsencode(path)))

@@ -12,7 +12,7 @@ def examples(length: int) -> tuple[Array, Array]:
     return np.where(label[:, None] == 1, np.sign(sine) / np.sqrt(2), sine)[..., None], label
 
 
-with Model("out/libwaves.so", "waves") as model:
+with Model("out/libwaves.so", "waves", seed=1) as model:
     print(model.describe("train"))
     for _ in range(300):
         x, label = examples(int(random.integers(20, 65)))

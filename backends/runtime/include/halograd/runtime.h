@@ -114,9 +114,9 @@ typedef struct halograd_ranks {
   int (*gather)(void* context, const void* own, void* all, const int* sizes, const int* offsets);
 } halograd_ranks;
 
-/* A pool of the app's threads. `submit` must have it call `task(argument)` once, and need not wait for that. A task
- * works until the instance's current call ends. One that starts late does nothing, even if the instance has been
- * destroyed. */
+/* A pool of the app's threads. `submit` must have it call `task(argument)` once, need not wait for that, and must not
+ * throw. A task works until the instance's current call ends. One that starts late does nothing, even if the instance
+ * has been destroyed. */
 typedef struct halograd_pool {
   void (*submit)(void* context, void (*task)(void* argument), void* argument);
   void* context;
