@@ -1,6 +1,7 @@
 // Libraries for Windows under Wine, for WebAssembly under Node, and for Android under QEMU.
 
 #include "backends/export/library.h"
+#include "backends/runtime/checkpoint/checkpoint.h"
 #include "halograd/interpreter.h"
 #include "test/platforms/porter.h"
 #include "test/support/compiled.h"
@@ -186,8 +187,7 @@ TEST_CASE_METHOD(Porter, "WebAssembly loads a checkpoint for which its memory ha
   step.minimize(mean(square(nn::linear(step, "fc", step.input("x", {1, 2048}), 2048))), Adam{});
   write_project(step, web, "app", testing::drawing(0));
   const std::string program = build(web, replay_source, "app", "-DCMAKE_EXE_LINKER_FLAGS=-sMAXIMUM_MEMORY=80MB");
-  save_step(step, "large.step");
-  result({"train", "large.step", "--epochs", "0", "--save", "first"});
+  runtime::save_checkpoint(testing::Compiled(step).instance(), "first");
   write_file("x", std::string(std::size_t{2} * 2048 * sizeof(float), '\1'));
   CHECK_THAT(shell(fmt::format("node {0} first 1; node {0} saved 2 1", program)), !Contains("warning"));
   CHECK(std::filesystem::file_size("saved") > 50'000'000);

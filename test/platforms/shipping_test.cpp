@@ -46,13 +46,14 @@ TEST_CASE_METHOD(Porter, "Apple's other libraries link", "[slow]") {
   for (const char* target : {"ios", "ios-simulator"}) {
     result({"compile", step_file("gpt_small"), "--name", "app", "--target", fmt::format("arm-64-{}", target), "-o",
             "out"});
-    shell(fmt::format("zig c++ -target aarch64-ios.17.0{0} -isystem \"$(dirname \"$(command -v "
-                      "zig)\")/lib/libc/include/any-macos-any\" "
-                      "-std=c++20 -w -fno-sanitize=undefined -I out -c out/halograd/runtime.cpp -o runtime.o; "
-                      "clang-22 -target arm64-apple-ios17{0} -ffreestanding -Wall -Werror -I out -c out/app_table.c; "
-                      "ld64.lld-22 -dylib -arch arm64 -platform_version {1} 17.0 17.0 -undefined dynamic_lookup "
-                      "-fatal_warnings app_table.o runtime.o out/libapp_kernels.a -o app.dylib",
-                      target + 3, target));
+    shell(fmt::format(
+        "zig c++ -target aarch64-ios.17.0{0} -isystem \"$(dirname \"$(command -v "
+        "zig)\")/lib/libc/include/any-macos-any\" "
+        "-mcpu=apple_m1 -std=c++20 -w -fno-sanitize=undefined -I out -c out/halograd/runtime.cpp -o runtime.o; "
+        "clang-22 -target arm64-apple-ios17{0} -ffreestanding -Wall -Werror -I out -c out/app_table.c; "
+        "ld64.lld-22 -dylib -arch arm64 -platform_version {1} 17.0 17.0 -undefined dynamic_lookup "
+        "-fatal_warnings app_table.o runtime.o out/libapp_kernels.a -o app.dylib",
+        target + 3, target));
     CHECK_THAT(shell("llvm-nm-22 -u app.dylib"), Contains("_sysctlbyname") && !Contains("halograd"));
   }
 }
