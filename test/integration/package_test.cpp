@@ -94,6 +94,11 @@ TEST_CASE_METHOD(Outsider, "a CPack archive holds a command that works where it 
   shell("'" CPACK "' --config '" HALOGRAD_BINARY_DIR "/CPackConfig.cmake' -B archive; mkdir 'moved here'; "
         "tar -xf archive/halograd-*.tar.gz -C 'moved here' --strip-components 1");
   CHECK_THAT(without_checkout("halograd explain project/rings.cpp"), Contains("rings, entry point train"));
+  CHECK_THAT(without_checkout("'" CMAKE "' -S project -B build -G Ninja; '" CMAKE "' --build build; build/train-rings"),
+             Contains("the restored model agrees"));
+  CHECK_THAT(
+      without_checkout("halograd compile project/rings.cpp --hardware cortex-a76 --target arm-64-android -o out"),
+      Contains("compiled for arm-64-android"));
 }
 
 TEST_CASE_METHOD(Outsider, "an outside project fetches halograd from a git URL", "[slow]") {
