@@ -18,7 +18,8 @@ enum { most_ports = 8 };
 
 static void read_batch(const halograd_tensor_info* input, long number, void* to) {
   FILE* const file = fopen(input->name, "rb");
-  if (file == NULL || fseek(file, number * tensor_bytes(input), SEEK_SET) != 0 || fread(to, tensor_bytes(input), 1, file) != 1)
+  if (file == NULL || fseek(file, number * tensor_bytes(input), SEEK_SET) != 0 ||
+      fread(to, tensor_bytes(input), 1, file) != 1)
     exit(3);
   fclose(file);
 }

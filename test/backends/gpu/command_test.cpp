@@ -207,14 +207,16 @@ TEST_CASE_METHOD(WithoutGpu, "a folder that was damaged on its way says so") {
   }
 }
 
-TEST_CASE_METHOD(WithoutGpu, "the results in a folder of format version 1 are imported") {
+TEST_CASE_METHOD(WithoutGpu, "the results in a folder of each format version are imported") {
   User user;
-  fs::copy(HALOGRAD_SOURCE_DIR "/test/data/formats/trials-1", "old");
+  const std::string version = GENERATE("1", "2");
+  fs::copy(HALOGRAD_SOURCE_DIR "/test/data/formats/trials-" + version, "old");
   std::string results = read_file("old/results.jsonl");
   const auto records = std::ranges::count(results, '\n');
   std::ranges::replace(results, '\n', GENERATE('\n', '\r'));
   write_file("old/results.jsonl", results);
   CHECK(user.result({"tune", "--import-trials", "old"})["measured"] == records);
+  if (version != "1") return;
   fs::remove("old/results.jsonl");
   CHECK_THAT(user.failure(
                  {"tune", step_file("tiny_small"), "--target", "opencl", "--export-trials", "old", "--append", "new"}),
