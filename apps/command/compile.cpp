@@ -67,7 +67,7 @@ void compile(const CompileOptions& options, Result& result) {
                                                                   : backend::WeightsPlace::Library,
                      .is_shared = options.shared,
                      .is_project = options.project});
-  warn_if_it_hides(library.files[1]);
+  warn_if_it_hides(library.header);
   for (const std::filesystem::path& file : library.outdated)
     warn("{} is an earlier form of this library, and no longer fits its header; delete it", file.string());
   if (options.machine.schedules.empty() && options.machine.database != default_database &&
@@ -84,7 +84,7 @@ void compile(const CompileOptions& options, Result& result) {
                  {"from_file", counts[Origin::File]},
                  {"mismatches", mismatches}};
   result.line("{} and {}: {} kernels, {} of them {}{}; arena {}, memory in all {}", library.files[0].string(),
-              library.files[1].filename().string(), kernels, counts[Origin::Tuned] + counts[Origin::File],
+              library.header.filename().string(), kernels, counts[Origin::Tuned] + counts[Origin::File],
               options.machine.schedules.empty() ? "tuned" : "from " + options.machine.schedules,
               counts[Origin::Predicted] > 0 ? fmt::format(" and {} chosen by the cost model", counts[Origin::Predicted])
                                             : "",

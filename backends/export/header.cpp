@@ -7,6 +7,7 @@
 
 #include "backends/export/c_text.h"
 #include "backends/export/library.h"
+#include "backends/runtime/entry_list.h"
 #include "backends/runtime/tensor_info.h"
 #include "backends/target/platform.h"
 
@@ -81,7 +82,7 @@ struct Function {
 };
 
 /// Returns its declaration, and adds its definition.
-std::string c_function(const Function& f, const std::string& library, Interface& interface) {
+std::string c_function(const Function& f, const std::string& library, Interface& typed) {
   std::string comment = fmt::format("/* The entry point {}{}.", c_string(f.entry.name),
                                     f.entry.batch > 0 ? fmt::format(", for 1 to {} examples", f.entry.batch) : "");
   if (f.entry.shard_range.bytes > 0) comment += " All ranks call it together, and some may have no examples.";
@@ -106,8 +107,8 @@ std::string c_function(const Function& f, const std::string& library, Interface&
   }
   if (!f.lengths.empty()) body += fmt::format("  const int64_t all_lengths[] = {{{}}};\n", fmt::join(f.lengths, ", "));
   const std::string outputs = add(f.outputs, "out", "");
-  const std::string& name = interface.functions.emplace_back(library + "_" + f.name);
-  interface.definitions += fmt::format(
+  const std::string& name = typed.functions.emplace_back(library + "_" + f.name);
+  typed.definitions += fmt::format(
       "\nhalograd_status {}({}) {{\n{}  return halograd_run_at(model, &{}_program, {}, {}, {}, {}, {});\n}}\n", name,
       parameters, body, library, f.number, inputs, f.entry.batch > 0 ? "examples" : "0",
       f.lengths.empty() ? "NULL" : "all_lengths", outputs);
@@ -216,27 +217,23 @@ bool is_generated(std::string_view text) {
 
 Interface interface_of(const halograd_program& program, const Target& target, const LibraryOptions& options) {
   const std::string& name = options.name;
-  Interface interface {
-    .definitions =
-        fmt::format("\nhalograd_status {0}_create(const halograd_options* options, halograd_instance** model) "
-                    "{{\n  return halograd_create(&{0}_program, options, model);\n}}\n",
-                    name),
-    .functions = {
-      name + "_create"
-    }
-  };
+  Interface typed{.definitions = fmt::format(
+                      "\nhalograd_status {0}_create(const halograd_options* options, halograd_instance** model) "
+                      "{{\n  return halograd_create(&{0}_program, options, model);\n}}\n",
+                      name),
+                  .functions = {name + "_create"}};
   Identifiers names({"create", "program", "get", "set", "save", "load", "load_partial", "set_learning_rate", "tensors",
                      "note", "set_note", "copy_weights_from", "handle", "check", "sized", "sized_or_null",
                      "count_examples", "check_and_wait", "within"});
   std::vector<Function> all;
-  for (int number = 1; number < (program.derive != 0 ? program.derive : program.entry_count); ++number) {
+  for (int number = 1; number < runtime::end_of_callable(program); ++number) {
     const halograd_entry& entry = program.entries[number];
     all.emplace_back(names.add(entry.name == ir::train_entry ? "step" : entry.name), number, entry, name);
   }
   std::string functions;
   std::string methods;
   for (const Function& function : all) { // entry points are named first, so they keep their names
-    functions += c_function(function, name, interface);
+    functions += c_function(function, name, typed);
     methods += cpp_method(function, name) + cpp_method(function, name, names.add(function.name + "_async"));
   }
   const bool needs_tbb = !target.gpu && options.threading == Threading::OneTbb;
@@ -244,11 +241,11 @@ Interface interface_of(const halograd_program& program, const Target& target, co
                            : options.is_shared ? fmt::format("lib{}.so", name)
                                                : fmt::format("lib{}.a{}", name, needs_tbb ? " and oneTBB" : "");
   const bool is_dll = options.is_shared && system_of(target.halide) == System::Windows;
-  interface.header = fmt::format(
+  typed.header = fmt::format(
       layout, arg("step", c_string(program.name)), arg("target", program.target), arg("name", name), arg("link", link),
       arg("import", is_dll ? "__declspec(dllimport) " : ""), arg("tensors", tensor_list(program)),
       arg("functions", functions), arg("class", camel_case(name)), arg("methods", methods));
-  return interface;
+  return typed;
 }
 
 } // namespace halograd::backend

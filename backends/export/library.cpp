@@ -8,6 +8,7 @@
 
 #include "backends/export/c_text.h"
 #include "backends/export/data_object.h"
+#include "backends/export/folder.h"
 #include "backends/link/toolchain.h"
 #include "backends/runtime/first_values.h"
 #include "backends/target/platform.h"
@@ -52,14 +53,6 @@ fs::path compile_table(const std::string& text, const std::string& name, const T
   return object;
 }
 
-/// A step and the app around it often have one name, so the folder may hold a file of that name that its user wrote.
-void check_replaceable(const fs::path& file) {
-  if (!fs::is_regular_file(file) || fs::is_empty(file) || is_generated(read_file(file))) return;
-  throw Error(fmt::format("{}: halograd did not write this file, and will not replace it; give the library another "
-                          "folder or name",
-                          file.string()));
-}
-
 /// The functions that a shared library exports.
 std::vector<std::string> exports_of(const Interface& interface) {
   std::vector<std::string> names = interface.functions;
@@ -77,7 +70,7 @@ struct Parts {
   const fs::path& work;
   std::vector<std::string> objects; ///< kernels and data
   std::string source;               ///< tables and typed functions, in C
-  std::vector<std::string> exports;
+  std::vector<std::string> exports; ///< empty unless it is shared
 };
 using Deliver = std::function<void(const fs::path& relative, std::string_view bytes)>;
 
@@ -101,7 +94,7 @@ void deliver_archive(const Parts& parts, const Deliver& deliver) {
                                    "-Xlinker",    work / "exports"};
   for (const std::string& name : exports) link.push_back("-Wl,-u," + name);
   link.insert(link.end(), {archive, "-pthread", "-ldl"});
-  if (options.threading == Threading::OneTbb && !(target.gpu && is_foreign(target))) link.emplace_back("-ltbb");
+  if (threading_for(target, options.threading) == Threading::OneTbb) link.emplace_back("-ltbb");
   run_tool(Tool::Cxx, target, link);
   deliver(file, read_file(work / file));
 }
@@ -119,32 +112,7 @@ void deliver_project(const Parts& parts, const Deliver& deliver) {
   deliver(options.name + "_library.cmake",
           fmt::format("# /* The step {0}, compiled by halograd. Do not edit. */\n"
                       "halograd_add_compiled({0} \"${{CMAKE_CURRENT_LIST_DIR}}\" {1}{2}{3})\n",
-                      options.name, target.halide, options.is_shared ? "\n  EXPORTS " : "",
-                      fmt::join(std::span(exports).first(options.is_shared ? exports.size() : 0), " ")));
-}
-
-/// The steps of a folder share its runtime and its toolchain.
-void check_neighbours(const fs::path& folder, const std::string& name, const Target& target) {
-  const std::regex call(R"(halograd_add_compiled\((\w+) \S+ (\w+-\w+-\w+))");
-  std::error_code none;
-  for (const fs::directory_entry& file : fs::directory_iterator(folder, none)) {
-    const std::string text = file.path().string().ends_with("_library.cmake") ? read_file(file) : "";
-    if (std::smatch found;
-        std::regex_search(text, found, call) && found[1] != name && !target.halide.starts_with(found.str(2))) {
-      throw Error(fmt::format("{} has the library {} for {}; give one for {} another folder", folder.string(),
-                              found.str(1), found.str(2), target.halide));
-    }
-  }
-}
-
-/// A linker could take one of these in place of the new library. They may be the user's own work, so they stay.
-std::vector<fs::path> other_forms(const fs::path& folder, const std::string& name,
-                                  const std::vector<fs::path>& written) {
-  std::vector<fs::path> files = {folder / ("lib" + name + ".a"), folder / ("lib" + name + ".so"),
-                                 folder / (name + "_library.cmake")};
-  std::erase_if(files,
-                [&](const fs::path& file) { return !fs::exists(file) || std::ranges::count(written, file) > 0; });
-  return files;
+                      options.name, target.halide, options.is_shared ? "\n  EXPORTS " : "", fmt::join(exports, " ")));
 }
 
 void check_fits(const Library& library, const WeightsFile& weights, const ProgramTable& table) {
@@ -198,11 +166,7 @@ Library write_library(std::vector<Variant> variants, const fs::path& folder, Lib
   options.name = name;
   options.is_project |= system_of(target.halide) != System::Linux;
   if (options.is_project && target.gpu) throw Error("--project is only for a CPU's code");
-  check_replaceable(folder / (name + ".h"));
-  for (const std::string& file : {std::string("CMakeLists.txt"), name + "_table.c", name + "_library.cmake"}) {
-    if (options.is_project) check_replaceable(folder / file);
-  }
-  if (options.is_project) check_neighbours(folder, name, target);
+  check_folder(folder, options, target);
   std::error_code error;
   fs::create_directories(folder / "halograd", error);
   if (error) throw Error(fmt::format("{}: cannot make this folder: {}", folder.string(), error.message()));
@@ -239,7 +203,7 @@ Library write_library(std::vector<Variant> variants, const fs::path& folder, Lib
   add_literals(table, name, target, work.path(), parts.objects);
   const Interface interface = interface_of(tables.front().program(), target, options);
   parts.source = table.text + interface.definitions;
-  parts.exports = exports_of(interface);
+  if (options.is_shared) parts.exports = exports_of(interface);
 
   const Deliver deliver = [&](const fs::path& relative, std::string_view bytes) {
     const fs::path& file = library.files.emplace_back(folder / relative);
@@ -249,7 +213,7 @@ Library write_library(std::vector<Variant> variants, const fs::path& folder, Lib
   };
   (options.is_project ? deliver_project : deliver_archive)(parts, deliver);
   deliver(name + ".h", interface.header);
-  std::rotate(library.files.begin() + 1, library.files.end() - 1, library.files.end());
+  library.header = library.files.back();
   std::vector<fs::path> headers = {"halograd/runtime.h", "halograd/runtime.hpp"};
   if (options.is_project) headers.emplace_back("halograd/program_table.h");
   if (variants.front().plan.ranks > 1) headers.emplace_back("halograd/mpi.h");

@@ -14,6 +14,8 @@ namespace halograd::backend {
 /// Where a runtime's threads come from, unless the app supplies a pool.
 enum class Threading : std::uint8_t { OneTbb, Own, None };
 
+/// What a runtime for this target has, when `threading` is asked for.
+Threading threading_for(const Target& target, Threading threading);
 /// The runtime's archive, for Linux. One for another architecture is built once, into the cache.
 std::filesystem::path runtime_archive(const Target& target, Threading threading);
 /// The runtime for a CPU of the target's system, with threads of its own, as one file of C++.
@@ -41,8 +43,9 @@ struct LibraryOptions {
 };
 
 struct Library {
-  std::vector<std::filesystem::path> files; ///< what an app builds with, then its header, and then the rest
-  std::int64_t arena_bytes;                 ///< the largest of the variants'
+  std::vector<std::filesystem::path> files; ///< the first is what an app builds with
+  std::filesystem::path header;
+  std::int64_t arena_bytes; ///< the largest of the variants'
   std::int64_t memory_bytes;
   std::filesystem::path weights_file;          ///< empty if the weights are in the archive
   std::vector<std::filesystem::path> outdated; ///< other forms of this library, which the folder still holds

@@ -43,11 +43,6 @@ std::vector<std::string> compile_folder(const char* folder, const std::set<fs::p
   return objects;
 }
 
-/// GPU code uses no threads, but an app links one runtime, and a CPU library in the same app needs the threaded one.
-Threading threading_for(const Target& target, Threading threading) {
-  return threading == Threading::OneTbb && target.gpu && is_foreign(target) ? Threading::None : threading;
-}
-
 /// The runtime's files that are alternatives to the ones for these threads and this system.
 std::set<fs::path> alternatives_to(Threading threading, System system) {
   std::set<fs::path> names = {"workers_tbb.cpp", "workers_own.cpp", "workers_none.cpp"};
@@ -73,6 +68,11 @@ void append_with_headers(const fs::path& file, std::set<fs::path>& seen, std::st
 }
 
 } // namespace
+
+// GPU code uses no threads, but an app links one runtime, and a CPU library in the same app needs the threaded one.
+Threading threading_for(const Target& target, Threading threading) {
+  return threading == Threading::OneTbb && target.gpu && is_foreign(target) ? Threading::None : threading;
+}
 
 std::string runtime_source(const Target& target) {
   const std::set<fs::path> left_out = alternatives_to(Threading::Own, system_of(target.halide));

@@ -12,7 +12,7 @@ EntryList::EntryList(const halograd_program& program) {
     for (const halograd_port& port : std::span(ports, count)) list.push_back({port.info, port.lengths});
     return list.data();
   };
-  for (int number = 1; number < (program.derive != 0 ? program.derive : program.entry_count); ++number) {
+  for (int number = 1; number < end_of_callable(program); ++number) {
     const halograd_entry& entry = program.entries[number];
     std::vector<halograd_axis_info>& axes = axes_.emplace_back();
     for (const halograd_length& axis : std::span(entry.lengths, entry.length_count))

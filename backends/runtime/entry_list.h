@@ -7,8 +7,12 @@
 
 namespace halograd::runtime {
 
-/// The entry points that apps may call, as runtime.h describes them. That leaves out the program's first one, and its
-/// `derive`, so the one at position i has the number i + 1.
+/// Apps may call the entry points from number 1 up to this one, which leaves out the program's first and its `derive`.
+inline int end_of_callable(const halograd_program& program) {
+  return program.derive != 0 ? program.derive : program.entry_count;
+}
+
+/// Those entry points, as runtime.h describes them. The one at position i has the number i + 1.
 class EntryList {
 public:
   explicit EntryList(const halograd_program& program);
